@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Configures and builds the project in one of the environments of environment.sh.
+
+# shellcheck source=scripts/lib/environment.sh
+source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+
+has_nvidia_gpu() {
+  [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]
+}
+
+# Prints cpu or cuda. A build folder keeps its variant, which spares later runs the slow probe.
+default_variant() {
+  local configured=${DSLAUNCH_BUILD_DIR:-$root/build}/configured
+  if [[ -n ${DSLAUNCH_VARIANT:-} ]]; then
+    echo "$DSLAUNCH_VARIANT"
+  elif grep -qs '/envs/cuda ' "$configured" || { [[ -e /dev/nvidiactl || -e /dev/dxg ]] && has_nvidia_gpu; }; then
+    echo cuda
+  else
+    echo cpu
+  fi
+}
+
+# Runs a build tool, deaf to the user's own toolchain settings.
+in_toolchain() {
+  env -u CFLAGS -u CXXFLAGS -u CPPFLAGS -u LDFLAGS -u CPATH -u C_INCLUDE_PATH -u CPLUS_INCLUDE_PATH \
+    -u LIBRARY_PATH -u LD_LIBRARY_PATH -u CMAKE_PREFIX_PATH -u CONDA_PREFIX \
+    -u CUDA_HOME -u CUDA_PATH -u PYTHONPATH -u PYTHONHOME \
+    PATH="$prefix/bin:/usr/bin:/bin" DSLAUNCH_PREFIX="$prefix" \
+    CCACHE_DIR="$cache/ccache" CCACHE_BASEDIR="$root" CCACHE_NOHASHDIR=1 \
+    CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime \
+    "$@"
+}
+
+# build PRESET TESTS [TARGET...], where TESTS is ON or OFF. Sets $prefix and $build_dir.
+build() {
+  local preset=$1 tests=$2 variant=$1 layers=(launcher) configured=
+  shift 2
+  build_dir=${DSLAUNCH_BUILD_DIR:-$root/build}
+  case $preset in
+    cpu | cuda) ;;
+    launcher) variant=$(default_variant) ;;
+    sanitizers) variant=$(default_variant) tests=ON build_dir+=/sanitizers ;;
+    *) die "unknown preset $preset: use cpu, cuda, launcher or sanitizers" ;;
+  esac
+  prefix=$cache/envs/$variant
+
+  # A folder never loses a part it has, so that scripts/run and scripts/test can take turns in it.
+  [[ ! -f $build_dir/configured ]] || configured=$(<"$build_dir/configured")
+  [[ $preset != launcher || $configured != "$prefix $variant "* ]] || preset=$variant
+  [[ $configured != "$prefix "*" ON" ]] || tests=ON
+
+  [[ $preset != "$variant" ]] || layers+=(workers "torch-$variant")
+  [[ $tests == OFF ]] || layers+=(tests)
+  [[ $tests == OFF || $preset != "$variant" ]] || layers+=(oracles)
+  ensure_environment "$prefix" "${layers[@]}"
+
+  mkdir -p "$build_dir"
+  (
+    flock 9
+    [[ $configured == "$prefix $preset $tests" ]] || configure "$preset" "$tests" "$configured"
+    [[ $(in_toolchain ninja -C "$build_dir" -n "$@" 2>&1) != *"no work to do"* ]] || exit 0
+    say "building ${*:-everything} ($preset)"
+    in_toolchain ninja -C "$build_dir" -j "$(nproc)" "$@" 9>&- || die "the build failed"
+  ) 9>"$build_dir/lock" </dev/null >&2
+}
+
+configure() {
+  local preset=$1 tests=$2 previous=$3 fresh=()
+  [[ $previous == "$prefix "* ]] || fresh=(--fresh)
+  say "configuring the $preset build"
+  if ! in_toolchain cmake "${fresh[@]}" -S "$root" -B "$build_dir" --preset "$preset" \
+    -DDSLAUNCH_TESTS="$tests" >"$build_dir/configure.log" 2>&1; then
+    cat "$build_dir/configure.log"
+    die "CMake failed"
+  fi
+  echo "$prefix $preset $tests" >"$build_dir/configured"
+}
