@@ -1,0 +1,6 @@
+dslaunch_library(base
+  SOURCES errors.cc fd.cc spawn.cc system.cc text.cc timer.cc watched_fd.cc
+  LINKS Boost::process spdlog::spdlog fmt::fmt Threads::Threads)
+set_source_files_properties(spawn.cc PROPERTIES
+  COMPILE_DEFINITIONS BOOST_PROCESS_V2_DISABLE_NOTIFY_FORK)
+dslaunch_test(base SOURCES text_test.cc)

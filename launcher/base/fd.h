@@ -1,0 +1,51 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+namespace dslaunch {
+
+/// Owns a file descriptor. Every one that we open is close-on-exec.
+class UniqueFd {
+ public:
+  UniqueFd() = default;
+  explicit UniqueFd(int fd) : fd_(fd) {}
+  UniqueFd(UniqueFd&& other) noexcept : fd_(other.Release()) {}
+  UniqueFd& operator=(UniqueFd&& other) noexcept {
+    Reset(other.Release());
+    return *this;
+  }
+  UniqueFd(const UniqueFd&) = delete;
+  UniqueFd& operator=(const UniqueFd&) = delete;
+  ~UniqueFd() { Reset(); }
+
+  [[nodiscard]] int Get() const { return fd_; }
+  [[nodiscard]] int Release() { return std::exchange(fd_, -1); }
+  void Reset(int fd = -1);
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_ = -1;
+};
+
+struct Pipe {
+  UniqueFd read;
+  UniqueFd write;
+};
+
+[[nodiscard]] Pipe MakePipe();
+
+/// Two connected Unix stream sockets, both blocking.
+[[nodiscard]] std::pair<UniqueFd, UniqueFd> MakeSocketPair();
+
+[[nodiscard]] UniqueFd OpenDevNull();
+
+void SetNonBlocking(int fd);
+
+/// Writes everything, waiting if it must. Returns 0, or the errno that stopped it.
+[[nodiscard]] int WriteAll(int fd, std::string_view bytes);
+
+/// Whether the process at the other end of a Unix socket runs as our user.
+[[nodiscard]] bool PeerIsOurUser(int socket);
+
+}  // namespace dslaunch

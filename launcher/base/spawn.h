@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "launcher/base/types.h"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace dslaunch {
+
+struct SpawnOptions {
+  std::string executable;  ///< A path: nothing is searched.
+  std::vector<std::string> argv;
+  Environment environment;
+  int stdin_fd = 0;
+  int stdout_fd = 1;
+  int stderr_fd = 2;
+  /// Sent to the child if the spawning thread dies; 0 for none.
+  int parent_death_signal = 0;
+  /// Runs in the child just before exec, sharing our memory: system calls only. Returns an errno.
+  std::function<int()> before_exec;
+};
+
+/// Starts a program in a session of its own, so that the terminal's signals reach only the
+/// launcher. It gets three descriptors, default signal handling and the open-file limit that we
+/// were started with. The caller reaps it. Throws std::system_error with exec's errno.
+[[nodiscard]] pid_t Spawn(boost::asio::io_context& io, const SpawnOptions& options);
+
+/// Lifts our own soft limit on open files to the hard one.
+void RaiseOpenFileLimit();
+
+}  // namespace dslaunch

@@ -1,0 +1,62 @@
+#include "launcher/base/system.h"
+
+#include <sys/random.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <ranges>
+
+#include "launcher/base/errors.h"
+
+namespace dslaunch {
+
+Environment CurrentEnvironment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (equals != std::string_view::npos) {
+      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  return environment;
+}
+
+std::optional<std::string> Lookup(const Environment& environment, std::string_view name) {
+  const auto found = environment.find(name);
+  if (found == environment.end() || found->second.empty()) return std::nullopt;
+  return found->second;
+}
+
+std::string HostName() {
+  utsname names{};
+  ::uname(&names);
+  return static_cast<const char*>(names.nodename);
+}
+
+std::filesystem::path OwnExecutable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+std::optional<std::filesystem::path> FindOnPath(std::string_view name, std::string_view path) {
+  for (const auto folder : std::views::split(path, ':')) {
+    std::filesystem::path candidate =
+        std::filesystem::path(folder.empty() ? "." : std::string(folder.begin(), folder.end())) /
+        name;
+    std::error_code ignored;
+    if (is_regular_file(candidate, ignored) && ::access(candidate.c_str(), X_OK) == 0) {
+      return candidate;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string RandomHex(std::size_t digits) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text(digits, '\0');
+  if (::getrandom(text.data(), digits, 0) != static_cast<ssize_t>(digits)) {
+    ThrowErrno("cannot get random bytes");
+  }
+  for (char& c : text) c = kDigits[static_cast<unsigned char>(c) % kDigits.size()];
+  return text;
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "launcher/base/types.h"
+
+namespace dslaunch {
+
+[[nodiscard]] Environment CurrentEnvironment();
+
+/// The variable's value, unless it is unset or empty.
+[[nodiscard]] std::optional<std::string> Lookup(const Environment& environment,
+                                                std::string_view name);
+
+[[nodiscard]] std::string HostName();
+
+/// The running binary, with links resolved.
+[[nodiscard]] std::filesystem::path OwnExecutable();
+
+/// The first executable file called `name` in a PATH-style list of folders.
+[[nodiscard]] std::optional<std::filesystem::path> FindOnPath(std::string_view name,
+                                                              std::string_view path);
+
+/// Unguessable lower-case hex digits.
+[[nodiscard]] std::string RandomHex(std::size_t digits);
+
+}  // namespace dslaunch

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <chrono>
+#include <csignal>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dslaunch/v1/setup.pb.h"
+#include "launcher/base/types.h"
+#include "launcher/output/options.h"
+#include "launcher/placement/host.h"
+
+namespace dslaunch {
+
+/// How agents get onto the hosts.
+enum class LaunchMethod : std::uint8_t {
+  kSsh,    ///< This machine directly, the others over ssh.
+  kLocal,  ///< Every host on this machine: a one-node job, or a rehearsal.
+  kDaemon,
+  kSrun,
+  kJoin,  ///< The user starts dslaunch on every node.
+};
+
+struct JoinOptions {
+  std::uint32_t node_count = 1;
+  /// Unset if the nodes are numbered as they come; the endpoint's machine then hosts the job.
+  std::optional<NodeId> node_rank;
+  std::string host;  ///< Where they meet.
+  std::uint16_t port = 0;
+  std::optional<bool> is_host;  ///< --rdzv-conf is_host
+  bool insecure = false;
+  bool show_all_nodes = false;  ///< The first node shows every node's output.
+};
+
+struct Timeouts {
+  std::optional<Duration> job;
+  Duration shutdown = std::chrono::seconds(30);
+  Duration start = std::chrono::seconds(120);
+  Duration heartbeat = std::chrono::seconds(30);
+};
+
+/// A job, with every flag, variable and file already read and checked.
+struct JobDescription {
+  LaunchMethod method = LaunchMethod::kLocal;
+  /// In rank order, and never empty. When joining: this node alone.
+  std::vector<Host> hosts;
+  /// Common to all nodes; SetupFor adds what differs.
+  v1::NodeSetup setup;
+  /// What nodes that do not inherit the launcher's environment are given, before setup.variables.
+  std::vector<v1::Variable> forwarded_variables;
+  JoinOptions join;
+
+  std::vector<std::string> launcher_args;  ///< For ssh or srun.
+  std::vector<std::filesystem::path> staged_paths;
+  std::filesystem::path key_file;  ///< Empty for the default.
+
+  std::string run_id;          ///< --rdzv-id; empty to use the job's id.
+  std::string master_address;  ///< Empty to find one.
+  std::optional<std::uint16_t> master_port;
+  std::string interface;  ///< Empty to find one.
+
+  Timeouts timeouts;
+  std::uint32_t max_restarts = 0;
+  std::vector<int> stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+  std::optional<Rank> stdin_rank = 0;
+  OutputOptions output;
+  bool save_pid = false;
+
+  /// For the user to hear once, before the job starts.
+  std::vector<std::string> notices;
+
+  /// `inherits_environment` says whether that node's agent is a child of this process.
+  [[nodiscard]] v1::NodeSetup SetupFor(NodeId node, bool inherits_environment) const;
+
+  /// The program and its arguments, with secrets redacted.
+  [[nodiscard]] std::vector<std::string> PrintableCommand() const;
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dslaunch/v1/report.pb.h"
+#include "launcher/base/types.h"
+#include "launcher/output/options.h"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace dslaunch {
+
+/// One node's consecutive ranks.
+struct NodeRanks {
+  std::string host;
+  Rank first_rank = 0;
+  std::uint32_t count = 0;
+};
+
+/// Everything that the launcher writes while a job runs: ranks' lines, log files and, as spdlog's
+/// default logger for as long as it lives, the launcher's own words. No call ever waits for the
+/// reader. Use it on the io_context's thread, where the callbacks also run. Starts threads.
+class Console {
+ public:
+  struct Events {
+    /// IsFull has become false again.
+    std::function<void()> on_room;
+    /// stdout can no longer be written, with errno's value: EPIPE if its reader left. Runs once.
+    std::function<void(int)> on_stdout_failed;
+  };
+
+  /// Throws UsageError if the log folder cannot be made.
+  Console(boost::asio::io_context& io, OutputOptions options, const std::string& job_id,
+          const std::string& run_id, Events events);
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  /// Gives up on whatever is not yet written, without waiting.
+  ~Console();
+
+  /// `nodes` are those whose output comes here. Tags name the host if `node_count` is above 1.
+  void BeginAttempt(Attempt attempt, std::uint32_t node_count, std::vector<NodeRanks> nodes);
+
+  /// A rank's next bytes, which its agent read at `time`. They stop short of a line's end only if
+  /// the agent has given up waiting for it, so they are shown at once.
+  void Write(Rank rank, Stream stream, std::string_view bytes,
+             std::chrono::system_clock::time_point time);
+
+  /// Whether the reader is so far behind that the caller should hold further output back.
+  [[nodiscard]] bool IsFull() const;
+
+  /// From now on IsFull is false and the backlog goes to disk: stopping must not wait for a reader.
+  void StopHoldingBack();
+
+  /// Ends the ranks' output and adds the closing summary, and under GitHub Actions an annotation.
+  void WriteSummary(const v1::Report& report);
+
+  /// Calls back once all so far is written, or can never be.
+  void Drain(std::function<void()> done);
+
+  /// Grows while the reader takes anything.
+  [[nodiscard]] std::uint64_t BytesWritten() const;
+
+  /// Whether a person sees the ranks' stdout as it comes.
+  [[nodiscard]] bool IsTerminal() const;
+
+  /// The terminal's width less the widest tag of this attempt; 0 without a terminal.
+  [[nodiscard]] std::uint32_t ColumnsBesideTag() const;
+
+  /// This job's own folder of log files, or empty.
+  [[nodiscard]] std::filesystem::path LogFolder() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,22 @@
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+# dslaunch_proto(NAME FILE [LINKS ...] [GRPC]) compiles dslaunch/v1/FILE.proto to dslaunch_NAME.
+function(dslaunch_proto name file)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "GRPC" "" "LINKS")
+  set(target dslaunch_${name})
+  set(common TARGET ${target} PROTOS ${CMAKE_CURRENT_SOURCE_DIR}/dslaunch/v1/${file}.proto
+    IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${generated})
+  add_library(${target} STATIC)
+  protobuf_generate(${common} LANGUAGE cpp)
+  if(arg_GRPC)
+    protobuf_generate(${common} LANGUAGE grpc GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc
+      PLUGIN "protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>")
+  endif()
+  target_include_directories(${target} SYSTEM PUBLIC ${generated})
+  target_link_libraries(${target} PUBLIC protobuf::libprotobuf ${arg_LINKS})
+  target_compile_options(${target} PRIVATE -w)
+endfunction()
+
+dslaunch_proto(report_proto report)
+dslaunch_proto(setup_proto setup)

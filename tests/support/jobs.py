@@ -1,0 +1,149 @@
+"""Runs the real dslaunch binary and watches the processes that it starts."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("DSLAUNCH_BUILD_DIR", ROOT / "build"))
+DSLAUNCH = BUILD / "bin" / "dslaunch"
+
+# Only a hung job meets this; it says nothing about speed.
+DEADLINE = 120
+
+MARKER = "TEST_JOB_MARKER"
+INHERITED = ("LANG", "LC_ALL", "TMPDIR", "USER", "LOGNAME", "ASAN_OPTIONS", "UBSAN_OPTIONS")
+
+
+def wait_until(condition, what, deadline=DEADLINE):
+    """Returns the condition's first true value."""
+    end = time.monotonic() + deadline
+    while not (value := condition()):
+        assert time.monotonic() < end, f"gave up waiting until {what}"
+        time.sleep(0.01)
+    return value
+
+
+def marked_processes(marker):
+    """The live processes that inherited the marker, however far they wandered."""
+    needle = f"{MARKER}={marker}".encode()
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if needle in (entry / "environ").read_bytes().split(b"\0"):
+                found.append(int(entry.name))
+    return found
+
+
+@dataclass
+class Result:
+    code: int
+    out: bytes
+    err: bytes
+
+    @property
+    def stdout(self):
+        return self.out.decode(errors="replace")
+
+    @property
+    def stderr(self):
+        return self.err.decode(errors="replace")
+
+
+class Job:
+    """A started dslaunch. Its output goes to files, unless Popen arguments say otherwise."""
+
+    def __init__(self, argv, folder, environment, **popen):
+        self.marker = uuid.uuid4().hex
+        self._out = folder / f"{self.marker}.out"
+        self._err = folder / f"{self.marker}.err"
+        with self._out.open("wb") as out, self._err.open("wb") as err:
+            defaults = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, "cwd": folder}
+            self.process = subprocess.Popen(
+                [word if isinstance(word, bytes) else str(word) for word in argv],
+                env=environment | {MARKER: self.marker},
+                **(defaults | popen),
+            )
+
+    @property
+    def stdout(self):
+        return self._out.read_text(errors="replace")
+
+    @property
+    def stderr(self):
+        return self._err.read_text(errors="replace")
+
+    def wait_for_stdout(self, text, count=1):
+        def seen():
+            ended = self.process.poll() is not None
+            if self.stdout.count(text) >= count:
+                return True
+            assert not ended, f"the job ended before printing {text!r}:\n{self.stderr}"
+            return False
+
+        wait_until(seen, f"stdout shows {text!r} {count} times")
+
+    def processes(self, name=None):
+        """The pids of this job's processes, or of those with this name."""
+
+        def is_named(pid):
+            with contextlib.suppress(OSError):
+                return Path(f"/proc/{pid}/comm").read_text().strip() == name
+
+        return [pid for pid in marked_processes(self.marker) if name is None or is_named(pid)]
+
+    def wait(self, deadline=DEADLINE):
+        self.process.wait(deadline)
+        return Result(self.process.returncode, self._out.read_bytes(), self._err.read_bytes())
+
+    def wait_until_gone(self):
+        wait_until(lambda: not self.processes(), "nothing of the job is left")
+
+    def destroy(self):
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self.process.kill()
+        self.process.wait()
+
+
+class Launcher:
+    """Starts jobs in a scratch folder, with an environment that the test machine cannot colour."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.jobs = []
+        self.environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        self.environment |= {
+            "HOME": str(folder / "home"),
+            "PATH": f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin",
+        }
+        (folder / "home").mkdir()
+
+    def start(self, *args, env=None, command=(DSLAUNCH,), **popen):
+        job = Job([*command, *args], self.folder, self.environment | (env or {}), **popen)
+        self.jobs.append(job)
+        return job
+
+    def run(self, *args, deadline=DEADLINE, **options):
+        """Runs a job to its end, and checks that it left nothing behind."""
+        job = self.start(*args, **options)
+        result = job.wait(deadline)
+        assert job.processes() == [], "dslaunch returned before all of its processes were gone"
+        return result
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def read_json(self, name):
+        return json.loads((self.folder / name).read_text())
