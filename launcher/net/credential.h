@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+// NOLINTNEXTLINE(readability-identifier-naming): OpenSSL names it.
+struct ssl_ctx_st;
+
+namespace dslaunch {
+
+/// An ECDSA P-256 key that both ends of a connection hold. Each presents a certificate for it and
+/// accepts that key alone, so neither host names nor clocks matter.
+class Credential {
+ public:
+  [[nodiscard]] static std::shared_ptr<const Credential> Generate();
+
+  /// The inverse of Serialize. Throws std::invalid_argument, whose text quotes nothing secret.
+  [[nodiscard]] static std::shared_ptr<const Credential> Parse(std::string_view text);
+
+  Credential(const Credential&) = delete;
+  Credential& operator=(const Credential&) = delete;
+  ~Credential();
+
+  /// The secret, as a key file holds it: a version line, then PEM.
+  [[nodiscard]] std::string Serialize() const;
+
+  /// 16 hex digits that tell keys apart, and are safe to show.
+  [[nodiscard]] std::string Fingerprint() const;
+
+  /// For mutual TLS 1.3 in either role. A peer with another key fails verification with
+  /// X509_V_ERR_CERT_UNTRUSTED if it is a dslaunch, and X509_V_ERR_CERT_REJECTED if not.
+  [[nodiscard]] ssl_ctx_st* TlsContext() const;
+
+ private:
+  struct State;
+  explicit Credential(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+/// Null means plaintext, with no authentication.
+using SharedCredential = std::shared_ptr<const Credential>;
+
+}  // namespace dslaunch
