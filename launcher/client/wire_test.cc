@@ -17,7 +17,7 @@ RC_GTEST_PROP(Wire, AFrameSurvivesTheRoundTrip,
 RC_GTEST_PROP(Wire, WhateverDecodesEncodesToTheSameBytes, (const std::string& junk)) {
   const std::string body = Encode({}).substr(kSizePrefix) + junk;
   const std::optional<Frame> frame = Decode(body);
-  RC_ASSERT(!frame || Encode(*frame).substr(kSizePrefix) == body);
+  if (frame) RC_ASSERT(Encode(*frame).substr(kSizePrefix) == body);
 }
 
 TEST(Wire, ACutFieldIsRefused) {
