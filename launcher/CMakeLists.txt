@@ -11,6 +11,7 @@ add_compile_definitions(NDEBUG)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/proto)
 add_subdirectory(base)
+add_subdirectory(link)
 
 add_subdirectory(placement)
 add_subdirectory(node)

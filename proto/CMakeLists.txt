@@ -20,3 +20,6 @@ endfunction()
 
 dslaunch_proto(report_proto report)
 dslaunch_proto(setup_proto setup)
+dslaunch_proto(messages_proto messages LINKS dslaunch_report_proto dslaunch_setup_proto)
+dslaunch_proto(coordinator_proto coordinator GRPC LINKS dslaunch_messages_proto gRPC::grpc++)
+dslaunch_proto(keeper_proto keeper)

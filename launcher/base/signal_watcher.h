@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "launcher/base/watched_fd.h"
+
+namespace dslaunch {
+
+/// Holds the signals back until a SignalWatcher takes them. Call it before any thread starts.
+void BlockSignals(std::span<const int> signals);
+
+/// Delivers blocked signals as ordinary events, so no code ever runs in a signal handler.
+class SignalWatcher {
+ public:
+  SignalWatcher(boost::asio::io_context& io, std::span<const int> signals,
+                std::function<void(int)> on_signal);
+
+ private:
+  void Wait();
+
+  WatchedFd fd_;
+  std::function<void(int)> on_signal_;
+};
+
+}  // namespace dslaunch
