@@ -12,6 +12,7 @@
 #include "dslaunch/v1/report.pb.h"
 #include "launcher/base/types.h"
 #include "launcher/output/options.h"
+#include "launcher/output/roster.h"
 
 namespace boost::asio {
 class io_context;
@@ -19,16 +20,10 @@ class io_context;
 
 namespace dslaunch {
 
-/// One node's consecutive ranks.
-struct NodeRanks {
-  std::string host;
-  Rank first_rank = 0;
-  std::uint32_t count = 0;
-};
-
 /// Everything that the launcher writes while a job runs: ranks' lines, log files and, as spdlog's
 /// default logger for as long as it lives, the launcher's own words. No call ever waits for the
-/// reader. Use it on the io_context's thread, where the callbacks also run. Starts threads.
+/// reader. Use it on the io_context's thread, where the callbacks also run. Starts threads,
+/// and keeps the io_context from running out of work. spdlog may be called on any thread.
 class Console {
  public:
   struct Events {
@@ -57,13 +52,14 @@ class Console {
   /// Whether the reader is so far behind that the caller should hold further output back.
   [[nodiscard]] bool IsFull() const;
 
-  /// From now on IsFull is false and the backlog goes to disk: stopping must not wait for a reader.
+  /// Until the next attempt the backlog goes to disk, and IsFull is false while there is room
+  /// there: stopping must not wait for a reader.
   void StopHoldingBack();
 
   /// Ends the ranks' output and adds the closing summary, and under GitHub Actions an annotation.
   void WriteSummary(const v1::Report& report);
 
-  /// Calls back once all so far is written, or can never be.
+  /// Ends the ranks' output, and calls back once all so far is written, or can never be.
   void Drain(std::function<void()> done);
 
   /// Grows while the reader takes anything.

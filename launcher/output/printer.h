@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "launcher/output/bar_tracker.h"
+#include "launcher/output/options.h"
+#include "launcher/output/source.h"
+
+namespace dslaunch {
+
+/// Turns what ranks and the launcher say into the bytes for one destination.
+class Printer {
+ public:
+  Printer() = default;
+  Printer(const Printer&) = delete;
+  Printer& operator=(const Printer&) = delete;
+  virtual ~Printer() = default;
+
+  /// Any number of lines, of which the first may have begun earlier and the last be unfinished.
+  virtual void Print(const Origin& origin, std::string_view bytes) = 0;
+
+  /// The launcher's own words, without a final newline.
+  virtual void Say(LogLevel level, std::string_view text, WallTime time) = 0;
+
+  /// A line for a CI runner, exactly as given, if the format has room for one.
+  virtual void Command(std::string_view /*line*/) {}
+
+  /// Keeps `rows` below all other text. `changed` is false if they are as they last were.
+  virtual void ShowBars(std::span<const BarRow> /*rows*/, bool /*changed*/,
+                        std::size_t /*columns*/) {}
+
+  /// The ranks of this attempt will print no more.
+  virtual void Finish() = 0;
+
+  [[nodiscard]] std::string Take() { return std::exchange(out_, {}); }
+
+ protected:
+  std::string out_;
+};
+
+}  // namespace dslaunch

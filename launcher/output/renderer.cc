@@ -1,0 +1,107 @@
+#include "launcher/output/renderer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "launcher/output/json_printer.h"
+#include "launcher/output/text_printer.h"
+
+namespace dslaunch {
+
+Renderer::Renderer(OutputOptions options, std::vector<Destination> destinations)
+    : options_(std::move(options)) {
+  for (Destination& destination : destinations) {
+    const bool terminal = destination.bar_area && !options_.json;
+    std::unique_ptr<Printer> printer;
+    if (options_.json) {
+      printer = std::make_unique<JsonPrinter>(roster_);
+    } else {
+      const TextStyle style{.tag = options_.tag,
+                            .timestamps = options_.timestamps,
+                            .terminal = terminal,
+                            .colour = destination.colour,
+                            .github_actions = destination.github_actions};
+      printer = std::make_unique<TextPrinter>(style, roster_);
+    }
+    const bool bare = !options_.tag && !options_.timestamps && !options_.json;
+    lanes_.push_back({.bar_area = terminal ? std::move(destination.bar_area) : nullptr,
+                      .printer = std::move(printer),
+                      .bars = BarTracker({.snapshots = !terminal, .keep_crlf = bare},
+                                         std::bind_front(&Renderer::PassOn, this))});
+  }
+}
+
+void Renderer::BeginAttempt(Roster roster) {
+  Finish();
+  roster_ = std::move(roster);
+  if (!options_.dedup) return;
+  const auto shown = std::ranges::count_if(roster_.Ranks(), [this](Rank rank) {
+    return roster_.IsShown(options_, {.rank = rank, .stream = Stream::kStdout}) ||
+           roster_.IsShown(options_, {.rank = rank, .stream = Stream::kStderr});
+  });
+  deduplicator_.emplace(shown, [this](const Origin& origin, std::string_view bytes) {
+    LaneOf(origin.stream).printer->Print(origin, bytes);
+  });
+}
+
+void Renderer::Write(Source source, std::string_view bytes, WallTime time, Clock::time_point now) {
+  now_ = now;
+  if (roster_.IsShown(options_, source)) LaneOf(source.stream).bars.Add(source, bytes, time, now);
+}
+
+void Renderer::PassOn(Source source, std::string_view bytes, WallTime time) {
+  if (deduplicator_) {
+    deduplicator_->Add(source, bytes, time, now_);
+  } else {
+    const Origin origin{.ranks = {&source.rank, 1}, .stream = source.stream, .time = time};
+    LaneOf(source.stream).printer->Print(origin, bytes);
+  }
+}
+
+void Renderer::Say(LogLevel level, std::string_view text, WallTime time) {
+  // News of a rank must not overtake what that rank printed.
+  if (deduplicator_ && level > LogLevel::kDebug) deduplicator_->ReleaseAll();
+  LaneOf(Stream::kStderr).printer->Say(level, text, time);
+}
+
+void Renderer::Command(std::string_view line) { LaneOf(Stream::kStderr).printer->Command(line); }
+
+std::optional<Clock::time_point> Renderer::Deadline() const {
+  auto earliest = deduplicator_ ? deduplicator_->Deadline() : std::nullopt;
+  for (const Lane& lane : lanes_) {
+    const auto deadline = lane.bars.Deadline();
+    if (deadline && (!earliest || *deadline < *earliest)) earliest = deadline;
+  }
+  return earliest;
+}
+
+void Renderer::Advance(Clock::time_point now) {
+  now_ = now;
+  for (Lane& lane : lanes_) lane.bars.PassOnSnapshots(now);
+  if (deduplicator_) deduplicator_->ReleaseDue(now);
+}
+
+void Renderer::Finish() {
+  for (Lane& lane : lanes_) lane.bars.Finish();
+  if (deduplicator_) deduplicator_->ReleaseAll();
+  for (const Lane& lane : lanes_) lane.printer->Finish();
+}
+
+std::string Renderer::Take(std::size_t destination) {
+  Lane& lane = lanes_.at(destination);
+  if (lane.bar_area) {
+    const bool changed = lane.bars.TakeChanged();
+    if (changed || !lane.bars.Rows(1).empty()) {
+      const BarArea area = lane.bar_area();
+      lane.printer->ShowBars(lane.bars.Rows(area.rows), changed, area.columns);
+    }
+  }
+  return lane.printer->Take();
+}
+
+std::size_t Renderer::PrefixWidth() const {
+  return (options_.timestamps ? TextPrinter::kTimestampWidth : 0) +
+         (options_.tag ? roster_.WidestTag() + 1 : 0);
+}
+
+}  // namespace dslaunch

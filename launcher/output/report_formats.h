@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "dslaunch/v1/report.pb.h"
+
+namespace dslaunch {
+
+/// The text of --report. docs/reports.md lists the fields.
+[[nodiscard]] std::string FormatJsonReport(const v1::Report& report);
+
+/// The text of --junit: a test case for each rank, and one for a cause that is no rank's.
+[[nodiscard]] std::string FormatJunitReport(const v1::Report& report);
+
+}  // namespace dslaunch

@@ -1,0 +1,160 @@
+#include "launcher/output/text_printer.h"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "launcher/output/safe_text.h"
+#include "launcher/output/timestamp.h"
+
+namespace dslaunch {
+namespace {
+
+constexpr std::size_t kNone = std::string_view::npos;
+constexpr std::string_view kReset = "\x1b[0m";
+constexpr std::string_view kRed = "1;31";
+constexpr std::string_view kYellow = "1;33";
+constexpr std::string_view kBold = "1";
+// No red, which would read as a failure.
+constexpr auto kTagColours = std::to_array<std::string_view>(
+    {"36", "32", "33", "35", "34", "1;36", "1;32", "1;33", "1;35", "1;34"});
+constexpr std::size_t kMaxColourBytes = 128;
+
+std::string Paint(std::string_view colour, std::string_view text) {
+  return fmt::format("\x1b[{}m{}{}", colour, text, kReset);
+}
+
+/// Updates the sequences in force with those in `text`.
+void TrackColour(std::string& colour, std::string_view text) {
+  for (std::size_t at = text.find('\x1b'); at != kNone; at = text.find('\x1b', at + 1)) {
+    const std::string_view sequence = text.substr(at, ControlSequenceSize(text.substr(at)));
+    if (!sequence.ends_with('m')) continue;
+    if (sequence.find_first_not_of("0;", 2) == sequence.size() - 1) {
+      colour.clear();
+    } else {
+      colour += sequence;
+      while (colour.size() > kMaxColourBytes) colour.erase(0, colour.find('\x1b', 1));
+    }
+  }
+}
+
+}  // namespace
+
+std::string TextPrinter::Prefix(const Origin& origin) const {
+  std::string prefix = style_.timestamps ? LocalTimestamp(origin.time) + ' ' : "";
+  if (!style_.tag) return prefix;
+  const std::string tag = roster_->Tag(origin.ranks);
+  const std::string_view colour =
+      origin.ranks.size() > 1 ? kBold : kTagColours.at(origin.ranks.front() % kTagColours.size());
+  return prefix + (style_.colour ? Paint(colour, tag) : tag) + ' ';
+}
+
+void TextPrinter::Print(const Origin& origin, std::string_view bytes) {
+  const Source source = origin.First();
+  if (bytes.empty()) return;
+  if (interrupted_.erase(source) > 0 && bytes.starts_with('\n')) bytes.remove_prefix(1);
+  if (bytes.empty()) return;
+  EraseBars();
+  if (open_ != source) EndOpenLine();
+
+  const std::string prefix = Prefix(origin);
+  const bool coloured =
+      style_.terminal && (colours_.contains(source) || bytes.find('\x1b') != kNone);
+  bool at_start = !open_;
+  if (out_.empty()) out_.reserve(bytes.size() + (bytes.size() / 4) + prefix.size());
+  while (!bytes.empty()) {
+    const std::size_t newline = bytes.find('\n');
+    const std::string_view line = bytes.substr(0, newline == kNone ? kNone : newline + 1);
+    if (at_start) out_ += prefix;
+    if (coloured) {
+      AppendColoured(origin, line.substr(0, newline));
+      if (newline != kNone) out_ += '\n';
+    } else {
+      out_ += line;
+    }
+    bytes.remove_prefix(line.size());
+    at_start = newline != kNone;
+  }
+  open_ = at_start ? std::nullopt : std::optional(source);
+}
+
+void TextPrinter::AppendColoured(const Origin& origin, std::string_view text) {
+  const auto known = colours_.find(origin.First());
+  std::string colour = known == colours_.end() ? "" : known->second;
+  out_ += colour;
+  out_ += text;
+  TrackColour(colour, text);
+  if (!colour.empty()) out_ += kReset;
+  for (const Rank rank : origin.ranks) {
+    const Source source{.rank = rank, .stream = origin.stream};
+    if (colour.empty()) {
+      colours_.erase(source);
+    } else {
+      colours_[source] = colour;
+    }
+  }
+}
+
+void TextPrinter::Say(LogLevel level, std::string_view text, WallTime time) {
+  std::string label = "dslaunch:";
+  if (level == LogLevel::kWarning) label += " warning:";
+  if (level == LogLevel::kDebug) label += " debug:";
+  if (style_.colour) {
+    const std::string_view calm = level == LogLevel::kWarning ? kYellow : kBold;
+    label = Paint(level == LogLevel::kError ? kRed : calm, label);
+  }
+  if (style_.timestamps) label = LocalTimestamp(time) + ' ' + label;
+  const std::string words = label + ' ' + Printable(text);
+  Command(style_.github_actions ? DefuseWorkflowCommands(words) : words);
+}
+
+void TextPrinter::Command(std::string_view line) {
+  EraseBars();
+  EndOpenLine();
+  out_ += line;
+  out_ += '\n';
+}
+
+void TextPrinter::ShowBars(std::span<const BarRow> rows, bool changed, std::size_t columns) {
+  // Bars that have not moved are no reason to interrupt a prompt.
+  if (!changed && (bar_rows_ > 0 || open_)) return;
+  EraseBars();
+  for (const BarRow& row : rows) {
+    EndOpenLine();
+    if (bar_rows_++ > 0) out_ += '\n';
+    const std::string text =
+        Prefix({.ranks = {&row.source.rank, 1}, .stream = row.source.stream, .time = row.time})
+            .append(row.text);
+    // A row that wrapped could not be erased, so the terminal is told to cut it off instead.
+    const bool may_wrap = text.size() >= columns || row.text.find('\t') != kNone;
+    out_ += may_wrap ? "\x1b[?7l" + text + "\x1b[?7h" : text;
+    if (row.text.find('\x1b') != kNone) out_ += kReset;
+  }
+}
+
+void TextPrinter::Finish() {
+  EraseBars();
+  // Bare output to a file or pipe is data, to which nothing is added.
+  if (style_.tag || style_.timestamps || style_.terminal) {
+    EndOpenLine();
+  } else if (open_) {
+    open_->rank = ~Rank{0};  // Nobody's now, so the next speaker ends it.
+  }
+  interrupted_.clear();
+  colours_.clear();
+}
+
+void TextPrinter::EndOpenLine() {
+  if (!open_) return;
+  out_ += '\n';
+  interrupted_.insert(*open_);
+  open_.reset();
+}
+
+void TextPrinter::EraseBars() {
+  if (bar_rows_ == 0) return;
+  out_ += "\r\x1b[K";
+  while (--bar_rows_ > 0) out_ += "\x1b[A\x1b[K";
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "launcher/output/printer.h"
+#include "launcher/output/roster.h"
+
+namespace dslaunch {
+
+struct TextStyle {
+  bool tag = true;
+  bool timestamps = false;
+  bool terminal = false;  ///< It obeys control sequences.
+  bool colour = false;
+  bool github_actions = false;
+};
+
+/// Tags each line once. An unfinished line is ended when someone else speaks, and goes on under a
+/// new tag.
+class TextPrinter final : public Printer {
+ public:
+  static constexpr std::size_t kTimestampWidth =
+      std::string_view("2000-01-01T00:00:00.000 ").size();
+
+  /// `roster` must outlive the printer.
+  TextPrinter(TextStyle style, const Roster& roster) : style_(style), roster_(&roster) {}
+
+  void Print(const Origin& origin, std::string_view bytes) override;
+  void Say(LogLevel level, std::string_view text, WallTime time) override;
+  void Command(std::string_view line) override;
+  void ShowBars(std::span<const BarRow> rows, bool changed, std::size_t columns) override;
+  void Finish() override;
+
+ private:
+  [[nodiscard]] std::string Prefix(const Origin& origin) const;
+  void AppendColoured(const Origin& origin, std::string_view text);
+  void EndOpenLine();
+  void EraseBars();
+
+  TextStyle style_;
+  const Roster* roster_;
+  std::optional<Source> open_;    ///< Whose line the cursor is in.
+  std::set<Source> interrupted_;  ///< Those whose line we ended for them.
+  /// The colour sequences that each rank has left in force.
+  std::map<Source, std::string> colours_;
+  std::size_t bar_rows_ = 0;
+};
+
+}  // namespace dslaunch
