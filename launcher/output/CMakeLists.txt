@@ -4,3 +4,5 @@ dslaunch_library(output
     standard_streams.cc summary.cc text_printer.cc timestamp.cc write_queue.cc
   LINKS dslaunch_base dslaunch_report_proto absl::strings nlohmann_json::nlohmann_json
     utf8_range::utf8_validity)
+dslaunch_test(output
+  SOURCES properties_test.cc renderer_test.cc summary_test.cc write_queue_test.cc)

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 #include "launcher/output/safe_text.h"
@@ -22,6 +23,15 @@ constexpr std::size_t kMaxColourBytes = 128;
 
 std::string Paint(std::string_view colour, std::string_view text) {
   return fmt::format("\x1b[{}m{}{}", colour, text, kReset);
+}
+
+/// How many bytes at the end are the start of a control sequence, or of a character.
+std::size_t CutSequenceSize(std::string_view text) {
+  const std::string_view tail = text.substr(std::min(text.rfind('\x1b'), text.size()));
+  const bool is_cut =
+      tail == "\x1b" || (tail.starts_with("\x1b[") && tail.size() < kMaxColourBytes &&
+                         tail.find_first_not_of("0123456789;:?", 2) == kNone);
+  return is_cut ? tail.size() : CutCharacterSize(text);
 }
 
 /// Updates the sequences in force with those in `text`.
@@ -58,8 +68,7 @@ void TextPrinter::Print(const Origin& origin, std::string_view bytes) {
   if (open_ != source) EndOpenLine();
 
   const std::string prefix = Prefix(origin);
-  const bool coloured =
-      style_.terminal && (colours_.contains(source) || bytes.find('\x1b') != kNone);
+  const bool coloured = style_.terminal && (pens_.contains(source) || bytes.find('\x1b') != kNone);
   bool at_start = !open_;
   if (out_.empty()) out_.reserve(bytes.size() + (bytes.size() / 4) + prefix.size());
   while (!bytes.empty()) {
@@ -67,8 +76,7 @@ void TextPrinter::Print(const Origin& origin, std::string_view bytes) {
     const std::string_view line = bytes.substr(0, newline == kNone ? kNone : newline + 1);
     if (at_start) out_ += prefix;
     if (coloured) {
-      AppendColoured(origin, line.substr(0, newline));
-      if (newline != kNone) out_ += '\n';
+      AppendColoured(origin, line.substr(0, newline), newline != kNone);
     } else {
       out_ += line;
     }
@@ -78,19 +86,23 @@ void TextPrinter::Print(const Origin& origin, std::string_view bytes) {
   open_ = at_start ? std::nullopt : std::optional(source);
 }
 
-void TextPrinter::AppendColoured(const Origin& origin, std::string_view text) {
-  const auto known = colours_.find(origin.First());
-  std::string colour = known == colours_.end() ? "" : known->second;
-  out_ += colour;
-  out_ += text;
-  TrackColour(colour, text);
-  if (!colour.empty()) out_ += kReset;
+void TextPrinter::AppendColoured(const Origin& origin, std::string_view text, bool ends) {
+  Pen pen = std::move(pens_[origin.First()]);
+  const std::string whole = pen.cut_sequence.append(text);
+  // Our reset must not land inside a sequence, so the start of one waits for the rest.
+  const std::size_t shown = whole.size() - (ends ? 0 : CutSequenceSize(whole));
+  pen.cut_sequence = whole.substr(shown);
+  out_ += pen.colour;
+  out_.append(whole, 0, shown);
+  TrackColour(pen.colour, whole);
+  if (!pen.colour.empty()) out_ += kReset;
+  if (ends) out_ += '\n';
   for (const Rank rank : origin.ranks) {
     const Source source{.rank = rank, .stream = origin.stream};
-    if (colour.empty()) {
-      colours_.erase(source);
+    if (pen.colour.empty() && pen.cut_sequence.empty()) {
+      pens_.erase(source);
     } else {
-      colours_[source] = colour;
+      pens_[source] = pen;
     }
   }
 }
@@ -141,7 +153,7 @@ void TextPrinter::Finish() {
     open_->rank = ~Rank{0};  // Nobody's now, so the next speaker ends it.
   }
   interrupted_.clear();
-  colours_.clear();
+  pens_.clear();
 }
 
 void TextPrinter::EndOpenLine() {

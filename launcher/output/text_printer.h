@@ -35,8 +35,14 @@ class TextPrinter final : public Printer {
   void Finish() override;
 
  private:
+  /// What a rank has left in force on a terminal, which must not reach other ranks' lines.
+  struct Pen {
+    std::string colour;
+    std::string cut_sequence;
+  };
+
   [[nodiscard]] std::string Prefix(const Origin& origin) const;
-  void AppendColoured(const Origin& origin, std::string_view text);
+  void AppendColoured(const Origin& origin, std::string_view text, bool ends);
   void EndOpenLine();
   void EraseBars();
 
@@ -44,8 +50,7 @@ class TextPrinter final : public Printer {
   const Roster* roster_;
   std::optional<Source> open_;    ///< Whose line the cursor is in.
   std::set<Source> interrupted_;  ///< Those whose line we ended for them.
-  /// The colour sequences that each rank has left in force.
-  std::map<Source, std::string> colours_;
+  std::map<Source, Pen> pens_;
   std::size_t bar_rows_ = 0;
 };
 
