@@ -1,0 +1,46 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(CURL 7.85 REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(LibArchive REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+include(LibTorch.cmake)
+
+# LibTorch's headers take longer to compile than all of our code, so a target that includes them is
+# built as one unit. A twin that is never built gives clang-tidy and editors each file's command.
+function(dslaunch_build_as_one_unit target)
+  if(NOT TARGET ${target})
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
+  get_target_property(sources ${target} SOURCES)
+  get_target_property(links ${target} LINK_LIBRARIES)
+  add_library(${target}_files OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(${target}_files PRIVATE ${links})
+endfunction()
+
+dslaunch_library(worker_base
+  SOURCES base/console.cc base/flags.cc base/system.cc
+  LINKS fmt::fmt)
+target_link_libraries(dslaunch_worker_base PRIVATE CLI11::CLI11)
+# CLI11 runs once, and optimising it takes longer than the rest of this library.
+set_source_files_properties(base/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+dslaunch_library(worker_data
+  SOURCES data/archive_reader.cc data/cifar10_files.cc data/demo_set.cc data/download.cc
+    data/image_set.cc data/sampler.cc data/sha256.cc
+  LINKS dslaunch_worker_base CURL::libcurl LibArchive::LibArchive OpenSSL::Crypto)
+
+dslaunch_library(worker_engine
+  SOURCES data/cifar10_source.cc
+    distributed/backends.cc distributed/device_choice.cc distributed/group.cc distributed/job.cc
+    distributed/launcher_store.cc distributed/rendezvous.cc
+    engine/adamw.cc engine/batch.cc engine/config.cc engine/engine.cc engine/flat_parameters.cc
+    engine/safetensors.cc
+  LINKS dslaunch_worker_data dslaunch::client dslaunch::torch Threads::Threads)
+dslaunch_build_as_one_unit(dslaunch_worker_engine)
+
+add_executable(worker_cifar10
+  cifar10/main.cc cifar10/options.cc cifar10/result.cc cifar10/training_log.cc)
+target_link_libraries(worker_cifar10 PRIVATE dslaunch_worker_engine)
+dslaunch_build_as_one_unit(worker_cifar10)

@@ -1,0 +1,52 @@
+# Defines dslaunch::torch from the LibTorch that CMAKE_PREFIX_PATH or Torch_DIR points to: conda's,
+# pip's, or the zip.
+#
+# It does not load TorchConfig.cmake. For a CUDA build of PyTorch, which pip's is, that demands nvcc
+# and a whole toolkit even for a CPU worker; and the workers have no CUDA kernels of their own.
+
+find_path(Torch_DIR TorchConfig.cmake PATH_SUFFIXES Torch share/cmake/Torch
+  DOC "The folder of LibTorch's TorchConfig.cmake")
+if(NOT Torch_DIR)
+  message(FATAL_ERROR "Found no LibTorch. Add its folder to CMAKE_PREFIX_PATH (for pip's PyTorch, "
+    "torch.utils.cmake_prefix_path), or leave the workers out with -DDSLAUNCH_WORKERS=OFF.")
+endif()
+get_filename_component(torch_root ${Torch_DIR}/../../.. ABSOLUTE)
+
+block()
+  include(${Torch_DIR}/TorchConfigVersion.cmake)
+  if(PACKAGE_VERSION VERSION_LESS 2.10)
+    message(FATAL_ERROR "${torch_root} is LibTorch ${PACKAGE_VERSION}; the workers need 2.10 or later")
+  endif()
+  message(STATUS "Found LibTorch ${PACKAGE_VERSION}: ${torch_root}")
+endblock()
+
+add_library(dslaunch::torch INTERFACE IMPORTED)
+target_include_directories(dslaunch::torch INTERFACE
+  ${torch_root}/include ${torch_root}/include/torch/csrc/api/include)
+target_compile_definitions(dslaunch::torch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
+target_link_libraries(dslaunch::torch INTERFACE
+  ${torch_root}/lib/libtorch_cpu.so ${torch_root}/lib/libc10.so)
+
+if(NOT EXISTS ${torch_root}/include/gloo/context.h)
+  target_include_directories(dslaunch::torch INTERFACE
+    ${CMAKE_CURRENT_LIST_DIR}/distributed/gloo_stand_in)
+endif()
+
+# pip's PyTorch brings the headers of its own fmt, which may not match the library that we link.
+if(EXISTS ${torch_root}/include/fmt AND NOT EXISTS ${torch_root}/lib/libfmt.so)
+  target_compile_definitions(dslaunch::torch INTERFACE FMT_HEADER_ONLY)
+endif()
+
+if(DSLAUNCH_CUDA)
+  if(NOT EXISTS ${torch_root}/lib/libtorch_cuda.so)
+    message(FATAL_ERROR "DSLAUNCH_CUDA is on, but ${torch_root} is a LibTorch without CUDA")
+  endif()
+  find_package(CUDAToolkit REQUIRED)
+  # ProcessGroupNCCL::Options holds an ncclConfig_t, so this must be the NCCL that LibTorch uses.
+  find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED
+    HINTS ${torch_root}/include ${torch_root}/../nvidia/nccl/include)
+  target_include_directories(dslaunch::torch INTERFACE ${NCCL_INCLUDE_DIR})
+  target_compile_definitions(dslaunch::torch INTERFACE USE_C10D_NCCL)
+  target_link_libraries(dslaunch::torch INTERFACE
+    ${torch_root}/lib/libtorch_cuda.so ${torch_root}/lib/libc10_cuda.so CUDA::cudart)
+endif()

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace dslaunch::worker {
+
+enum class DeviceRequest : std::uint8_t { kAuto, kCpu, kCuda };
+
+/// The flags that every worker takes. A path that was not given is empty.
+struct CommonOptions {
+  std::filesystem::path data;
+  std::filesystem::path output_dir;
+  std::uint32_t seed = 0;
+  DeviceRequest device = DeviceRequest::kAuto;
+};
+
+/// A worker's command line. It keeps CLI11 to one source file, and lets `_` stand for `-` in names.
+/// The variables given to it must outlive it.
+class Flags {
+ public:
+  Flags(const std::string& program, const std::string& description, CommonOptions& common);
+  Flags(const Flags&) = delete;
+  Flags& operator=(const Flags&) = delete;
+  ~Flags();
+
+  void AddSwitch(const std::string& names, bool& value, const std::string& help);
+  void AddText(const std::string& names, const std::string& placeholder, std::string& value,
+               const std::string& help);
+  void AddCount(const std::string& names, std::int64_t minimum, std::optional<std::int64_t>& value,
+                const std::string& help);
+
+  /// `arguments` leaves out the program's name. Throws UsageError or HelpRequest.
+  void Parse(std::span<const char* const> arguments);
+
+ private:
+  struct Parser;
+  std::unique_ptr<Parser> parser_;
+};
+
+}  // namespace dslaunch::worker

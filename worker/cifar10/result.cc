@@ -1,0 +1,70 @@
+#include "worker/cifar10/result.h"
+
+#include <fmt/ranges.h>
+
+#include "worker/data/cifar10_source.h"
+
+namespace dslaunch::worker::cifar10 {
+
+double Score::Percent() const {
+  return total == 0 ? 0 : 100.0 * static_cast<double>(correct) / static_cast<double>(total);
+}
+
+Score Result::Overall() const {
+  Score sum;
+  for (const Score& score : classes) {
+    sum.correct += score.correct;
+    sum.total += score.total;
+  }
+  return sum;
+}
+
+std::string FormatAccuracy(const Result& result, const DataSet& data) {
+  std::string_view caveat;
+  if (data.is_demo) caveat = " (demo data, not CIFAR-10)";
+  if (!data.altered_files.empty()) caveat = " (not the official CIFAR-10 files)";
+
+  const Score overall = result.Overall();
+  std::string text = fmt::format("Accuracy of the network on the {} test images: {: .0f} %{}\n",
+                                 overall.total, overall.Percent(), caveat);
+  for (std::size_t label = 0; label < result.classes.size(); ++label) {
+    text += fmt::format("Accuracy of {:>5} : {: 2.0f} %\n", data.class_names.at(label),
+                        result.classes[label].Percent());
+  }
+  text += fmt::format("Correct: {} of {} ({:.2f} %){}", overall.correct, overall.total,
+                      overall.Percent(), caveat);
+  if (data.is_demo) text += fmt::format("\n{}", kHowToGetCifar10);
+  return text;
+}
+
+std::string FormatJson(const Result& result, const DataSet& data) {
+  std::string_view kind = "cifar-10";
+  if (data.is_demo) kind = "demo";
+  if (!data.altered_files.empty()) kind = "altered";
+
+  std::vector<std::string> classes;
+  classes.reserve(result.classes.size());
+  for (std::size_t label = 0; label < result.classes.size(); ++label) {
+    classes.push_back(fmt::format(R"(    "{}": {{"correct": {}, "total": {}}})",
+                                  data.class_names.at(label), result.classes[label].correct,
+                                  result.classes[label].total));
+  }
+  const Score overall = result.Overall();
+  return fmt::format(R"({{
+  "schema": 1,
+  "data": "{}",
+  "world_size": {},
+  "steps": {},
+  "images_per_second": {:.1f},
+  "correct": {},
+  "total": {},
+  "classes": {{
+{}
+  }}
+}}
+)",
+                     kind, result.world_size, result.steps, result.images_per_second,
+                     overall.correct, overall.total, fmt::join(classes, ",\n"));
+}
+
+}  // namespace dslaunch::worker::cifar10

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "worker/data/data_set.h"
+
+namespace dslaunch::worker::cifar10 {
+
+struct Score {
+  std::int64_t correct = 0;
+  std::int64_t total = 0;
+
+  [[nodiscard]] double Percent() const;
+};
+
+struct Result {
+  int world_size = 1;
+  std::int64_t steps = 0;
+  double images_per_second = 0;
+  std::vector<Score> classes;
+
+  [[nodiscard]] Score Overall() const;
+};
+
+/// The accuracy lines of DeepSpeed's example, and the exact count.
+[[nodiscard]] std::string FormatAccuracy(const Result& result, const DataSet& data);
+
+/// The content of result.json.
+[[nodiscard]] std::string FormatJson(const Result& result, const DataSet& data);
+
+}  // namespace dslaunch::worker::cifar10

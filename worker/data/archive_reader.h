@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+struct archive;
+
+namespace dslaunch::worker {
+
+/// Walks the regular files of a tar archive, compressed or not, or of a zip archive.
+///
+/// The caller chooses where each file goes, so no name in an archive can lead outside a folder.
+/// Every error is a Failure that names the archive.
+class ArchiveReader {
+ public:
+  explicit ArchiveReader(std::filesystem::path path);
+
+  /// Moves to the next regular file and returns its path in the archive; nothing at the end.
+  [[nodiscard]] std::optional<std::string> Next();
+
+  /// Writes out the current file, unless it is larger than `max_size` bytes.
+  void Extract(const std::filesystem::path& target, std::uint64_t max_size);
+
+ private:
+  [[noreturn]] void ThrowDamaged() const;
+
+  std::filesystem::path path_;
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+  std::string current_;
+};
+
+}  // namespace dslaunch::worker

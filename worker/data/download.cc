@@ -1,0 +1,183 @@
+#include "worker/data/download.h"
+
+#include <curl/curl.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <array>
+#include <chrono>
+#include <exception>
+#include <memory>
+#include <thread>
+
+#include "worker/base/errors.h"
+#include "worker/base/system.h"
+#include "worker/data/sha256.h"
+
+namespace dslaunch::worker {
+namespace {
+
+constexpr int kMaxFruitlessTries = 3;
+constexpr std::chrono::milliseconds kRetryPause{500};
+constexpr long kSilenceLimitSeconds = 30;
+
+/// One request for the rest of a partial file.
+class Transfer {
+ public:
+  Transfer(const Download& download, File& partial, const DownloadProgress& progress)
+      : download_(download), partial_(partial), progress_(progress), size_(partial.Size()) {
+    if (!curl_) throw Failure("cannot start libcurl");
+    Set(CURLOPT_URL, download.url.c_str());
+    Set(CURLOPT_PROTOCOLS_STR, "http,https,file");
+    Set(CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
+    Set(CURLOPT_FOLLOWLOCATION, 1L);
+    Set(CURLOPT_MAXREDIRS, 10L);
+    Set(CURLOPT_FAILONERROR, 1L);
+    Set(CURLOPT_NOSIGNAL, 1L);
+    Set(CURLOPT_USERAGENT, "dslaunch");
+    Set(CURLOPT_CONNECTTIMEOUT, kSilenceLimitSeconds);
+    Set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+    Set(CURLOPT_LOW_SPEED_TIME, kSilenceLimitSeconds);
+    Set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(size_));
+    Set(CURLOPT_ERRORBUFFER, message_.data());
+    Set(CURLOPT_WRITEFUNCTION, &Transfer::OnBytes);
+    Set(CURLOPT_WRITEDATA, this);
+    // The curl command reads these; its library does not.
+    for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
+      if (const auto bundle = Variable(name)) Set(CURLOPT_CAINFO, bundle->c_str());
+    }
+  }
+
+  enum class Outcome : std::uint8_t { kComplete, kCannotResume, kWorthRetrying, kHopeless };
+
+  Outcome Run() {
+    code_ = curl_easy_perform(curl_.get());
+    if (exception_) std::rethrow_exception(exception_);
+    long status = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
+    switch (code_) {
+      case CURLE_OK:
+        return Outcome::kComplete;
+      case CURLE_RANGE_ERROR:
+      case CURLE_BAD_DOWNLOAD_RESUME:
+        return offset_ > 0 ? Outcome::kCannotResume : Outcome::kHopeless;
+      case CURLE_HTTP_RETURNED_ERROR:
+        if (status == 416 && offset_ > 0) return Outcome::kComplete;  // nothing was left to send
+        return status >= 500 || status == 429 ? Outcome::kWorthRetrying : Outcome::kHopeless;
+      case CURLE_PARTIAL_FILE:
+      case CURLE_GOT_NOTHING:
+      case CURLE_RECV_ERROR:
+      case CURLE_SEND_ERROR:
+      case CURLE_HTTP2_STREAM:
+      case CURLE_OPERATION_TIMEDOUT:
+        return Outcome::kWorthRetrying;
+      default:
+        return Outcome::kHopeless;
+    }
+  }
+
+  [[nodiscard]] std::string Problem() const {
+    return message_[0] != '\0' ? message_.data() : curl_easy_strerror(code_);
+  }
+
+ private:
+  template <typename Value>
+  void Set(CURLoption option, Value value) {
+    const CURLcode code = curl_easy_setopt(curl_.get(), option, value);
+    if (code != CURLE_OK) throw Failure(fmt::format("libcurl: {}", curl_easy_strerror(code)));
+  }
+
+  // An exception must not cross libcurl's C frames.
+  static std::size_t OnBytes(const char* data, std::size_t /*one*/, std::size_t size, void* self) {
+    auto& transfer = *static_cast<Transfer*>(self);
+    try {
+      transfer.Append({data, size});
+      return size;
+    } catch (...) {
+      transfer.exception_ = std::current_exception();
+      return 0;
+    }
+  }
+
+  void Append(std::string_view bytes) {
+    curl_off_t length = -1;
+    curl_easy_getinfo(curl_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    const std::uint64_t total = length < 0 ? 0 : offset_ + static_cast<std::uint64_t>(length);
+    size_ += bytes.size();
+    if (std::max(size_, total) > download_.max_size) {
+      partial_.Truncate();
+      throw Failure(fmt::format("{} is larger than {} bytes, so it is not the file wanted",
+                                PrintableUrl(download_.url), download_.max_size));
+    }
+    partial_.Write(bytes);
+    progress_(size_, total);
+  }
+
+  const Download& download_;
+  File& partial_;
+  const DownloadProgress& progress_;
+  std::uint64_t size_;
+  std::uint64_t offset_ = size_;
+  std::array<char, CURL_ERROR_SIZE> message_{};
+  CURLcode code_ = CURLE_OK;
+  std::exception_ptr exception_;
+  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
+};
+
+void FetchRest(const Download& download, File& partial, const DownloadProgress& progress) {
+  using enum Transfer::Outcome;
+  std::uint64_t furthest = partial.Size();
+  int fruitless = 0;
+  while (true) {
+    Transfer transfer(download, partial, progress);
+    const Transfer::Outcome outcome = transfer.Run();
+    if (outcome == kComplete) return;
+    if (outcome == kCannotResume) {
+      partial.Truncate();
+      continue;
+    }
+    fruitless = partial.Size() > furthest ? 0 : fruitless + 1;
+    furthest = std::max(furthest, partial.Size());
+    if (outcome == kHopeless || fruitless == kMaxFruitlessTries) {
+      throw Failure(fmt::format(
+          "cannot download {}: {}{}", PrintableUrl(download.url), transfer.Problem(),
+          partial.Size() > 0 ? fmt::format("; the next try resumes at byte {}", partial.Size())
+                             : ""));
+    }
+    std::this_thread::sleep_for(kRetryPause * fruitless);
+  }
+}
+
+}  // namespace
+
+void Fetch(const Download& download, const DownloadProgress& progress) {
+  const std::filesystem::path path = download.target.string() + ".part";
+  File partial(path, O_WRONLY | O_CREAT | O_APPEND);
+  const bool resumed = partial.Size() > 0;
+  FetchRest(download, partial, progress);
+  std::string actual = Sha256OfFile(path);
+  if (actual != download.sha256 && resumed) {
+    // The earlier bytes may be the bad ones: from another mirror, say.
+    partial.Truncate();
+    FetchRest(download, partial, progress);
+    actual = Sha256OfFile(path);
+  }
+  if (actual != download.sha256) {
+    std::filesystem::remove(path);
+    throw Failure(fmt::format("{} has the wrong checksum and was discarded: SHA-256 {}, not {}",
+                              PrintableUrl(download.url), actual, download.sha256));
+  }
+  partial.Sync();
+  std::filesystem::rename(path, download.target);
+}
+
+std::string PrintableUrl(const std::string& url) {
+  std::string text = url.substr(0, url.find('?'));
+  const std::size_t scheme_end = text.find("://");
+  const std::size_t host = scheme_end == std::string::npos ? 0 : scheme_end + 3;
+  const std::size_t at = text.rfind('@', text.find('/', host));
+  if (at != std::string::npos && at >= host) text.erase(host, at + 1 - host);
+  return text;
+}
+
+}  // namespace dslaunch::worker

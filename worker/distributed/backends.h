@@ -1,0 +1,22 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "worker/distributed/job.h"
+
+namespace dslaunch::worker {
+
+/// The GPUs that this process may use, or GpuSurvey::kBuiltWithoutCuda.
+[[nodiscard]] int CountGpus();
+
+/// Makes the GPU this thread's current one.
+void SelectGpu(c10::Device gpu);
+
+/// Both are collective, and return once the ranks are connected.
+[[nodiscard]] c10::intrusive_ptr<c10d::Backend> ConnectGloo(
+    const RankInfo& info, const c10::intrusive_ptr<c10d::Store>& store);
+[[nodiscard]] c10::intrusive_ptr<c10d::Backend> ConnectNccl(
+    const RankInfo& info, const c10::intrusive_ptr<c10d::Store>& store, c10::Device gpu);
+
+}  // namespace dslaunch::worker
