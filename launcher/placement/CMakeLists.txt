@@ -1,1 +1,4 @@
-
+dslaunch_library(placement
+  SOURCES devices.cc env_file.cc expansion.cc filters.cc host_words.cc hostfile.cc lists.cc
+    name_pattern.cc rank_setup.cc source.cc
+  LINKS dslaunch_base dslaunch_setup_proto)

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "dslaunch/v1/setup.pb.h"
@@ -30,8 +32,13 @@ struct Devices {
 [[nodiscard]] bool NeedsGpus(const v1::NodeSetup& setup, const Environment& environment);
 
 /// `environment` is the node's, after the setup's variables. Slot N is the Nth GPU that its
-/// CUDA_VISIBLE_DEVICES leaves. Throws UsageError if the node lacks what the setup asks for.
+/// CUDA_VISIBLE_DEVICES leaves. Throws UsageError if the node lacks what the setup asks for, and
+/// std::runtime_error if a chosen GPU has failed.
 [[nodiscard]] Devices ChooseDevices(const v1::NodeSetup& setup, const Environment& environment,
                                     const Hardware& hardware);
+
+/// Which of `gpus` an entry of CUDA_VISIBLE_DEVICES means: a number, or the start of a UUID.
+[[nodiscard]] std::optional<std::size_t> FindGpu(std::string_view entry,
+                                                 const std::vector<Gpu>& gpus);
 
 }  // namespace dslaunch

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,8 @@ struct Gpu {
   std::string uuid;         ///< "GPU-..."
   std::string pci_address;  ///< As sysfs spells it: "0000:3b:00.0".
   std::uint64_t memory_bytes = 0;
+  std::optional<std::uint32_t> numa_node;
+  std::string failure;  ///< Not empty if the driver counts this GPU but cannot reach it.
 };
 
 /// What a process may use, given its affinity and its cgroup's quota.

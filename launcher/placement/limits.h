@@ -14,6 +14,12 @@ inline constexpr std::size_t kMaxNameBytes = 255;
 /// CPU numbers are below this. Linux can be built for at most 8,192.
 inline constexpr std::uint32_t kMaxCpus = 65'536;
 
+/// In one env file, repeats included.
+inline constexpr std::size_t kMaxVariables = 1'000'000;
+
+/// Of one variable, as in Linux.
+inline constexpr std::size_t kMaxVariableBytes = std::size_t{128} << 10U;
+
 /// Of a hostfile or an env file. Whoever reads one may stop after one byte more.
 inline constexpr std::size_t kMaxFileBytes = std::size_t{64} << 20U;
 
