@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,8 @@ struct GpuSurvey {
   std::string failure;         ///< Not empty if there is a driver, and it does not work.
 };
 
-/// Asks NVML, which is loaded for the purpose.
-[[nodiscard]] GpuSurvey SurveyGpus();
+/// Asks NVML, which is loaded for the purpose. /sys is found under `root`.
+[[nodiscard]] GpuSurvey SurveyGpus(const char* library = "libnvidia-ml.so.1",
+                                   const std::filesystem::path& root = "/");
 
 }  // namespace dslaunch

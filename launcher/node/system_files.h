@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace dslaunch {
+
+/// A small file of /proc or /sys, trimmed. Empty if it cannot be read.
+[[nodiscard]] std::string ReadSystemFile(const std::filesystem::path& path);
+
+/// Everything from the start of an open file, whatever its offset.
+[[nodiscard]] std::string ReadFromStart(int fd);
+
+}  // namespace dslaunch
