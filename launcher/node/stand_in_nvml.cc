@@ -1,0 +1,73 @@
+// A libnvidia-ml for tests, on machines with or without a GPU. Variables say what it reports:
+//   STAND_IN_GPUS         a letter for each GPU: g works, l is lost, p belongs to another cgroup
+//   STAND_IN_NVML_STATUS  what nvmlInit returns
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+namespace {
+
+const char* Setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string_view Gpus() { return Setting("STAND_IN_GPUS"); }
+
+/// A handle points at the GPU's letter.
+unsigned IndexOf(const char* device) { return static_cast<unsigned>(device - Gpus().data()); }
+
+int Write(char* text, unsigned size, const char* value) {
+  return std::snprintf(text, size, "%s", value) < 0 ? 1 : 0;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): NVML names these.
+extern "C" {
+
+int nvmlInit_v2() {
+  return static_cast<int>(std::strtol(Setting("STAND_IN_NVML_STATUS"), nullptr, 10));
+}
+
+int nvmlShutdown() { return 0; }
+
+const char* nvmlErrorString(int status) { return status == 18 ? "version mismatch" : "broken"; }
+
+int nvmlSystemGetDriverVersion(char* text, unsigned size) { return Write(text, size, "1.2.3"); }
+
+int nvmlDeviceGetCount_v2(unsigned* count) {
+  *count = static_cast<unsigned>(Gpus().size());
+  return 0;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, const char** device) {
+  *device = &Gpus()[index];
+  if (**device == 'l') return 15;
+  return **device == 'p' ? 4 : 0;
+}
+
+int nvmlDeviceGetName(const char* /*device*/, char* text, unsigned size) {
+  return Write(text, size, "Stand-in GPU");
+}
+
+int nvmlDeviceGetUUID(const char* device, char* text, unsigned size) {
+  return std::snprintf(text, size, "GPU-%u000-cafe", IndexOf(device)) < 0 ? 1 : 0;
+}
+
+int nvmlDeviceGetMemoryInfo(const char* /*device*/, std::uint64_t* total) {
+  *total = std::uint64_t{1} << 30U;
+  return 0;
+}
+
+// After 16 bytes of text come the domain, the bus and the device.
+int nvmlDeviceGetPciInfo_v3(const char* device, unsigned* words) {
+  words[4] = 0xf00d;
+  words[5] = 0xa0 + IndexOf(device);
+  words[6] = 0;
+  return 0;
+}
+}
+// NOLINTEND(readability-identifier-naming)

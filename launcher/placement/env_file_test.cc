@@ -1,0 +1,96 @@
+#include "launcher/placement/env_file.h"
+
+#include <gmock/gmock.h>
+
+#include "launcher/placement/test_support.h"
+
+namespace dslaunch {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+Environment Apply(std::string_view text, Environment environment = {}) {
+  for (const v1::Variable& variable : ParseEnvFile(text, "env")) {
+    ApplyVariable(variable, environment);
+  }
+  return environment;
+}
+
+std::string ErrorOf(std::string_view text) {
+  return UsageErrorOf([&] { return Apply(text); });
+}
+
+TEST(EnvFile, SkipsCommentsAndBlankLinesAndExport) {
+  EXPECT_EQ(Apply("\xEF\xBB\xBF# X=1\r\n\r\n export\tA = 1 \r\nexport=2\nexported=3"),
+            (Environment{{"A", "1"}, {"export", "2"}, {"exported", "3"}}));
+}
+
+TEST(EnvFile, ALaterValueWinsAndMayBuildOnAnEarlierOne) {
+  EXPECT_EQ(Apply("A=1\nA=2\nPATH=\"/x:$PATH\"\nPATH=$PATH:/y$A", {{"PATH", "/bin"}}),
+            (Environment{{"A", "2"}, {"PATH", "/x:/bin:/y2"}}));
+}
+
+TEST(EnvFile, ReadsValues) {
+  for (const auto& [written, meant] : std::vector<std::pair<std::string, std::string>>{
+           {"", ""},
+           {" # none", ""},
+           {"a  b # comment", "a  b"},
+           {"#a#b", "#a#b"},
+           {"=mlx5_0:1,^lo", "=mlx5_0:1,^lo"},
+           {R"(" a # b " # comment)", " a # b "},
+           {R"('$V "x"')", R"($V "x")"},
+           {R"("\$V \"x\" \\ \n")", R"($V "x" \ \n)"},
+           {R"("$V"x:'$V':$V)", "vx:$V:v"},
+           {R"({"k": "$V"})", R"({"k": "v"})"},
+           {R"(it's C:\\dir)", R"(it's C:\\dir)"},
+           {R"(\$V)", "$V"},
+           {"${V}x$UNSET.", "vx."},
+           {"pa$$V $ $1 5$", "pa$$V $ $1 5$"},
+           {"$(date) `date` $V", "$(date) `date` v"},
+           {"${UNSET:-$V} ${V:-no}", "v v"},
+           {"/x${V:+:${V}}${UNSET:+:${UNSET}}", "/x:v"},
+           {"$DOLLAR", "$V"},
+           {"caf\xE9", "caf\xE9"},
+       }) {
+    EXPECT_EQ(Apply("A=" + written, {{"V", "v"}, {"DOLLAR", "$V"}}).at("A"), meant) << written;
+  }
+}
+
+TEST(EnvFile, AVariableFromElsewhereIsNotExpanded) {
+  v1::Variable variable;
+  variable.set_name("A");
+  variable.set_value("$HOME $$");
+  Environment environment;
+  ApplyVariable(variable, environment);
+  EXPECT_EQ(environment.at("A"), "$HOME $$");
+}
+
+TEST(EnvFile, AMistakeGetsFileLineAndCaret) {
+  EXPECT_EQ(ErrorOf("A=1\nB=\"open\n"),
+            "env:2: the value has a \" that is never closed\n"
+            "  B=...\n"
+            "    ^");
+}
+
+TEST(EnvFile, NoErrorShowsAValue) {
+  for (const char* text : {"TOKEN hunter2", "TOKEN: hunter2", "TOKEN='hunter2", "=hunter2",
+                           "1A=hunter2", "TOKEN=${hunter2", "TOKEN=${hunter2%x}",
+                           "TOKEN=${}hunter2", "TOKEN=\xE2\x80\x9Chunter2\xE2\x80\x9D"}) {
+    EXPECT_THAT(ErrorOf(text), AllOf(HasSubstr("env:1: "), Not(HasSubstr("hunter2")))) << text;
+  }
+}
+
+TEST(EnvFile, RefusesRunawayGrowthAndNesting) {
+  std::string doubling = "A=x\n";
+  std::string nested = "A=";
+  for (int i = 0; i < 64; ++i) {
+    doubling += "A=$A$A\n";
+    nested += "${B:-";
+  }
+  EXPECT_THAT(ErrorOf(doubling), HasSubstr("cannot set \"A\": it is longer than the 128 KiB"));
+  EXPECT_THAT(ErrorOf(nested), HasSubstr("nested more than 16 deep"));
+}
+
+}  // namespace
+}  // namespace dslaunch
