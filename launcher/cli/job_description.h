@@ -51,6 +51,7 @@ struct JobDescription {
   v1::NodeSetup setup;
   /// What nodes that do not inherit the launcher's environment are given, before setup.variables.
   std::vector<v1::Variable> forwarded_variables;
+  std::filesystem::path working_directory;  ///< The launcher's, which those nodes enter.
   JoinOptions join;
 
   std::vector<std::string> launcher_args;  ///< For ssh or srun.
@@ -71,6 +72,9 @@ struct JobDescription {
 
   /// For the user to hear once, before the job starts.
   std::vector<std::string> notices;
+
+  /// setup.ranks, with that node's slots and filter.
+  [[nodiscard]] v1::RankRequest RanksFor(NodeId node) const;
 
   /// `inherits_environment` says whether that node's agent is a child of this process.
   [[nodiscard]] v1::NodeSetup SetupFor(NodeId node, bool inherits_environment) const;

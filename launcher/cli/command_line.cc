@@ -1,0 +1,108 @@
+#include "launcher/cli/command_line.h"
+
+#include <fmt/format.h>
+
+#include "launcher/base/errors.h"
+#include "launcher/cli/arguments.h"
+#include "launcher/cli/dry_run.h"
+#include "launcher/cli/help.h"
+#include "launcher/cli/job_flags.h"
+#include "launcher/cli/output_flags.h"
+
+namespace dslaunch {
+namespace {
+
+/// A command line, split after its subcommand.
+struct Invocation {
+  std::optional<Owner> peer;  ///< The one whose name we were run under.
+  std::string_view subcommand;
+  std::span<const std::string> words;
+};
+
+Invocation SplitInvocation(std::span<const std::string> argv) {
+  if (argv.empty()) return {};
+  Invocation invocation{.words = argv.subspan(1)};
+  const std::string name = std::filesystem::path(argv.front()).filename();
+  if (name == "deepspeed" || name == "deepspeed.pt" || name == "ds") {
+    invocation.peer = Owner::kDeepSpeed;
+  } else if (name == "torchrun") {
+    invocation.peer = Owner::kTorchrun;
+  }
+  for (const std::string_view subcommand : {"check", "keygen", "daemon", "agent"}) {
+    if (argv.size() > 1 && argv[1] == subcommand) {
+      invocation.subcommand = subcommand;
+      invocation.words = argv.subspan(2);
+    }
+  }
+  return invocation;
+}
+
+void RejectOperands(std::string_view subcommand, std::span<const std::string> operands) {
+  if (operands.empty()) return;
+  throw UsageError(fmt::format(
+      "`dslaunch {0}` does not take {1}; to run a program called {0}, write `dslaunch -- {0}`",
+      subcommand, Quoted(operands.front())));
+}
+
+Command ParseKeygen(const Invocation& invocation, const Environment& environment) {
+  Arguments arguments(invocation.words, FlagScope::kKeygen, std::nullopt);
+  arguments.Validate();
+  if (arguments.Has("help")) return PrintCommand{HelpText(FlagScope::kKeygen)};
+  RejectOperands(invocation.subcommand, arguments.Operands());
+  return KeygenCommand{.key_file = TakeKeyFile(arguments, environment),
+                       .force = arguments.Has("force")};
+}
+
+Command ParseDaemon(const Invocation& invocation, const Environment& environment) {
+  Arguments arguments(invocation.words, FlagScope::kDaemon, std::nullopt);
+  arguments.Validate();
+  if (arguments.Has("help")) return PrintCommand{HelpText(FlagScope::kDaemon)};
+  RejectOperands(invocation.subcommand, arguments.Operands());
+  DaemonCommand command{.key_file = TakeKeyFile(arguments, environment)};
+  if (const auto address = arguments.Take("listen")) {
+    const Endpoint endpoint = ParseEndpoint(*address);
+    command.listen_address = endpoint.host;
+    command.port = endpoint.port.value_or(command.port);
+  }
+  if (const auto port = arguments.Take("port")) command.port = ParsePort(*port, 0);
+  return command;
+}
+
+Command ParseJob(const Invocation& invocation, const Environment& environment) {
+  Arguments arguments(invocation.words, FlagScope::kJob, invocation.peer);
+  arguments.Validate();
+  if (arguments.Has("help")) return PrintCommand{HelpText(FlagScope::kJob)};
+  if (arguments.Has("version")) return PrintCommand{"dslaunch " DSLAUNCH_VERSION "\n"};
+  const bool is_check = invocation.subcommand == "check";
+  if (!is_check && (arguments.Operands().empty() || arguments.Operands().front().empty())) {
+    throw UsageError("no program to run; write `dslaunch [flags] PROGRAM [args]`, or see --help");
+  }
+  const auto dry_run = arguments.Take("dry-run");
+  if (is_check && dry_run) RejectTogether({"check", ""}, *dry_run, "check starts no rank anyway");
+  JobDescription job = ReadJob(arguments, environment);
+  if (dry_run) return PrintCommand{DescribeDryRun(job, environment)};
+  if (is_check) return CheckCommand{std::move(job)};
+  return RunCommand{std::move(job)};
+}
+
+}  // namespace
+
+Command ParseCommandLine(std::span<const std::string> argv, const Environment& environment) {
+  const Invocation invocation = SplitInvocation(argv);
+  if (invocation.subcommand == "keygen") return ParseKeygen(invocation, environment);
+  if (invocation.subcommand == "daemon") return ParseDaemon(invocation, environment);
+  if (invocation.subcommand != "agent") return ParseJob(invocation, environment);
+  RejectOperands(invocation.subcommand, invocation.words);
+  return AgentCommand{};
+}
+
+OutputOptions FindReportFiles(std::span<const std::string> argv) {
+  const Invocation invocation = SplitInvocation(argv);
+  if (!invocation.subcommand.empty()) return {};
+  Arguments arguments(invocation.words, FlagScope::kJob, invocation.peer);
+  // These run no job, so the last job's report still stands.
+  if (arguments.Has("help") || arguments.Has("version") || arguments.Has("dry-run")) return {};
+  return ReadReportFlags(arguments);
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,213 @@
+#include "launcher/cli/dry_run.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "launcher/base/system.h"
+#include "launcher/base/text.h"
+#include "launcher/cli/redaction.h"
+#include "launcher/node/cpus.h"
+#include "launcher/node/gpus.h"
+#include "launcher/placement/devices.h"
+#include "launcher/placement/env_file.h"
+#include "launcher/placement/rank_setup.h"
+
+namespace dslaunch {
+namespace {
+
+/// The text is built in memory, at about 600 bytes a rank.
+constexpr std::uint32_t kMostRanksListed = 100'000;
+
+/// One node as it would be, or as it is assumed to be.
+struct NodePreview {
+  v1::NodeSetup setup;
+  Environment environment;
+  Devices devices;
+};
+
+std::string_view DescribeMethod(const JobDescription& job) {
+  switch (job.method) {
+    case LaunchMethod::kSsh:
+      return "this machine directly and any other over ssh";
+    case LaunchMethod::kDaemon:
+      return "through their daemons";
+    case LaunchMethod::kSrun:
+      return "through srun";
+    case LaunchMethod::kJoin:
+      return "each started by its own command";
+    case LaunchMethod::kLocal:
+      break;
+  }
+  return job.setup.rehearsal() ? "rehearsed on this machine" : "this machine";
+}
+
+std::string Assignment(std::string_view name, std::string_view value) {
+  return fmt::format("{}={}", name, ShellQuote(RedactVariable(name, value)));
+}
+
+class DryRun {
+ public:
+  DryRun(const JobDescription& job, const Environment& environment)
+      : job_(&job), environment_(&environment), cpus_(MeasureCpus()) {}
+
+  std::string Describe() {
+    std::uint32_t listed_ranks = 0;
+    for (NodeId node = 0; node < job_->hosts.size(); ++node) {
+      const Devices devices = Preview(node).devices;
+      listed_ranks += devices.rank_count;
+      node_notices_.insert(devices.notices.begin(), devices.notices.end());
+    }
+    v1::Assignment assignment = FirstAssignment(listed_ranks);
+    std::string text = Heading(assignment) + CarriedVariables();
+    std::uint32_t left = std::min(listed_ranks, kMostRanksListed);
+    for (NodeId node = 0; left > 0; ++node) {
+      const NodePreview preview = Preview(node);
+      assignment.set_host(job_->hosts[node].name);
+      const NodeContext context{preview.setup, assignment, preview.devices, preview.environment,
+                                cpus_.cores};
+      for (std::uint32_t i = 0; i < preview.devices.rank_count && left > 0; ++i, --left) {
+        text += DescribeRank(context, i);
+      }
+      assignment.set_first_rank(assignment.first_rank() + preview.devices.rank_count);
+      assignment.set_node_rank(assignment.node_rank() + 1);
+    }
+    if (listed_ranks <= kMostRanksListed) return text;
+    return text + fmt::format("\nOnly the first {} ranks are listed.\n", kMostRanksListed);
+  }
+
+ private:
+  [[nodiscard]] bool IsHere(NodeId node) const {
+    if (job_->method == LaunchMethod::kLocal || job_->method == LaunchMethod::kJoin) return true;
+    const std::string& name = job_->hosts[node].name;
+    return job_->method == LaunchMethod::kSsh &&
+           (name == "localhost" || name == "127.0.0.1" || name == "::1" || name == host_name_);
+  }
+
+  const GpuSurvey& OwnGpus() {
+    if (!survey_) survey_ = SurveyGpus();
+    return *survey_;
+  }
+
+  /// As many as the request implies, else as many as this machine has.
+  std::size_t AssumedGpuCount(const v1::RankRequest& request) {
+    std::size_t count = request.has_count() ? request.count() : OwnGpus().gpus.size();
+    if (request.rule() == v1::RankRequest::EACH_GPU) count = std::max<std::size_t>(count, 1);
+    for (const std::size_t slot : request.included_slots()) count = std::max(count, slot + 1);
+    if (request.has_count()) return count;
+    for (const std::size_t slot : request.excluded_slots()) count = std::max(count, slot + 2);
+    return count;
+  }
+
+  NodePreview Preview(NodeId node) {
+    const bool is_here = IsHere(node);
+    NodePreview preview{.setup = job_->SetupFor(node, is_here)};
+    if (is_here) preview.environment = *environment_;
+    for (const v1::Variable& variable : preview.setup.variables()) {
+      ApplyVariable(variable, preview.environment);
+    }
+    Hardware hardware{.cpus = cpus_};
+    if (!is_here) {
+      has_remote_nodes_ = true;
+      hardware.gpus.resize(AssumedGpuCount(preview.setup.ranks()));
+    } else if (NeedsGpus(preview.setup, preview.environment)) {
+      hardware.gpus = OwnGpus().gpus;
+      if (!OwnGpus().failure.empty()) node_notices_.insert(OwnGpus().failure);
+    }
+    preview.devices = ChooseDevices(preview.setup, preview.environment, hardware);
+    return preview;
+  }
+
+  [[nodiscard]] v1::Assignment FirstAssignment(std::uint32_t listed_ranks) const {
+    v1::Assignment assignment;
+    assignment.set_job_id("<job id>");
+    assignment.set_run_id(job_->run_id.empty() ? assignment.job_id() : job_->run_id);
+    assignment.set_attempt(1);
+    assignment.set_max_restarts(job_->max_restarts);
+    assignment.set_world_size(listed_ranks);
+    assignment.set_node_count(static_cast<std::uint32_t>(job_->hosts.size()));
+    assignment.set_interface(job_->interface);
+    assignment.set_master_port(job_->master_port.value_or(0));
+    assignment.set_master_address(job_->master_address);
+    if (job_->master_address.empty()) {
+      assignment.set_master_address(job_->method == LaunchMethod::kLocal ? "127.0.0.1"
+                                                                         : "<rank 0's node>");
+    }
+    if (job_->method == LaunchMethod::kJoin) {
+      assignment.set_node_count(job_->join.node_count);
+      assignment.set_node_rank(job_->join.node_rank.value_or(0));
+      assignment.set_world_size(listed_ranks * job_->join.node_count);
+      assignment.set_first_rank(listed_ranks * assignment.node_rank());
+    }
+    return assignment;
+  }
+
+  [[nodiscard]] std::string Heading(const v1::Assignment& assignment) const {
+    std::string text = fmt::format("Dry run: {} on {}, {}. Nothing was started or contacted.\n",
+                                   Count(assignment.world_size(), "rank"),
+                                   Count(assignment.node_count(), "node"), DescribeMethod(*job_));
+    if (job_->method == LaunchMethod::kJoin) {
+      text += fmt::format("The nodes meet at {}, port {}.\n", job_->join.host, job_->join.port);
+      text += fmt::format("Assumed: every node runs as many ranks as this one{}.\n",
+                          job_->join.node_rank ? "" : ", which comes first");
+    }
+    if (has_remote_nodes_) {
+      text +=
+          "Assumed: other nodes have this machine's cores, and a GPU for each rank asked of them\n"
+          "(else this machine's GPUs). `dslaunch check` asks them.\n";
+    }
+    if (!job_->setup.venv_script().empty()) text += "Assumed: --venv_script changes nothing.\n";
+    for (const std::string& notice : job_->notices) text += fmt::format("Note: {}\n", notice);
+    for (const std::string& notice : node_notices_) text += fmt::format("Note: {}\n", notice);
+    return text + fmt::format("Working directory: {}\n", job_->working_directory.native());
+  }
+
+  [[nodiscard]] std::string CarriedVariables() const {
+    const auto list = [](std::string_view title, const auto& variables) {
+      std::string text = variables.empty() ? "" : fmt::format("\n{}:\n", title);
+      for (const v1::Variable& variable : variables) {
+        text += fmt::format("  {}\n", Assignment(variable.name(), variable.value()));
+      }
+      return text;
+    };
+    const bool forwards = has_remote_nodes_ || job_->setup.rehearsal();
+    return (forwards ? list("Carried to other nodes", job_->forwarded_variables) : "") +
+           list("Set on every node", job_->setup.variables());
+  }
+
+  [[nodiscard]] static std::string DescribeRank(const NodeContext& node, std::uint32_t index) {
+    Environment variables = RankVariables(node, index);
+    if (node.assignment.master_port() == 0) variables["MASTER_PORT"] = "<a free port>";
+    std::string devices = "none chosen";
+    if (const auto visible = Lookup(variables, "CUDA_VISIBLE_DEVICES")) {
+      devices = "GPUs " + *visible;
+    } else if (!node.devices.gpus.empty()) {
+      devices = fmt::format("GPUs {}", fmt::join(node.devices.gpus, ","));
+    }
+    std::string text = fmt::format("\nrank {} on {}\n  devices: {}\n  command: {}\n",
+                                   node.assignment.first_rank() + index, node.assignment.host(),
+                                   devices, ShellJoin(RedactCommand(RankArgv(node, index))));
+    for (const auto& [name, value] : variables) {
+      text += fmt::format("  {}\n", Assignment(name, value));
+    }
+    return text;
+  }
+
+  const JobDescription* job_;
+  const Environment* environment_;
+  std::string host_name_ = HostName();
+  CpuAllowance cpus_;
+  std::optional<GpuSurvey> survey_;
+  std::set<std::string> node_notices_;
+  bool has_remote_nodes_ = false;
+};
+
+}  // namespace
+
+std::string DescribeDryRun(const JobDescription& job, const Environment& environment) {
+  return DryRun(job, environment).Describe();
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace dslaunch {
+
+/// Whose flag it is. A peer's may be shortened to a unique prefix, and torchrun's has a PET_
+/// variable; ours are spelled in full, so that a new one breaks no command line.
+enum class Owner : std::uint8_t { kOurs, kDeepSpeed, kTorchrun, kBothPeers };
+
+/// A section of --help.
+enum class FlagGroup : std::uint8_t {
+  kRanks,
+  kNodes,
+  kJoining,
+  kProgram,
+  kOutput,
+  kEndings,
+  kGeneral,
+  kKeygen,
+  kDaemon,
+};
+
+/// The part of the grammar that a flag belongs to. `dslaunch check` takes the flags of a job.
+enum class FlagScope : std::uint8_t { kJob, kKeygen, kDaemon };
+
+enum class Handling : std::uint8_t {
+  kWorks,
+  kHarmless,  ///< Accepted, with a notice.
+  kRefused,
+};
+
+/// One row of the table behind parsing, suggestions, --help and the reference pages.
+struct Flag {
+  std::string_view name;  ///< With hyphens, and without the leading two.
+  char letter = 0;
+  std::string_view alias;
+  std::string_view value;  ///< "N", "FILE", "a|b"...; empty for a switch.
+  std::string_view unset;  ///< The value by which its peer means "not given", such as -1.
+  Owner owner = Owner::kOurs;
+  FlagGroup group = FlagGroup::kGeneral;
+  Handling handling = Handling::kWorks;
+  std::string_view help;   ///< What it does; or why it is harmless, or refused and what to do.
+  std::string_view needs;  ///< What a job must have for it to matter; empty if it always does.
+
+  [[nodiscard]] bool IsSwitch() const { return value.empty(); }
+  [[nodiscard]] bool BelongsTo(Owner peer) const {
+    return owner == peer || owner == Owner::kBothPeers;
+  }
+  [[nodiscard]] FlagScope Scope() const;
+};
+
+[[nodiscard]] std::span<const Flag> AllFlags();
+
+}  // namespace dslaunch

@@ -1,0 +1,84 @@
+#include "launcher/cli/launcher_flags.h"
+
+#include <fmt/format.h>
+
+#include "launcher/base/errors.h"
+
+namespace dslaunch {
+namespace {
+
+struct Launcher {
+  LaunchMethod method = LaunchMethod::kSsh;
+  bool is_stand_in = false;       ///< For a program that we do not run.
+  bool passes_local_rank = true;  ///< Whether deepspeed adds --local_rank under that name.
+};
+
+Launcher ParseLauncher(const Setting& setting) {
+  constexpr Launcher kMpi{.is_stand_in = true, .passes_local_rank = false};
+  return ParseChoice<Launcher>(
+      setting, {{"ssh", {}},
+                {"local", {.method = LaunchMethod::kLocal}},
+                {"daemon", {.method = LaunchMethod::kDaemon}},
+                {"srun", {.method = LaunchMethod::kSrun}},
+                {"slurm", {.method = LaunchMethod::kSrun, .passes_local_rank = false}},
+                {"pdsh", {.is_stand_in = true}},
+                {"openmpi", kMpi},
+                {"mpich", kMpi},
+                {"impi", kMpi},
+                {"mvapich", kMpi}});
+}
+
+void SetDefaultPort(const std::optional<Setting>& setting, JobDescription& job) {
+  if (!setting) return;
+  const std::uint16_t port = ParsePort(*setting);
+  for (Host& host : job.hosts) host.port = host.port.value_or(port);
+}
+
+void ReadStagedPaths(Arguments& arguments, JobDescription& job) {
+  for (const Setting& path : arguments.TakeAll("stage")) {
+    std::error_code ignored;
+    if (!std::filesystem::exists(path.text, ignored)) Reject(path, "a file or folder that exists");
+    job.staged_paths.emplace_back(path.text);
+  }
+}
+
+}  // namespace
+
+void ReadLauncherFlags(Arguments& arguments, LaunchMethod default_method, JobDescription& job) {
+  job.method = default_method;
+  if (const auto setting = arguments.Take("launcher")) {
+    const Launcher launcher = ParseLauncher(*setting);
+    job.method = launcher.method;
+    if (!launcher.passes_local_rank) job.setup.mutable_program()->set_pass_local_rank(false);
+    if (launcher.is_stand_in) {
+      arguments.Notice(fmt::format("{} {}: dslaunch starts the nodes itself, over ssh",
+                                   setting->source, setting->text));
+      arguments.Ignore({"launcher-args"},
+                       setting->text + " is not run; with --launcher ssh, ssh gets them");
+    }
+  }
+  job.setup.set_rehearsal(job.method == LaunchMethod::kLocal);
+  if (job.method == LaunchMethod::kSsh || job.method == LaunchMethod::kSrun) {
+    if (const auto words = arguments.Take("launcher-args")) job.launcher_args = ParseWords(*words);
+  }
+  if (job.method == LaunchMethod::kSsh) {
+    SetDefaultPort(arguments.Take("ssh-port"), job);
+    ReadStagedPaths(arguments, job);
+  }
+  if (job.method == LaunchMethod::kDaemon) SetDefaultPort(arguments.Take("daemon-port"), job);
+}
+
+void CheckLauncherWithoutHosts(Arguments& arguments) {
+  const auto setting = arguments.Peek("launcher");
+  if (!setting) return;
+  const LaunchMethod method = ParseLauncher(*setting).method;
+  if (method == LaunchMethod::kLocal) arguments.Take("launcher");
+  // deepspeed's own names run a local job here, and so they do for us.
+  if (method == LaunchMethod::kDaemon || LowerCase(setting->text) == "srun") {
+    throw UsageError(fmt::format("{} {} needs --hostfile FILE{} to name the nodes", setting->source,
+                                 setting->text,
+                                 method == LaunchMethod::kSrun ? ", or a Slurm allocation," : ""));
+  }
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "launcher/cli/arguments.h"
+#include "launcher/cli/job_description.h"
+
+namespace dslaunch {
+
+/// Takes --launcher and the flags of the method that it names, for a job whose hosts are known.
+void ReadLauncherFlags(Arguments& arguments, LaunchMethod default_method, JobDescription& job);
+
+/// For a job of this machine alone. Throws UsageError if --launcher asks for more than that.
+void CheckLauncherWithoutHosts(Arguments& arguments);
+
+}  // namespace dslaunch

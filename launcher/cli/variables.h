@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+#include "launcher/base/types.h"
+#include "launcher/cli/arguments.h"
+#include "launcher/cli/job_description.h"
+
+namespace dslaunch {
+
+/// Whether a variable of the launcher's is carried to nodes that do not inherit it.
+[[nodiscard]] bool IsForwarded(std::string_view name);
+
+/// Fills in the forwarded variables, then those of .deepspeed_env, then --env: a later one wins.
+/// The job's topology must be known.
+void ReadVariables(Arguments& arguments, const Environment& environment, JobDescription& job);
+
+}  // namespace dslaunch
