@@ -6,12 +6,20 @@
 #include <utility>
 
 #include "launcher/base/text.h"
+#include "launcher/output/safe_text.h"
 
 namespace dslaunch {
 namespace {
 
 constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::string_view kCursorUp = "\x1b[A";
+
+/// In binary data, \r is just a byte.
+bool IsBinaryWithReturn(std::string_view line) {
+  return line.find('\r') != kNone &&
+         (line.find('\0') != kNone ||
+          !IsUtf8(line.substr(0, line.size() - CutCharacterSize(line))));
+}
 
 }  // namespace
 
@@ -23,6 +31,11 @@ BarTracker::BarTracker(Options options, Output output)
 void BarTracker::Add(Source source, std::string_view bytes, WallTime time, Clock::time_point now) {
   Line& line = lines_[source];
   line.time = time;
+  if (options_.bare && !line.is_bar && bytes.find('\0') != kNone) line.is_data = true;
+  if (line.is_data) {
+    PassOnText(source, line, bytes);
+    return;
+  }
   while (!bytes.empty()) {
     if (!line.is_bar) {
       // Everything before the first line with a \r goes on in one piece: the hot path.
@@ -35,10 +48,10 @@ void BarTracker::Add(Source source, std::string_view bytes, WallTime time, Clock
     const std::size_t newline = bytes.find('\n');
     const std::string_view whole = bytes.substr(0, newline == kNone ? kNone : newline + 1);
     bytes.remove_prefix(whole.size());
-    if (!line.is_bar && whole.find('\0') != kNone) {
-      PassOnText(source, line, whole);  // Binary data, in which \r is just a byte.
+    const std::size_t end = newline == kNone ? whole.size() : whole.find_last_not_of("\r\n") + 1;
+    if (!line.is_bar && IsBinaryWithReturn(whole.substr(0, end))) {
+      PassOnText(source, line, whole);
     } else {
-      const std::size_t end = newline == kNone ? whole.size() : whole.find_last_not_of("\r\n") + 1;
       AddLine(source, line, whole.substr(0, end), whole.substr(end));
     }
   }
@@ -57,7 +70,7 @@ void BarTracker::AddLine(Source source, Line& line, std::string_view text,
     text.remove_prefix(carriage + 1);
   }
   if (!line.is_bar) {
-    PassOnText(source, line, std::string(text).append(options_.keep_crlf ? ending : "\n"));
+    PassOnText(source, line, std::string(text).append(options_.bare ? ending : "\n"));
     return;
   }
   Redraw(source, line, text);

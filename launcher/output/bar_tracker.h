@@ -33,7 +33,9 @@ class BarTracker {
 
   struct Options {
     bool snapshots = true;
-    bool keep_crlf = false;  ///< Else it becomes \n.
+    /// Nothing is put before lines, so they may be data: CRLF is kept, and a stream that holds a
+    /// NUL is left alone from then on.
+    bool bare = false;
   };
   using Output = std::function<void(Source, std::string_view, WallTime)>;
 
@@ -57,6 +59,7 @@ class BarTracker {
  private:
   struct Line {
     bool text_is_open = false;  ///< An ordinary line has been passed on in part.
+    bool is_data = false;
     bool is_bar = false;
     bool returned = false;  ///< The next text replaces `state`.
     std::size_t rows_up = 0;

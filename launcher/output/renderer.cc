@@ -26,7 +26,7 @@ Renderer::Renderer(OutputOptions options, std::vector<Destination> destinations)
     const bool bare = !options_.tag && !options_.timestamps && !options_.json;
     lanes_.push_back({.bar_area = terminal ? std::move(destination.bar_area) : nullptr,
                       .printer = std::move(printer),
-                      .bars = BarTracker({.snapshots = !terminal, .keep_crlf = bare},
+                      .bars = BarTracker({.snapshots = !terminal, .bare = bare},
                                          std::bind_front(&Renderer::PassOn, this))});
   }
 }

@@ -111,9 +111,15 @@ TEST(Lines, CrlfIsALineEndHoweverItArrives) {
   EXPECT_EQ(out, "[rank 0] c\n[rank 0] d\n[rank 0] e\n[rank 0] \n");
 }
 
+TEST(Lines, AReturnAmongBinaryBytesIsNoBar) {
+  Screen screen;
+  EXPECT_EQ(screen.Write(0, "\xff\rx\ry\n\0\rx\n"s), "[rank 0] \xff\rx\ry\n[rank 0] \0\rx\n"s);
+}
+
 TEST(Lines, BareOutputIsExact) {
   Screen screen({.tag = false});
-  const std::string data = "a,b\r\n\0\r\x01\nend"s;
+  const std::string data = "\0\r\x01\na\rb\rc\nend"s;
+  EXPECT_EQ(screen.Write(0, "a,b\r\n"), "a,b\r\n");
   EXPECT_EQ(screen.Write(0, data), data);
   EXPECT_EQ(screen.Finish(), "");
 }

@@ -42,7 +42,7 @@ std::uint32_t Roster::LocalRank(Rank rank) const {
 
 std::string Roster::Tag(std::span<const Rank> ranks) const {
   const NodeRanks* node = NodeOf(ranks.front());
-  const bool with_host = names_hosts_ && node && node == NodeOf(ranks.back());
+  const bool with_host = names_hosts_ && node != nullptr && node == NodeOf(ranks.back());
   return fmt::format("[rank{} {}{}{}]", ranks.size() > 1 ? "s" : "", FormatRanks(ranks),
                      with_host ? " " : "", with_host ? node->host : "");
 }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -111,11 +112,14 @@ struct WriteQueue::State {
     }
     memory -= chunk_memory;
     backlog -= chunk.size;
-    if (status.is_full && backlog <= kFullBytes / 2) {
+    if (status.is_full && Load() <= kFullBytes / 2) {
       status.is_full = status.is_overflowing = false;
       news->Ring();
     }
   }
+
+  /// Many tiny chunks weigh more than their bytes.
+  [[nodiscard]] std::uint64_t Load() const { return std::max<std::uint64_t>(backlog, memory); }
 
   void NoteError(int error) {
     if (error == 0 || status.first_error != 0) return;
@@ -125,7 +129,7 @@ struct WriteQueue::State {
 
   void Add(Chunk chunk) {
     backlog += chunk.size;
-    if (backlog > kFullBytes) status.is_full = true;
+    if (Load() > kFullBytes) status.is_full = true;
     if (status.is_full && chunk.size > 0 && memory + chunk.size > kMaxMemoryBytes) {
       chunk.spilled_at = spill.Append(chunk.bytes);
       if (chunk.spilled_at) {
