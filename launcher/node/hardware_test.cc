@@ -15,7 +15,7 @@ using ::testing::IsEmpty;
 
 /// A made-up /proc and /sys.
 struct Machine : ::testing::Test {
-  void TearDown() override { fs::remove_all(root); }
+  ~Machine() override { fs::remove_all(root); }
 
   void Write(const fs::path& name, const std::string& text) const {
     fs::create_directories((root / name).parent_path());
