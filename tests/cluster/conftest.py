@@ -1,7 +1,8 @@
 import pytest
 
 from cluster.bed import Cluster
-from cluster.namespaces import why_unavailable
+from cluster.namespaces import missing_tools, why_unavailable
+from cluster.slurm import TOOLS, Slurm
 
 
 @pytest.fixture
@@ -12,3 +13,10 @@ def cluster(tmp_path, tmp_path_factory):
     made = Cluster(tmp_path, tmp_path_factory.mktemp("cluster"))
     yield made
     made.destroy()
+
+
+@pytest.fixture
+def slurm(cluster):
+    if missing := missing_tools(*TOOLS):
+        pytest.skip(f"the Slurm tests need {', '.join(missing)}: see environments/debian.txt")
+    return Slurm(cluster)
