@@ -80,6 +80,7 @@ Command ParseJob(const Invocation& invocation, const Environment& environment) {
   const auto dry_run = arguments.Take("dry-run");
   if (is_check && dry_run) RejectTogether({"check", ""}, *dry_run, "check starts no rank anyway");
   JobDescription job = ReadJob(arguments, environment);
+  if (job.stands_aside) return PrintCommand{};
   if (dry_run) return PrintCommand{DescribeDryRun(job, environment)};
   if (is_check) return CheckCommand{std::move(job)};
   return RunCommand{std::move(job)};

@@ -53,6 +53,8 @@ struct JobDescription {
   std::vector<v1::Variable> forwarded_variables;
   std::filesystem::path working_directory;  ///< The launcher's, which those nodes enter.
   JoinOptions join;
+  /// Another task of the same Slurm step runs this job, so this process has nothing to do.
+  bool stands_aside = false;
 
   std::vector<std::string> launcher_args;  ///< For ssh or srun.
   std::vector<std::filesystem::path> staged_paths;

@@ -9,6 +9,7 @@
 #include "launcher/base/text.h"
 #include "launcher/cli/launcher_flags.h"
 #include "launcher/cli/rendezvous_flags.h"
+#include "launcher/cli/slurm.h"
 #include "launcher/cli/user_file.h"
 #include "launcher/placement/filters.h"
 #include "launcher/placement/hostfile.h"
@@ -174,6 +175,28 @@ void UseThisMachine(Arguments& arguments, JobDescription& job) {
   CheckLauncherWithoutHosts(arguments);
 }
 
+void UseAllocation(Arguments& arguments, const Environment& environment,
+                   const Allocation& allocation, JobDescription& job) {
+  if (IsAllHere(allocation)) {
+    job.hosts = {Host{.name = "localhost", .slots = SlotsHere(allocation)}};
+    ApplyFilters(arguments, job);
+    job.hosts.front().name = allocation.this_node;
+    KeepFirstHosts(arguments, job);
+    arguments.Ignore({"launcher"}, "the allocation is this machine");
+    return;
+  }
+  const GpusByNode gpus = GpusOfStep(allocation, environment);
+  job.hosts = AllocatedHosts(allocation, gpus);
+  ApplyFilters(arguments, job);
+  KeepFirstHosts(arguments, job);
+  StartThroughSlurm(arguments, environment, allocation, gpus, job);
+}
+
+/// As in `srun torchrun --rdzv-endpoint ...`, where the user has already tied the nodes together.
+bool NamesRendezvous(const Arguments& arguments) {
+  return arguments.Has("rdzv-endpoint") || arguments.Has("node-rank") || arguments.Has("no-ssh");
+}
+
 /// A torchrun command line starts one node, so it must not wake a whole cluster by this file.
 bool WantsDefaultHostfile(const Arguments& arguments) {
   if (arguments.Peer()) return arguments.Peer() == Owner::kDeepSpeed;
@@ -182,7 +205,7 @@ bool WantsDefaultHostfile(const Arguments& arguments) {
 
 }  // namespace
 
-void ReadTopology(Arguments& arguments, const Environment& /*environment*/, JobDescription& job,
+void ReadTopology(Arguments& arguments, const Environment& environment, JobDescription& job,
                   const std::filesystem::path& default_hostfile) {
   const bool wants_default_hostfile = WantsDefaultHostfile(arguments);
   const auto standalone = arguments.Take("standalone");
@@ -193,9 +216,13 @@ void ReadTopology(Arguments& arguments, const Environment& /*environment*/, JobD
   CheckRendezvousBackend(arguments);
   ReadRankRequest(arguments, *job.setup.mutable_ranks());
 
-  // The first source of nodes wins. A scheduler's allocation belongs after --hostfile.
+  // The first source of nodes wins.
+  const auto allocation = standalone ? std::nullopt : FindAllocation(environment);
+  const bool names_rendezvous = NamesRendezvous(arguments);
   if (const auto hostfile = arguments.Take("hostfile")) {
     UseHostfile(arguments, hostfile->text, job);
+  } else if (allocation && !names_rendezvous) {
+    UseAllocation(arguments, environment, *allocation, job);
   } else if (!standalone && wants_default_hostfile && IsFile(default_hostfile)) {
     arguments.Notice(fmt::format("using the hosts of {}; --standalone keeps to this machine",
                                  default_hostfile.native()));
@@ -204,6 +231,10 @@ void ReadTopology(Arguments& arguments, const Environment& /*environment*/, JobD
     UseThisMachine(arguments, job);
   }
 
+  // A task whose rendezvous is its own is as independent as a --standalone one.
+  if (allocation && (!names_rendezvous || job.method != LaunchMethod::kLocal)) {
+    AvoidRepeatedRanks(arguments, *allocation, job);
+  }
   if (job.method != LaunchMethod::kJoin) ReadMasterFlags(arguments, job);
   if (const auto id = arguments.Take("rdzv-id")) job.run_id = id->text;
   if (const auto name = arguments.Take("interface")) job.interface = name->text;

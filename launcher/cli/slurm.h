@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "launcher/cli/arguments.h"
+#include "launcher/cli/job_description.h"
+#include "launcher/cli/slurm_allocation.h"
+
+// How an allocation becomes a job. Each node runs one rank a GPU, else one a task, else one rank.
+//
+// When srun starts dslaunch itself, task 0 runs the whole job through a step that overlaps its own,
+// and the other tasks exit. That needs no shared key, and gives each agent all of its node's GPUs
+// however they were dealt out to the tasks. Without srun, as in a container, one task a node joins.
+
+namespace dslaunch {
+
+/// Whether this process can use all of the allocation directly.
+[[nodiscard]] bool IsAllHere(const Allocation& allocation);
+
+/// This node's rank count, if Slurm's GPUs or tasks settle it.
+[[nodiscard]] std::optional<std::uint32_t> SlotsHere(const Allocation& allocation);
+
+/// The GPUs that a step of ours could have. Only the process that would start it asks Slurm.
+[[nodiscard]] GpusByNode GpusOfStep(const Allocation& allocation, const Environment& environment);
+
+/// The nodes, with their slots.
+[[nodiscard]] std::vector<Host> AllocatedHosts(const Allocation& allocation,
+                                               const GpusByNode& gpus);
+
+/// Chooses how to start job.hosts, which are some of AllocatedHosts.
+void StartThroughSlurm(Arguments& arguments, const Environment& environment,
+                       const Allocation& allocation, const GpusByNode& gpus, JobDescription& job);
+
+/// Sets job.stands_aside if another task of our step runs the ranks that this one would.
+void AvoidRepeatedRanks(Arguments& arguments, const Allocation& allocation, JobDescription& job);
+
+}  // namespace dslaunch
