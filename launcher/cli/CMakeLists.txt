@@ -15,5 +15,5 @@ endforeach()
 
 dslaunch_test(cli
   SOURCES
-    arguments_test.cc command_line_test.cc properties_test.cc redaction_test.cc topology_test.cc
-    slurm_test.cc values_test.cc)
+    arguments_test.cc command_line_test.cc documentation_test.cc properties_test.cc
+    redaction_test.cc slurm_test.cc topology_test.cc values_test.cc)

@@ -103,7 +103,11 @@ OutputOptions FindReportFiles(std::span<const std::string> argv) {
   Arguments arguments(invocation.words, FlagScope::kJob, invocation.peer);
   // These run no job, so the last job's report still stands.
   if (arguments.Has("help") || arguments.Has("version") || arguments.Has("dry-run")) return {};
-  return ReadReportFlags(arguments);
+  try {
+    return ReadReportFlags(arguments);
+  } catch (const UsageError&) {
+    return {};  // ParseCommandLine will say what is wrong.
+  }
 }
 
 }  // namespace dslaunch

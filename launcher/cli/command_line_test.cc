@@ -153,6 +153,24 @@ TEST_F(CommandLineTest, ReportFilesAreFoundPastAMistakeButNeverAmongTheProgramsA
   }
 }
 
+TEST_F(CommandLineTest, AReportNeverReplacesAnInput) {
+  Write("train.py", "print(1)");
+  Write("hosts", "a");
+  for (const std::string line : {"--report train.py", "--junit train.py --epochs 2",
+                                 "--report train.py data", "-H hosts --report ./hosts x"}) {
+    const OutputOptions found = FindReportFiles(Words("dslaunch " + line));
+    EXPECT_TRUE(found.report_file.empty() && found.junit_file.empty()) << line;
+    EXPECT_NE(Mistake("dslaunch " + line), "") << line;
+  }
+}
+
+TEST_F(CommandLineTest, DryRunOfTheLargestJobIsCutShort) {
+  Write("hosts", "a.invalid slots=1000000");
+  const std::string text = std::get<PrintCommand>(Parse("deepspeed --dry-run -H hosts x")).text;
+  EXPECT_TRUE(text.starts_with("Dry run: 1000000 ranks"));
+  EXPECT_TRUE(text.ends_with("limited to 64 MiB.\n"));
+}
+
 TEST_F(CommandLineTest, HelpOpensWithExamplesAndNamesEveryFlag) {
   const std::string help = std::get<PrintCommand>(Parse("dslaunch --help")).text;
   EXPECT_THAT(help, StartsWith("Examples:\n"));

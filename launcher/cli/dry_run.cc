@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <set>
+#include <stdexcept>
 
+#include "launcher/base/errors.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/cli/redaction.h"
@@ -18,8 +20,11 @@
 namespace dslaunch {
 namespace {
 
-/// The text is built in memory, at about 600 bytes a rank.
-constexpr std::uint32_t kMostRanksListed = 100'000;
+/// The text is built in memory. This is enough for about 100,000 ranks.
+constexpr std::size_t kLongestText = std::size_t{64} << 20U;
+
+/// A node asked for more ranks than this is taken to run them on CPUs.
+constexpr std::size_t kMostAssumedGpus = 128;
 
 /// One node as it would be, or as it is assumed to be.
 struct NodePreview {
@@ -62,20 +67,23 @@ class DryRun {
     }
     v1::Assignment assignment = FirstAssignment(listed_ranks);
     std::string text = Heading(assignment) + CarriedVariables();
-    std::uint32_t left = std::min(listed_ranks, kMostRanksListed);
-    for (NodeId node = 0; left > 0; ++node) {
+    for (NodeId node = 0; node < job_->hosts.size(); ++node) {
       const NodePreview preview = Preview(node);
       assignment.set_host(job_->hosts[node].name);
       const NodeContext context{preview.setup, assignment, preview.devices, preview.environment,
                                 cpus_.cores};
-      for (std::uint32_t i = 0; i < preview.devices.rank_count && left > 0; ++i, --left) {
+      for (std::uint32_t i = 0; i < preview.devices.rank_count; ++i) {
+        if (text.size() > kLongestText) {
+          return text +
+                 fmt::format("\nRanks from {} on are left out: this text is limited to {} MiB.\n",
+                             assignment.first_rank() + i, kLongestText >> 20U);
+        }
         text += DescribeRank(context, i);
       }
       assignment.set_first_rank(assignment.first_rank() + preview.devices.rank_count);
       assignment.set_node_rank(assignment.node_rank() + 1);
     }
-    if (listed_ranks <= kMostRanksListed) return text;
-    return text + fmt::format("\nOnly the first {} ranks are listed.\n", kMostRanksListed);
+    return text;
   }
 
  private:
@@ -96,9 +104,10 @@ class DryRun {
     std::size_t count = request.has_count() ? request.count() : OwnGpus().gpus.size();
     if (request.rule() == v1::RankRequest::EACH_GPU) count = std::max<std::size_t>(count, 1);
     for (const std::size_t slot : request.included_slots()) count = std::max(count, slot + 1);
-    if (request.has_count()) return count;
-    for (const std::size_t slot : request.excluded_slots()) count = std::max(count, slot + 2);
-    return count;
+    if (!request.has_count()) {
+      for (const std::size_t slot : request.excluded_slots()) count = std::max(count, slot + 2);
+    }
+    return count <= kMostAssumedGpus ? count : 0;
   }
 
   NodePreview Preview(NodeId node) {
@@ -114,9 +123,13 @@ class DryRun {
       hardware.gpus.resize(AssumedGpuCount(preview.setup.ranks()));
     } else if (NeedsGpus(preview.setup, preview.environment)) {
       hardware.gpus = OwnGpus().gpus;
-      if (!OwnGpus().failure.empty()) node_notices_.insert(OwnGpus().failure);
+      if (!OwnGpus().failure.empty()) throw std::runtime_error(OwnGpus().failure);
     }
-    preview.devices = ChooseDevices(preview.setup, preview.environment, hardware);
+    try {
+      preview.devices = ChooseDevices(preview.setup, preview.environment, hardware);
+    } catch (const UsageError& error) {
+      throw UsageError(fmt::format("{}: {}", job_->hosts[node].name, error.what()));
+    }
     return preview;
   }
 

@@ -171,13 +171,14 @@ JobDescription ReadJob(Arguments& arguments, const Environment& environment) {
   JobDescription job;
   job.working_directory = WorkingDirectory(environment);
   ReadProgram(arguments, job.setup);
+  job.join.show_all_nodes = arguments.Has("show-ranks");
+  job.output = ReadOutputFlags(arguments);  // Before --hostfile is taken, which it looks at.
   ReadTopology(arguments, environment, job);
   ReadBinding(arguments, *job.setup.mutable_binding());
   ReadVariables(arguments, environment, job);
   ReadTimeouts(arguments, environment, job.timeouts);
   ReadStopSignals(arguments, job);
   ReadStdin(arguments, job);
-  job.output = ReadOutputFlags(arguments);
   job.save_pid = arguments.Take("save-pid").has_value();
   if (const auto role = arguments.Take("role")) job.setup.set_role(role->text);
   if (const auto restarts = arguments.Peek("max-restarts")) {

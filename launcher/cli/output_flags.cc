@@ -1,8 +1,11 @@
 #include "launcher/cli/output_flags.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "launcher/base/text.h"
+#include "launcher/cli/user_file.h"
 
 namespace dslaunch {
 namespace {
@@ -99,12 +102,35 @@ void ReadFileFlags(Arguments& arguments, OutputOptions& options) {
   if (const auto folder = arguments.Take("log-dir")) options.log_dir = folder->text;
 }
 
+/// Whether this is an input of the job, as when the flag's value was forgotten: `--report
+/// train.py`.
+bool IsInput(const std::filesystem::path& file, const Arguments& arguments) {
+  if (!IsFile(file)) return false;
+  std::error_code ignored;
+  const auto hostfile = arguments.Peek("hostfile");
+  const std::vector<std::string>& words = arguments.Operands();
+  if (hostfile && equivalent(file, hostfile->text, ignored)) return true;
+  if (!words.empty() && equivalent(file, words.front(), ignored)) return true;
+  // Some file systems mark every file executable.
+  if (file.extension() == ".json" || file.extension() == ".xml") return false;
+  return file.extension() == ".py" || file.extension() == ".sh" || access(file.c_str(), X_OK) == 0;
+}
+
+std::filesystem::path TakeReportFile(Arguments& arguments, std::string_view flag) {
+  const auto file = arguments.Take(flag);
+  if (!file) return {};
+  if (IsInput(file->text, arguments)) {
+    Reject(*file, "a file that may be replaced, not a program or the hostfile");
+  }
+  return file->text;
+}
+
 }  // namespace
 
 OutputOptions ReadReportFlags(Arguments& arguments) {
   OutputOptions options;
-  if (const auto file = arguments.Take("report")) options.report_file = file->text;
-  if (const auto file = arguments.Take("junit")) options.junit_file = file->text;
+  options.report_file = TakeReportFile(arguments, "report");
+  options.junit_file = TakeReportFile(arguments, "junit");
   return options;
 }
 

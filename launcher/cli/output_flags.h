@@ -5,7 +5,7 @@
 
 namespace dslaunch {
 
-/// Takes --report and --junit alone. Never throws UsageError.
+/// Takes --report and --junit alone. Throws UsageError if either would replace an input.
 [[nodiscard]] OutputOptions ReadReportFlags(Arguments& arguments);
 
 /// Takes every flag that shapes the console, the log files and the reports.

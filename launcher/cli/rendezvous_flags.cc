@@ -114,7 +114,6 @@ void ReadJoinFlags(Arguments& arguments, std::uint32_t node_count, const std::st
   JoinOptions& join = job.join;
   join.node_count = node_count;
   join.insecure = arguments.Take("insecure").has_value();
-  join.show_all_nodes = arguments.Has("show-ranks");
   if (join.insecure) arguments.Ignore({"key-file"}, "--insecure joins without a key");
 
   if (IsStatic(arguments)) {

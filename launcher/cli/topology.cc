@@ -44,6 +44,9 @@ void ReadRankRequest(Arguments& arguments, v1::RankRequest& request) {
   if (arguments.Has("num-gpus") || arguments.Has("hostfile") || arguments.Has("include") ||
       arguments.Has("exclude")) {
     arguments.IgnoreDefaults({"nproc-per-node"}, "the command line says how many ranks to run");
+  } else if (arguments.Peer() == Owner::kTorchrun && !arguments.Has("nproc-per-node")) {
+    request.set_rule(v1::RankRequest::EXACTLY);
+    request.set_count(1);
   }
   request.set_virtual_local_rank(arguments.Take("virtual-local-rank").has_value());
   const auto gpus = arguments.Take("num-gpus");

@@ -49,6 +49,12 @@ TEST_F(Topology, EachNodeIsAskedForItsSlotsUnlessAFlagCounts) {
   EXPECT_THAT(Job("dslaunch -i localhost:1 x").RanksFor(0).included_slots(), ElementsAre(1));
 }
 
+TEST_F(Topology, TorchrunsDialectRunsOneRankUnlessTold) {
+  EXPECT_EQ(Job("torchrun x").RanksFor(0).count(), 1);
+  EXPECT_EQ(Job("torchrun -H hosts x").RanksFor(0).count(), 2);
+  EXPECT_FALSE(Job("dslaunch x").RanksFor(0).has_count());
+}
+
 TEST_F(Topology, NodeCountsTakeTheFirstHostsThatTheFilterLeaves) {
   EXPECT_THAT(Job("dslaunch -H hosts --nnodes 2 x").hosts, ElementsAre(Named("a"), Named("b")));
   EXPECT_THAT(Job("dslaunch -H hosts -e a --num_nodes 1 x").hosts, ElementsAre(Named("b")));
