@@ -25,11 +25,14 @@ dslaunch_library(worker_base
 target_link_libraries(dslaunch_worker_base PRIVATE CLI11::CLI11)
 # CLI11 runs once, and optimising it takes longer than the rest of this library.
 set_source_files_properties(base/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
+dslaunch_test(worker_base SOURCES base/console_test.cc base/flags_test.cc)
 
 dslaunch_library(worker_data
   SOURCES data/archive_reader.cc data/cifar10_files.cc data/demo_set.cc data/download.cc
     data/image_set.cc data/sampler.cc data/sha256.cc
   LINKS dslaunch_worker_base CURL::libcurl LibArchive::LibArchive OpenSSL::Crypto)
+dslaunch_test(worker_data
+  SOURCES data/cifar10_files_test.cc data/demo_set_test.cc data/download_test.cc data/sampler_test.cc)
 
 dslaunch_library(worker_engine
   SOURCES data/cifar10_source.cc
@@ -37,8 +40,20 @@ dslaunch_library(worker_engine
     distributed/launcher_store.cc distributed/rendezvous.cc
     engine/adamw.cc engine/batch.cc engine/config.cc engine/engine.cc engine/flat_parameters.cc
     engine/safetensors.cc
-  LINKS dslaunch_worker_data dslaunch::client dslaunch::torch Threads::Threads)
+  # LibTorch leads: the prefix that has the other libraries may hold a second LibTorch's headers.
+  LINKS dslaunch::torch dslaunch_worker_data dslaunch::client Threads::Threads)
 dslaunch_build_as_one_unit(dslaunch_worker_engine)
+dslaunch_test(worker_engine SOURCES distributed/device_choice_test.cc engine/engine_test.cc)
+dslaunch_build_as_one_unit(worker_engine_test)
+
+# These tests need a launcher, so pytest runs them as the ranks of a job.
+if(DSLAUNCH_TESTS)
+  add_executable(launcher_store_test distributed/launcher_store_test.cc)
+  set_target_properties(launcher_store_test PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_compile_options(launcher_store_test PRIVATE -O0)
+  target_link_libraries(launcher_store_test PRIVATE dslaunch_worker_engine GTest::gmock_main)
+endif()
 
 add_executable(worker_cifar10
   cifar10/main.cc cifar10/options.cc cifar10/result.cc cifar10/training_log.cc)

@@ -26,6 +26,8 @@ target_include_directories(dslaunch::torch INTERFACE
 target_compile_definitions(dslaunch::torch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
 target_link_libraries(dslaunch::torch INTERFACE
   ${torch_root}/lib/libtorch_cpu.so ${torch_root}/lib/libc10.so)
+# Ahead of any other LibTorch that sits beside our other libraries.
+list(PREPEND CMAKE_BUILD_RPATH ${torch_root}/lib)
 
 if(NOT EXISTS ${torch_root}/include/gloo/context.h)
   target_include_directories(dslaunch::torch INTERFACE

@@ -9,6 +9,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #ifdef USE_C10D_NCCL
+#include <ATen/Context.h>
 #include <c10/cuda/CUDAFunctions.h>
 
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
@@ -88,7 +89,11 @@ c10::intrusive_ptr<c10d::Backend> ConnectGloo(const RankInfo& info,
 // With no driver this is 0; with a broken one, 0 and a warning that gives the reason.
 int CountGpus() { return c10::cuda::device_count(); }
 
-void SelectGpu(c10::Device gpu) { c10::cuda::set_device(gpu.index()); }
+void SelectGpu(c10::Device gpu) {
+  c10::cuda::set_device(gpu.index());
+  // NCCL may use the caching allocator before any tensor has made LibTorch set it up.
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+}
 
 c10::intrusive_ptr<c10d::Backend> ConnectNccl(const RankInfo& info,
                                               const c10::intrusive_ptr<c10d::Store>& store,

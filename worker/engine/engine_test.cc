@@ -1,0 +1,99 @@
+#include "worker/engine/engine.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+namespace dslaunch::worker {
+namespace {
+
+TEST(WarmupSchedule, StartsWithTwoIdleUpdatesAndRisesWithTheLogarithm) {
+  const WarmupSchedule schedule{.min_rate = 0, .max_rate = 3, .steps = 1000};
+  EXPECT_EQ(schedule.RateFor(1), 0);
+  EXPECT_EQ(schedule.RateFor(2), 0);
+  EXPECT_DOUBLE_EQ(schedule.RateFor(11), 1);
+  EXPECT_DOUBLE_EQ(schedule.RateFor(101), 2);
+  EXPECT_LT(schedule.RateFor(1000), 3);
+  EXPECT_EQ(schedule.RateFor(1001), 3);
+  EXPECT_EQ(schedule.RateFor(1'000'000), 3);
+}
+
+TEST(WarmupSchedule, IsAtLeastTwoStepsLong) {
+  EXPECT_EQ((WarmupSchedule{.min_rate = 1, .max_rate = 2, .steps = 0}.RateFor(3)), 2);
+}
+
+TEST(FlatParameters, BackwardWritesIntoTheBufferAndTheBufferIntoTheParameters) {
+  const at::Tensor a = at::full({2}, 1.0F).requires_grad_();
+  const at::Tensor b = at::full({1, 1}, 5.0F).requires_grad_();
+  const FlatParameters flat({a, b, a});
+  EXPECT_TRUE(flat.Values().equal(at::tensor({1.0F, 1.0F, 5.0F})));
+
+  (a * b).sum().backward();
+  EXPECT_TRUE(flat.Gradients().equal(at::tensor({5.0F, 5.0F, 2.0F})));
+
+  flat.Values().mul_(2);
+  EXPECT_EQ(b.item<float>(), 10);
+}
+
+/// An engine on one rank, for the two weights (1, 1).
+struct Trainer {
+  explicit Trainer(const EngineConfig& config) : engine(model, config, group) {}
+
+  void Backward(float first, float second, double fraction = 1) {
+    engine.Backward(weights.dot(at::tensor({first, second})), fraction);
+  }
+  [[nodiscard]] double Weight(int i) const { return weights[i].item<double>(); }
+
+  torch::nn::Module model;
+  at::Tensor weights = model.register_parameter("weights", at::ones({2}));
+  at::Tensor frozen = model.register_parameter("frozen", at::ones({1}), /*requires_grad=*/false);
+  Group group{RankInfo{}, {}, /*use_gpus=*/false};
+  Engine engine;
+};
+
+// With no momentum and an epsilon of 1, a step is g / (|g| + 1), which shows the gradient's size.
+constexpr EngineConfig kPlain{.optimizer = {.beta1 = 0, .beta2 = 0, .epsilon = 1},
+                              .schedule = {.min_rate = 1, .max_rate = 1}};
+
+TEST(Engine, ClipsTheNormOfTheWholeGradientOnlyAboveTheLimit) {
+  EngineConfig config = kPlain;
+  config.gradient_clipping = 5;
+  for (const float scale : {10.0F, 0.5F}) {
+    Trainer trainer(config);
+    trainer.Backward(3 * scale, 4 * scale);
+    trainer.engine.Step();
+    const double kept = std::min(1.0F, scale);
+    EXPECT_NEAR(trainer.Weight(0), 1 - (3 * kept / ((3 * kept) + 1)), 1e-6);
+    EXPECT_NEAR(trainer.Weight(1), 1 - (4 * kept / ((4 * kept) + 1)), 1e-6);
+  }
+}
+
+TEST(Engine, WeighsSharesByTheirFractionAndIgnoresAnEmptyOne) {
+  Trainer trainer(kPlain);
+  trainer.Backward(4, 0, 0.75);
+  trainer.Backward(0, 4, 0.25);
+  trainer.Backward(NAN, NAN, 0);
+  trainer.engine.Step();
+  EXPECT_NEAR(trainer.Weight(0), 1 - (3.0 / 4), 1e-6);
+  EXPECT_NEAR(trainer.Weight(1), 1 - (1.0 / 2), 1e-6);
+}
+
+TEST(Engine, AStepClearsTheGradients) {
+  Trainer trainer(kPlain);
+  trainer.Backward(1, 1);
+  trainer.engine.Step();
+  trainer.engine.Step();
+  EXPECT_NEAR(trainer.Weight(0), 0.5, 1e-6);
+}
+
+TEST(Engine, WeightDecayIsDecoupledAndSparesFrozenParameters) {
+  EngineConfig config = kPlain;
+  config.optimizer.weight_decay = 0.25;
+  Trainer trainer(config);
+  trainer.engine.Step();
+  EXPECT_NEAR(trainer.Weight(0), 0.75, 1e-6);
+  EXPECT_EQ(trainer.frozen.item<float>(), 1);
+}
+
+}  // namespace
+}  // namespace dslaunch::worker
