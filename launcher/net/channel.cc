@@ -168,7 +168,9 @@ class AsioChannel final : public Channel, public std::enable_shared_from_this<As
       asio::async_write(local_, asio::const_buffer(inbound_.data(), is_closing_ ? 0 : size),
                         Then(&AsioChannel::OnInboundWritten));
     } else if (is_closing_) {
-      tcp_.async_read_some(asio::buffer(inbound_), Then(&AsioChannel::OnDrained));
+      // The end may be TLS's alone. Asio never completes a second read of TCP's without a wait.
+      tcp_.async_wait(Socket::wait_read, [next = Then(&AsioChannel::OnDrained)](
+                                             error_code failure) { next(failure, 0); });
     } else if (error == asio::error::eof && !was_reset_) {
       Finish(tls_ ? End::kClosedThere : End::kPeerExited);
     } else if (error == asio::ssl::error::stream_truncated && !was_reset_) {
