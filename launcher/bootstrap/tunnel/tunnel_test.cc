@@ -1,0 +1,96 @@
+#include "launcher/bootstrap/tunnel/tunnel.h"
+
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+
+#include <future>
+
+#include "launcher/base/system.h"
+#include "launcher/bootstrap/tunnel/agent_socket.h"
+#include "launcher/net/testing.h"
+
+namespace dslaunch {
+namespace {
+
+using testing::ElementsAre;
+
+std::string LineOf(std::string_view words) {
+  return std::string(kTunnelMarker) + " " + std::string(words) + "\n";
+}
+
+RC_GTEST_PROP(WordReader, FindsItsLinesAmidNoiseHoweverTheStreamIsCut,
+              (const std::string& noise, const std::string& rest)) {
+  const std::string stream = noise + LineOf("failed no room") + noise + LineOf("ready") + rest;
+  const auto step = *rc::gen::inRange<std::size_t>(1, 40);
+  WordReader reader;
+  std::vector<std::string> heard;
+  for (std::size_t start = 0; start < stream.size(); start += step) {
+    reader.Feed(std::string_view(stream).substr(start, step));
+    while (heard.size() < 2) {
+      const auto line = reader.Next();
+      if (!line) break;
+      heard.push_back(line->word + "/" + line->text);
+    }
+  }
+
+  RC_ASSERT(heard == (std::vector<std::string>{"failed/no room", "ready/"}));
+  RC_ASSERT(reader.TakeRest() == rest);
+}
+
+TEST(WordReader, EndlessLineIsNotKept) {
+  WordReader reader;
+  reader.Feed(std::string(kTunnelMarker) + std::string(WordReader::kMaxLineBytes, 'x'));
+
+  EXPECT_FALSE(reader.Next());
+  EXPECT_EQ(reader.TakeRest(), "");
+}
+
+TEST(Tunnel, RelaysAfterReadyAndKeepsALocalCloseFromTheNode) {
+  TestLoop loop;
+  auto [to_node, node_stdin] = MakeSocketPair();
+  auto [from_node, node_stdout] = MakeSocketPair();
+  UniqueFd local;
+  Tunnel tunnel(loop.io, std::move(to_node), std::move(from_node),
+                {.on_ready = [&](UniqueFd fd) { local = std::move(fd); }});
+  tunnel.Send("ticket;");
+  loop.Send(node_stdout.Get(), "Welcome!" + LineOf("ready") + "hello");
+  loop.RunUntil([&] { return static_cast<bool>(local); });
+  EXPECT_EQ(loop.Receive(local.Get(), 5), "hello");
+
+  loop.Send(local.Get(), "last words");
+  local.Reset();
+  EXPECT_EQ(loop.Receive(node_stdin.Get(), 17), "ticket;last words");
+  loop.io.poll();
+  char byte = 0;
+  EXPECT_EQ(::recv(node_stdin.Get(), &byte, 1, MSG_DONTWAIT), -1);
+
+  tunnel.HangUpWhenUnused();
+  EXPECT_EQ(loop.Receive(node_stdin.Get()), "");
+}
+
+TEST(TunnelRoute, HeedsOnlyTheLatestSession) {
+  TestLoop loop;
+  const std::string name = "dslaunch-test-" + RandomHex(16);
+  std::unique_ptr<Route> route = MakeTunnelRoute(loop.io, name);
+  std::vector<std::string> events;
+  route->Start({.on_connection = [&](UniqueFd) { events.emplace_back("connection"); },
+                .on_failure = [&](std::string reason) { events.push_back(std::move(reason)); }});
+  const auto call = [&](AgentCall what, std::uint32_t serial) {
+    auto answer = std::async(std::launch::async, CallAgent, name, what, serial);
+    loop.RunUntil([&] { return answer.wait_for(Duration()) == std::future_status::ready; });
+    return static_cast<bool>(answer.get());
+  };
+
+  call(AgentCall::kConnect, 3);
+  call(AgentCall::kConnect, 2);
+  call(AgentCall::kLauncherGone, 2);
+  EXPECT_TRUE(call(AgentCall::kProbe, 4));
+  call(AgentCall::kLauncherGone, 3);
+  EXPECT_THAT(events, ElementsAre("connection", "the launcher has exited"));
+
+  route.reset();
+  EXPECT_FALSE(call(AgentCall::kProbe, 4));
+}
+
+}  // namespace
+}  // namespace dslaunch
