@@ -3,6 +3,7 @@ dslaunch_library(bootstrap
     agent_command.cc ticket.cc
     daemon.cc daemon_bootstrap.cc
     dial_route.cc
+    srun.cc srun_command.cc
     ssh.cc ssh_command.cc ssh_process.cc
     staging/own_build.cc staging/user_files.cc
     tunnel/agent_socket.cc tunnel/node_end.cc tunnel/session.cc tunnel/tunnel.cc
@@ -13,5 +14,5 @@ target_link_options(dslaunch_bootstrap INTERFACE LINKER:--build-id)
 
 dslaunch_test(bootstrap
   SOURCES
-    dial_route_test.cc
+    dial_route_test.cc srun_command_test.cc
     ssh_command_test.cc staging/staging_test.cc ticket_test.cc tunnel/tunnel_test.cc)
