@@ -7,6 +7,9 @@
 
 #include <array>
 #include <cerrno>
+#include <filesystem>
+#include <string>
+#include <vector>
 
 #include "launcher/base/errors.h"
 
@@ -41,6 +44,16 @@ void SetNonBlocking(int fd) {
   const int flags = ::fcntl(fd, F_GETFL);
   if (flags < 0 || ::fcntl(fd, F_SETFL, flags | O_NONBLOCK) != 0) {
     ThrowErrno("cannot make a descriptor non-blocking");
+  }
+}
+
+void CloseOtherDescriptors(int kept) {
+  std::vector<int> open;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    open.push_back(std::stoi(entry.path().filename()));
+  }
+  for (const int fd : open) {
+    if (fd > STDERR_FILENO && fd != kept) ::close(fd);
   }
 }
 

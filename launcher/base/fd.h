@@ -42,6 +42,10 @@ struct Pipe {
 
 void SetNonBlocking(int fd);
 
+/// For a forked child: closes all but stdin, stdout, stderr and `kept`. The child must never
+/// destroy the objects that owned them.
+void CloseOtherDescriptors(int kept);
+
 /// Writes everything, waiting if it must. Returns 0, or the errno that stopped it.
 [[nodiscard]] int WriteAll(int fd, std::string_view bytes);
 

@@ -49,6 +49,11 @@ std::optional<std::filesystem::path> FindOnPath(std::string_view name, std::stri
   return std::nullopt;
 }
 
+std::int64_t UnixMicroseconds() {
+  const auto since_epoch = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(since_epoch).count();
+}
+
 std::string RandomHex(std::size_t digits) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string text(digits, '\0');

@@ -25,6 +25,9 @@ namespace dslaunch {
 [[nodiscard]] std::optional<std::filesystem::path> FindOnPath(std::string_view name,
                                                               std::string_view path);
 
+/// The wall clock, for people to read. Nothing is ever ordered by it.
+[[nodiscard]] std::int64_t UnixMicroseconds();
+
 /// Unguessable lower-case hex digits.
 [[nodiscard]] std::string RandomHex(std::size_t digits);
 

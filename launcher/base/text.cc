@@ -1,6 +1,7 @@
 #include "launcher/base/text.h"
 
 #include <fmt/format.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
@@ -67,6 +68,11 @@ std::string SignalName(int signal) {
                                  : fmt::format("SIG{}", known->name);
 }
 
+std::string DescribeWaitStatus(int status) {
+  return WIFSIGNALED(status) ? "was killed by " + SignalName(WTERMSIG(status))
+                             : fmt::format("exited with code {}", WEXITSTATUS(status));
+}
+
 std::optional<int> ParseSignal(std::string_view name) {
   std::string upper(name);
   for (char& c : upper) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
@@ -78,8 +84,8 @@ std::optional<int> ParseSignal(std::string_view name) {
 
 std::string ShellQuote(std::string_view word) {
   const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("_-+=:,./@%").find(static_cast<char>(c)) !=
-                                       std::string_view::npos;
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-+=:,./@%").find(static_cast<char>(c)) != std::string_view::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
   std::string quoted = "'";

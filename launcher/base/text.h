@@ -36,6 +36,9 @@ template <typename Number>
 /// "SIGSEGV", or "signal 40" for one without a name.
 [[nodiscard]] std::string SignalName(int signal);
 
+/// "exited with code 3" or "was killed by SIGKILL", for a status from waitpid.
+[[nodiscard]] std::string DescribeWaitStatus(int status);
+
 /// The inverse of SignalName; "segv" is also accepted.
 [[nodiscard]] std::optional<int> ParseSignal(std::string_view name);
 
