@@ -279,6 +279,8 @@ void Console::Drain(std::function<void()> done) {
   state_->FinishRanks();
 }
 
+bool Console::HasLostOutput() const { return state_->streams.front()->GetStatus().has_lost_bytes; }
+
 std::uint64_t Console::BytesWritten() const {
   std::uint64_t total = 0;
   for (const WriteQueue* queue : state_->queues) total += queue->GetStatus().bytes_taken;

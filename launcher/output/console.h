@@ -62,6 +62,9 @@ class Console {
   /// Ends the ranks' output, and calls back once all so far is written, or can never be.
   void Drain(std::function<void()> done);
 
+  /// Whether anything meant for stdout could not be written.
+  [[nodiscard]] bool HasLostOutput() const;
+
   /// Grows while the reader takes anything.
   [[nodiscard]] std::uint64_t BytesWritten() const;
 

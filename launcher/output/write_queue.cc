@@ -108,6 +108,7 @@ struct WriteQueue::State {
       lock.lock();
       rest.remove_prefix(result.taken);
       status.bytes_taken += result.taken;
+      status.has_lost_bytes = status.has_lost_bytes || result.error != 0;
       NoteError(result.error);
     }
     memory -= chunk_memory;

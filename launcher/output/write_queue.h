@@ -56,6 +56,8 @@ class WriteQueue {
     /// The temporary file can take no more, so the backlog is growing in memory.
     bool is_overflowing = false;
     int first_error = 0;
+    /// A write has failed, as opposed to the reader leaving with nothing more to read.
+    bool has_lost_bytes = false;
     std::uint64_t bytes_taken = 0;
   };
 
