@@ -1,0 +1,258 @@
+#include "launcher/agent/agent.h"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <utility>
+
+#include "launcher/agent/inspection.h"
+#include "launcher/base/errors.h"
+#include "launcher/base/event_loop.h"
+#include "launcher/base/signal_watcher.h"
+#include "launcher/base/system.h"
+#include "launcher/base/text.h"
+#include "launcher/link/greeting.h"
+
+namespace dslaunch {
+
+Agent::Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
+             std::function<void(AgentEnd)> on_end)
+    : io_(&io),
+      own_command_(options.own_command),
+      on_end_(std::move(on_end)),
+      keeper_(io, std::move(keeper),
+              {.on_news = [this](const auto& news) { Guard([&] { OnKeeperNews(news); }); },
+               .on_gone = [this](const std::string& how) { OnKeeperGone(how); }}),
+      uplink_(io, std::move(options.route), std::move(options.greeting), options.start_timeout,
+              {.on_message = [this](auto& message) { Guard([&] { Obey(message); }); },
+               .on_output_credit = [this] { ResumeOutput(); },
+               .on_lease = [this](auto end) { keeper_.SetLease(end); },
+               .on_lost =
+                   [this](int exit_status, const std::string& reason) {
+                     End({.exit_status = exit_status, .reason = reason});
+                   }}) {}
+
+void Agent::OnStopSignal(int signal) {
+  if (!uplink_.IsConnected()) {
+    End({.exit_status = exit_status::ForSignal(signal),
+         .reason = "this node was told to stop (" + SignalName(signal) + ")"});
+    return;
+  }
+  v1::FromAgent message;
+  message.mutable_interrupted()->set_signal(signal);
+  message.mutable_interrupted()->set_by_user(own_command_ != nullptr);
+  Send(Lane::kControl, 0, std::move(message));
+}
+
+void Agent::ResumeOutput() {
+  if (ranks_) ranks_->ResumeOutput();
+}
+
+void Agent::Obey(v1::FromCoordinator& message) {
+  RankGroup* ranks = message.attempt() == start_.assignment().attempt() ? ranks_.get() : nullptr;
+  switch (message.body_case()) {
+    case v1::FromCoordinator::kPrepare:
+      Prepare(message.prepare());
+      break;
+    case v1::FromCoordinator::kInspect: {
+      v1::FromAgent answer;
+      *answer.mutable_inspection() = InspectNode(message.inspect().setup());
+      Send(Lane::kControl, 0, std::move(answer));
+      break;
+    }
+    case v1::FromCoordinator::kListen:
+      Listen(message.attempt(), message.listen());
+      break;
+    case v1::FromCoordinator::kProbe:
+      Probe(message.attempt(), std::move(*message.mutable_probe()));
+      break;
+    case v1::FromCoordinator::kStart:
+      Start(*message.mutable_start());
+      break;
+    case v1::FromCoordinator::kStop:
+      if (own_command_ != nullptr) own_command_->OnStop();
+      if (ranks != nullptr) keeper_.Stop(message.stop().signal());
+      break;
+    case v1::FromCoordinator::kSignalRanks:
+      PassSignal(message.signal_ranks().signal());
+      break;
+    case v1::FromCoordinator::kSuspend:
+      keeper_.Suspend(message.suspend().suspended());
+      uplink_.Suspend(message.suspend().suspended());
+      break;
+    case v1::FromCoordinator::kDismiss:
+      End({.dismissal = std::move(*message.mutable_dismiss()),
+           .exit_status = exit_status::kLauncher,
+           .reason =
+               "this node was dropped from the job" + (trouble_.empty() ? "" : ": " + trouble_)});
+      break;
+    case v1::FromCoordinator::kStoreReply:
+      if (ranks != nullptr) ranks->OnStoreReply(message.store_reply());
+      break;
+    case v1::FromCoordinator::kInput:
+      if (ranks != nullptr) ranks->OnInput(message.input());
+      break;
+    case v1::FromCoordinator::BODY_NOT_SET:
+      break;
+  }
+}
+
+void Agent::Prepare(const v1::Prepare& order) {
+  setup_ = own_command_ != nullptr ? own_command_->Setup() : order.setup();
+  plan_.emplace(setup_, CurrentEnvironment());
+  v1::FromAgent message;
+  v1::Ready& ready = *message.mutable_ready();
+  ready.set_rank_count(plan_->RankCount());
+  ready.mutable_notices()->Assign(plan_->Notices().begin(), plan_->Notices().end());
+  ready.set_host_name(HostName());
+  ready.set_network_id(NetworkId());
+  Send(Lane::kControl, 0, std::move(message));
+}
+
+void Agent::Listen(Attempt attempt, const v1::Listen& order) {
+  v1::FromAgent message;
+  v1::Listening& listening = *message.mutable_listening();
+  if (order.reserve_master_port()) {
+    master_port_ = MasterPort();
+    listening.set_master_port(master_port_->Number());
+  }
+  if (!order.credential().empty()) {
+    probe_listener_ = ListenForProbes(*io_, order);
+    listening.set_probe_port(probe_listener_->Port());
+  }
+  for (v1::Address& address : ListOwnAddresses(order.loopback_only())) {
+    *listening.add_addresses() = std::move(address);
+  }
+  listening.set_wall_clock_unix_us(UnixMicroseconds());
+  Send(Lane::kControl, attempt, std::move(message));
+}
+
+void Agent::Probe(Attempt attempt, v1::Probe order) {
+  prober_ = std::make_unique<Prober>(*io_, std::move(order), [this, attempt](v1::Probed results) {
+    v1::FromAgent message;
+    *message.mutable_probed() = std::move(results);
+    Send(Lane::kControl, attempt, std::move(message));
+  });
+}
+
+void Agent::Start(v1::Start& order) {
+  probe_listener_.reset();
+  ranks_.reset();
+  start_ = std::move(order);
+  if (own_command_ != nullptr) {
+    own_command_->OnStart(*start_.mutable_assignment(), plan_.value().RankCount());
+  }
+  const auto has_room = [this] {
+    return (own_command_ == nullptr || own_command_->HasRoom()) &&
+           uplink_.OutputInFlight() < start_.output_window_bytes();
+  };
+  ranks_ = std::make_unique<RankGroup>(
+      *io_, keeper_, setup_, plan_.value(), start_,
+      RankGroup::Outlets{
+          .send =
+              [this](Lane lane, v1::FromAgent message) {
+                Send(lane, start_.assignment().attempt(), std::move(message));
+              },
+          .output = {.has_room = has_room,
+                     .write = [this](v1::Output output) { WriteOutput(std::move(output)); }},
+          .on_input_backlog = [this](bool waiting) { uplink_.HoldInput(waiting); }});
+}
+
+void Agent::WriteOutput(v1::Output output) {
+  if (own_command_ != nullptr) own_command_->OnOutput(output);
+  if (!start_.send_output()) return;
+  v1::FromAgent message;
+  *message.mutable_output() = std::move(output);
+  Send(Lane::kLogs, start_.assignment().attempt(), std::move(message));
+}
+
+void Agent::OnKeeperNews(const internal::FromKeeper& news) {
+  if (news.has_lease_ran_out()) {
+    ReportTrouble(exit_status::kLauncher, "its lease ran out, so it killed its ranks");
+  } else if (ranks_) {
+    ranks_->OnKeeperNews(news);
+  }
+}
+
+void Agent::OnKeeperGone(const std::string& how) {
+  if (ranks_) ranks_->FinishOutput();
+  if (end_) {
+    on_end_(*end_);
+  } else {
+    ReportTrouble(exit_status::kLauncher, "its keeper process " + how);
+  }
+}
+
+void Agent::Guard(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const NodeProblem& problem) {
+    ReportTrouble(problem.ExitStatus(), problem.what());
+  } catch (const std::exception& error) {
+    keeper_.Stop(SIGKILL);
+    ReportTrouble(exit_status::kLauncher, error.what());
+  }
+}
+
+void Agent::ReportTrouble(int exit_status, const std::string& reason) {
+  trouble_ = reason;
+  v1::FromAgent message;
+  message.mutable_trouble()->set_exit_status(exit_status);
+  message.mutable_trouble()->set_reason(reason);
+  Send(Lane::kControl, 0, std::move(message));
+}
+
+void Agent::Send(Lane lane, Attempt attempt, v1::FromAgent message) {
+  if (end_) return;
+  message.set_attempt(attempt);
+  uplink_.Send(lane, std::move(message));
+}
+
+void Agent::End(AgentEnd end) {
+  if (end_) return;
+  end_ = std::move(end);
+  uplink_.Close();
+  if (keeper_.IsGone()) {
+    on_end_(*end_);
+  } else {
+    keeper_.Dismiss();
+  }
+}
+
+int RunAgent(AgentOrders orders) {
+  ::prctl(PR_SET_NAME, "dslaunch-agent");
+  constexpr std::array kSignals = {SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+  BlockSignals(kSignals);
+  KeeperProcess keeper = ForkKeeper();
+
+  EventLoop loop;
+  v1::Greeting greeting = MakeGreeting();
+  greeting.set_job_name(orders.job_id);
+  greeting.set_node(orders.node);
+  int status = 0;
+  Agent agent(loop.Io(), std::move(keeper),
+              {.route = orders.make_route(loop.Io()),
+               .greeting = std::move(greeting),
+               .start_timeout = orders.start_timeout},
+              [&](const AgentEnd& end) {
+                if (!end.dismissal) {
+                  static_cast<void>(WriteAll(STDERR_FILENO, end.reason + '\n'));
+                  status = exit_status::kLauncher;
+                }
+                loop.Stop();
+              });
+  const SignalWatcher signals(loop.Io(), kSignals, [&](int signal) {
+    if (signal == SIGUSR1 || signal == SIGUSR2) {
+      agent.PassSignal(signal);
+    } else {
+      agent.OnStopSignal(signal);
+    }
+  });
+  loop.Run();
+  return status;
+}
+
+}  // namespace dslaunch

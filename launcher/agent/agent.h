@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "launcher/agent/keeper_client.h"
+#include "launcher/agent/master_port.h"
+#include "launcher/agent/probes.h"
+#include "launcher/agent/rank_group.h"
+#include "launcher/agent/uplink.h"
+#include "launcher/node/node_plan.h"
+
+namespace dslaunch {
+
+/// What a joining node has that others lack: its own command line and its own console.
+class OwnCommand {
+ public:
+  OwnCommand() = default;
+  OwnCommand(const OwnCommand&) = delete;
+  OwnCommand& operator=(const OwnCommand&) = delete;
+  virtual ~OwnCommand() = default;
+
+  [[nodiscard]] virtual v1::NodeSetup Setup() const = 0;
+  /// May correct the assignment's facts about the terminal.
+  virtual void OnStart(v1::Assignment& assignment, std::uint32_t rank_count) = 0;
+  virtual void OnOutput(const v1::Output& output) = 0;
+  virtual void OnStop() = 0;
+  [[nodiscard]] virtual bool HasRoom() const = 0;
+};
+
+/// How an agent's work ended. Nothing of its ranks is left by then.
+struct AgentEnd {
+  std::optional<v1::Dismiss> dismissal;
+  /// For want of a report in the dismissal:
+  int exit_status = 0;
+  std::string reason;
+};
+
+/// Does on one node what the coordinator asks.
+class Agent {
+ public:
+  struct Options {
+    std::unique_ptr<Route> route;
+    v1::Greeting greeting;
+    Duration start_timeout{};
+    OwnCommand* own_command = nullptr;
+  };
+
+  Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
+        std::function<void(AgentEnd)> on_end);
+
+  /// Asks the coordinator to stop the job. If it cannot be asked, the agent ends its own part.
+  void OnStopSignal(int signal);
+  void PassSignal(int signal) { keeper_.PassSignal(signal); }
+  void ResumeOutput();
+
+ private:
+  void Obey(v1::FromCoordinator& message);
+  void Prepare(const v1::Prepare& order);
+  void Listen(Attempt attempt, const v1::Listen& order);
+  void Probe(Attempt attempt, v1::Probe order);
+  void Start(v1::Start& order);
+  void WriteOutput(v1::Output output);
+  void OnKeeperNews(const internal::FromKeeper& news);
+  void OnKeeperGone(const std::string& how);
+
+  /// Runs `work`, and turns what it throws into Trouble for the coordinator.
+  void Guard(const std::function<void()>& work);
+  void ReportTrouble(int exit_status, const std::string& reason);
+  void Send(Lane lane, Attempt attempt, v1::FromAgent message);
+  void End(AgentEnd end);
+
+  boost::asio::io_context* io_;
+  OwnCommand* own_command_;
+  std::function<void(AgentEnd)> on_end_;
+  std::optional<AgentEnd> end_;
+  std::string trouble_;  ///< The latest that was reported.
+  KeeperClient keeper_;
+  v1::NodeSetup setup_;
+  std::optional<NodePlan> plan_;
+  std::optional<MasterPort> master_port_;
+  std::unique_ptr<Listener> probe_listener_;
+  std::unique_ptr<Prober> prober_;
+  v1::Start start_;  ///< Of the current attempt.
+  std::unique_ptr<RankGroup> ranks_;
+  Uplink uplink_;  ///< Last, since its events may come at once.
+};
+
+/// An AgentMain, for agents that no user typed: forked, or started by ssh, srun or a daemon.
+[[nodiscard]] int RunAgent(AgentOrders orders);
+
+}  // namespace dslaunch

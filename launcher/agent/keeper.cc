@@ -1,0 +1,232 @@
+#include "launcher/agent/keeper.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <system_error>
+#include <unordered_map>
+#include <utility>
+
+#include "dslaunch/v1/keeper.pb.h"
+#include "launcher/agent/frame_socket.h"
+#include "launcher/agent/process_tree.h"
+#include "launcher/agent/rank_spawner.h"
+#include "launcher/base/errors.h"
+#include "launcher/base/event_loop.h"
+#include "launcher/base/signal_watcher.h"
+#include "launcher/base/timer.h"
+
+namespace dslaunch {
+namespace {
+
+/// How long what the ranks leave behind may take to end, when the job is not being stopped.
+constexpr std::chrono::seconds kLeftoverGrace{3};
+
+class Keeper {
+ public:
+  Keeper(EventLoop& loop, UniqueFd socket)
+      : loop_(&loop),
+        agent_(loop.Io(), std::move(socket), kMaxKeeperFrameSize,
+               {.on_frame = [this](std::string_view body) { Obey(body); },
+                .on_closed = [this] { loop_->Stop(); }}),
+        children_(loop.Io(), std::array{SIGCHLD}, [this](int) { Reap(); }),
+        lease_(loop.Io()),
+        leftover_grace_(loop.Io()) {}
+
+ private:
+  void Obey(std::string_view body) {
+    internal::ToKeeper order;
+    if (!order.ParseFromString(body)) throw std::runtime_error("the keeper got a damaged order");
+    switch (order.body_case()) {
+      case internal::ToKeeper::kSpawn:
+        to_spawn_ = std::move(*order.mutable_spawn());
+        spawned_count_ = 0;
+        stop_signal_ = 0;
+        busy_ = true;
+        SpawnNext();
+        break;
+      case internal::ToKeeper::kStopSignal:
+        Stop(order.stop_signal());
+        break;
+      case internal::ToKeeper::kPassSignal:
+        for (const pid_t pid : RankPids()) ::kill(pid, order.pass_signal());
+        break;
+      case internal::ToKeeper::kSuspended:
+        SignalDescendants(order.suspended() ? SIGSTOP : SIGCONT, RankPids());
+        break;
+      case internal::ToKeeper::kLeaseEndNs:
+        SetLease(order.lease_end_ns());
+        break;
+      case internal::ToKeeper::BODY_NOT_SET:
+        break;
+    }
+  }
+
+  /// One a turn, so that a stop can come in between.
+  void SpawnNext() {
+    if (!IsSpawning()) return;
+    const internal::RankToSpawn& rank = to_spawn_.ranks(spawned_count_++);
+    internal::FromKeeper news;
+    try {
+      SpawnedRank spawned = SpawnRank(loop_->Io(), to_spawn_, rank);
+      ranks_.emplace(spawned.pid, rank.rank());
+      news.mutable_spawned()->set_rank(rank.rank());
+      news.mutable_spawned()->set_pid(spawned.pid);
+      news.mutable_spawned()->set_has_stdin(rank.wants_stdin());
+      Tell(news, std::move(spawned.streams));
+    } catch (const std::system_error& error) {
+      news.mutable_not_spawned()->set_rank(rank.rank());
+      news.mutable_not_spawned()->set_error(error.code().value());
+      news.mutable_not_spawned()->set_problem(error.what());
+      Tell(news);
+      to_spawn_.Clear();
+    }
+    if (IsSpawning()) {
+      Post(loop_->Io(), [this] { SpawnNext(); });
+    } else {
+      Reap();
+    }
+  }
+
+  void Stop(int signal) {
+    to_spawn_.Clear();
+    Reap();  // A rank that has already died did so on its own.
+    if (busy_) SignalAll(signal);
+  }
+
+  void SignalAll(int signal) {
+    stop_signal_ = signal;
+    const std::vector<pid_t> groups = RankPids();
+    SignalDescendants(signal, groups);
+    // A stopped process acts on no other signal.
+    if (signal != SIGKILL) SignalDescendants(SIGCONT, groups);
+  }
+
+  void Reap() {
+    int status = 0;
+    pid_t pid = 0;
+    while ((pid = ::waitpid(-1, &status, WNOHANG)) > 0) {
+      const auto rank = ranks_.extract(pid);
+      if (!rank) continue;
+      internal::FromKeeper news;
+      news.mutable_reaped()->set_rank(rank.mapped());
+      news.mutable_reaped()->set_wait_status(status);
+      news.mutable_reaped()->set_was_stopped(stop_signal_ != 0);
+      Tell(news);
+    }
+    if (!busy_ || IsSpawning() || !ranks_.empty()) return;
+    if (pid < 0) {
+      busy_ = false;
+      leftover_grace_.Cancel();
+      internal::FromKeeper news;
+      news.set_idle(true);
+      Tell(news);
+    } else {
+      EndLeftovers();
+    }
+  }
+
+  void EndLeftovers() {
+    if (stop_signal_ == SIGKILL) {
+      SignalAll(SIGKILL);  // Each death may have handed us new orphans.
+    } else if (stop_signal_ != SIGTERM) {
+      if (stop_signal_ == 0) leftover_grace_.StartAfter(kLeftoverGrace, [this] { Stop(SIGKILL); });
+      SignalAll(SIGTERM);
+    }
+  }
+
+  void SetLease(std::int64_t end_ns) {
+    if (end_ns == 0) {
+      lease_.Cancel();
+      return;
+    }
+    lease_.StartAt(Clock::time_point(std::chrono::nanoseconds(end_ns)), [this] {
+      internal::FromKeeper news;
+      news.set_lease_ran_out(true);
+      Tell(news);
+      Stop(SIGKILL);
+    });
+  }
+
+  [[nodiscard]] bool IsSpawning() const { return spawned_count_ < to_spawn_.ranks_size(); }
+
+  /// Each leads its own process group.
+  [[nodiscard]] std::vector<pid_t> RankPids() const {
+    std::vector<pid_t> pids;
+    pids.reserve(ranks_.size());
+    for (const auto& [pid, rank] : ranks_) pids.push_back(pid);
+    return pids;
+  }
+
+  void Tell(const internal::FromKeeper& news, std::vector<UniqueFd> descriptors = {}) {
+    agent_.Send(FrameSocket::WithSizePrefix(news.SerializeAsString()), std::move(descriptors));
+  }
+
+  EventLoop* loop_;
+  FrameSocket agent_;
+  SignalWatcher children_;
+  Timer lease_;
+  Timer leftover_grace_;
+  internal::SpawnRanks to_spawn_;
+  int spawned_count_ = 0;
+  std::unordered_map<pid_t, Rank> ranks_;
+  int stop_signal_ = 0;  ///< The latest that this attempt's processes were sent.
+  bool busy_ = false;    ///< From an attempt's start until none of its processes is left.
+};
+
+std::filesystem::path MakeRuntimeFolder() {
+  // A Unix socket's path may have 107 bytes.
+  constexpr std::size_t kLongestParent = 80;
+  const char* preferred = std::getenv("TMPDIR");
+  for (const std::string_view parent : {preferred ? preferred : "", "/tmp", "/dev/shm"}) {
+    if (!parent.starts_with('/') || parent.size() > kLongestParent) continue;
+    std::string folder = std::string(parent) + "/dslaunch-XXXXXX";
+    if (::mkdtemp(folder.data()) != nullptr) return folder;
+  }
+  ThrowErrno("cannot make a folder in $TMPDIR, /tmp or /dev/shm");
+}
+
+[[noreturn]] void RunKeeper(UniqueFd socket, const std::filesystem::path& runtime_folder) {
+  ::setsid();
+  // `pkill dslaunch` must leave the one process that can clean up after it.
+  ::prctl(PR_SET_NAME, "dsl-keeper");
+  sigset_t all;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, nullptr);
+  BecomeSubreaper();
+  // The agent's connection to the coordinator must close when the agent dies.
+  CloseOtherDescriptors(socket.Get());
+
+  int status = 0;
+  try {
+    EventLoop loop;
+    Keeper keeper(loop, std::move(socket));  // NOLINT(misc-const-correctness): events change it.
+    loop.Run();
+  } catch (const std::exception& error) {
+    static_cast<void>(WriteAll(STDERR_FILENO, std::string(error.what()) + '\n'));
+    status = exit_status::kLauncher;
+  }
+  KillDescendantsAndWait();
+  std::error_code ignored;
+  remove_all(runtime_folder, ignored);
+  std::_Exit(status);
+}
+
+}  // namespace
+
+KeeperProcess ForkKeeper() {
+  BecomeSubreaper();
+  auto [ours, theirs] = MakeSocketPair();
+  KeeperProcess keeper{.socket = std::move(ours), .runtime_folder = MakeRuntimeFolder()};
+  keeper.pid = ::fork();
+  if (keeper.pid == 0) RunKeeper(std::move(theirs), keeper.runtime_folder);
+  if (keeper.pid < 0) ThrowErrno("cannot fork the keeper");
+  return keeper;
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "launcher/base/fd.h"
+
+namespace dslaunch {
+
+/// A free TCP port for rank 0's store, which stays free until rank 0 binds it. It lies outside
+/// the range that the kernel hands out by default, and other dslaunch jobs see our claim on it.
+class MasterPort {
+ public:
+  /// Throws std::runtime_error if there is none.
+  MasterPort();
+
+  [[nodiscard]] std::uint16_t Number() const { return number_; }
+
+ private:
+  std::uint16_t number_ = 0;
+  UniqueFd claim_;
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "launcher/base/types.h"
+
+namespace dslaunch {
+
+/// Remembers the end of a rank's two streams, for the summary of its failure.
+class OutputTail {
+ public:
+  static constexpr std::size_t kLines = 20;
+  static constexpr std::size_t kLineSize = 1000;
+
+  void Add(Stream stream, std::string_view bytes);
+
+  /// Oldest first, without blank ones, each as a terminal would leave it and cut to kLineSize. A
+  /// busy stdout cannot push the error out: stderr has first claim on three quarters of them.
+  [[nodiscard]] std::vector<std::string> LastLines() const;
+
+ private:
+  struct Chunk {
+    std::uint64_t order;
+    std::string bytes;
+  };
+  struct Kept {
+    std::deque<Chunk> chunks;
+    std::size_t size = 0;
+  };
+
+  /// The stream's last lines, each with the order of the chunk that ended it.
+  [[nodiscard]] std::deque<Chunk> LinesOf(Stream stream) const;
+
+  std::array<Kept, 2> streams_;
+  std::uint64_t next_order_ = 0;
+};
+
+}  // namespace dslaunch

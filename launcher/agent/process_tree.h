@@ -1,0 +1,22 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <vector>
+
+// A subreaper adopts its orphaned descendants, so even one that called setsid stays below it.
+namespace dslaunch {
+
+void BecomeSubreaper();
+
+/// The calling process's descendants, parents first.
+[[nodiscard]] std::vector<pid_t> ListDescendants();
+
+/// Signals each descendant once. Those in `groups` are signalled by group, which also reaches a
+/// child that is being born.
+void SignalDescendants(int signal, const std::vector<pid_t>& groups = {});
+
+/// Kills and reaps every descendant, and blocks until there is none.
+void KillDescendantsAndWait();
+
+}  // namespace dslaunch

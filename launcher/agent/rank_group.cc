@@ -1,0 +1,146 @@
+#include "launcher/agent/rank_group.h"
+
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include <stdexcept>
+#include <utility>
+
+#include "launcher/agent/error_file.h"
+#include "launcher/base/text.h"
+
+namespace dslaunch {
+namespace {
+
+void Append(const Environment& variables, google::protobuf::RepeatedPtrField<std::string>& pairs) {
+  for (const auto& [name, value] : variables) {
+    pairs.Add()->assign(name);
+    pairs.Add()->assign(value);
+  }
+}
+
+}  // namespace
+
+RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1::NodeSetup& setup,
+                     const NodePlan& plan, const v1::Start& start, Outlets outlets)
+    : keeper_(&keeper),
+      attempt_(start.assignment().attempt()),
+      first_rank_(start.assignment().first_rank()),
+      send_(std::move(outlets.send)),
+      output_(io, std::move(outlets.output)),
+      input_(io, std::move(outlets.on_input_backlog)) {
+  const std::filesystem::path socket_path = keeper.RuntimeFolder() / "socket";
+  internal::SpawnRanks order;
+  Append(plan.BaseEnvironment(), *order.mutable_variables());
+  order.set_use_pty(setup.use_pty());
+  order.set_terminal_columns(start.assignment().terminal_columns());
+  if (!setup.working_directory().empty()) {
+    order.set_working_directory(std::filesystem::current_path());
+  }
+  for (std::uint32_t index = 0; index < plan.RankCount(); ++index) {
+    const Rank rank = first_rank_ + index;
+    RankCommand command = plan.CommandFor(start.assignment(), index);
+    local_ranks_.push_back(ParseNumber<std::uint32_t>(command.variables["LOCAL_RANK"]).value());
+    command.variables["DSLAUNCH_SOCKET"] = socket_path;
+    command.variables["DSLAUNCH_RANK"] = std::to_string(rank);
+    command.variables["TORCHELASTIC_ERROR_FILE"] = ErrorFile(rank);
+
+    internal::RankToSpawn& spawn = *order.add_ranks();
+    spawn.set_rank(rank);
+    spawn.set_executable(command.executable);
+    spawn.mutable_argv()->Assign(command.argv.begin(), command.argv.end());
+    Append(command.variables, *spawn.mutable_variables());
+    spawn.mutable_cpus()->Assign(command.cpus.begin(), command.cpus.end());
+    spawn.mutable_memory_nodes()->Assign(command.memory_nodes.begin(), command.memory_nodes.end());
+    spawn.set_wants_stdin(start.has_stdin_rank() && start.stdin_rank() == rank);
+  }
+  server_ = std::make_unique<RankServer>(io, socket_path, start.assignment(), local_ranks_,
+                                         [this](v1::StoreRequest request) {
+                                           v1::FromAgent message;
+                                           *message.mutable_store_request() = std::move(request);
+                                           send_(Lane::kStore, std::move(message));
+                                         });
+  keeper.Spawn(std::move(order));
+}
+
+void RankGroup::OnKeeperNews(const internal::FromKeeper& news) {
+  v1::FromAgent message;
+  if (news.has_spawned()) {
+    OnSpawned(news.spawned());
+  } else if (news.has_reaped()) {
+    OnReaped(news.reaped());
+  } else if (news.has_not_spawned()) {
+    message.mutable_rank_ended()->set_rank(news.not_spawned().rank());
+    message.mutable_rank_ended()->set_spawn_errno(news.not_spawned().error());
+    message.mutable_rank_ended()->set_spawn_problem(news.not_spawned().problem());
+    send_(Lane::kControl, std::move(message));
+  } else if (news.has_idle()) {
+    message.mutable_idle();
+    send_(Lane::kControl, std::move(message));
+    FinishOutput();
+  }
+}
+
+void RankGroup::OnStoreReply(const v1::StoreReply& reply) { server_->Answer(reply); }
+
+void RankGroup::OnInput(const v1::Input& input) {
+  if (input.typed() && reading_rank_) output_.ExpectPrompt(*reading_rank_);
+  input_.Write(input.data());
+}
+
+void RankGroup::FinishOutput() {
+  output_.Finish();
+  v1::FromAgent message;
+  message.mutable_output_end();
+  send_(Lane::kLogs, std::move(message));
+}
+
+void RankGroup::OnSpawned(const internal::Spawned& spawned) {
+  UniqueFd out = keeper_->TakeDescriptor();
+  UniqueFd err = keeper_->TakeDescriptor();
+  UniqueFd in = spawned.has_stdin() ? keeper_->TakeDescriptor() : UniqueFd();
+  if (!err || (spawned.has_stdin() && !in)) {
+    throw std::runtime_error(
+        fmt::format("ran out of file descriptors at rank {}; each rank needs about 3, so raise the "
+                    "hard limit (ulimit -Hn)",
+                    spawned.rank()));
+  }
+  output_.Add(spawned.rank(), std::move(out), std::move(err));
+  if (in) {
+    reading_rank_ = spawned.rank();
+    input_.Open(std::move(in));
+  }
+  v1::FromAgent message;
+  message.mutable_rank_started()->set_rank(spawned.rank());
+  message.mutable_rank_started()->set_pid(spawned.pid());
+  message.mutable_rank_started()->set_local_rank(local_ranks_[spawned.rank() - first_rank_]);
+  send_(Lane::kControl, std::move(message));
+}
+
+void RankGroup::OnReaped(const internal::Reaped& reaped) {
+  v1::FromAgent message;
+  v1::RankEnded& ended = *message.mutable_rank_ended();
+  const Rank rank = reaped.rank();
+  const int status = reaped.wait_status();
+  ended.set_rank(rank);
+  ended.set_was_stopped(reaped.was_stopped());
+  if (WIFSIGNALED(status)) {
+    ended.set_signal(WTERMSIG(status));
+  } else {
+    ended.set_exit_code(WEXITSTATUS(status));
+  }
+  if (auto progress = server_->FinalProgress(rank))
+    *ended.mutable_progress() = *std::move(progress);
+  if (status != 0 && !reaped.was_stopped()) {
+    output_.CatchUp(rank);
+    for (std::string& line : output_.LastLines(rank)) ended.add_last_lines(std::move(line));
+    ended.set_traceback(ReadTraceback(ErrorFile(rank)));
+  }
+  send_(Lane::kControl, std::move(message));
+}
+
+std::filesystem::path RankGroup::ErrorFile(Rank rank) const {
+  return keeper_->RuntimeFolder() / fmt::format("error-attempt-{}-rank-{}.json", attempt_, rank);
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "dslaunch/v1/messages.pb.h"
+#include "launcher/agent/input_writer.h"
+#include "launcher/agent/keeper_client.h"
+#include "launcher/agent/output_collector.h"
+#include "launcher/agent/rank_server.h"
+#include "launcher/link/stream.h"
+#include "launcher/node/node_plan.h"
+
+namespace dslaunch {
+
+/// One node's ranks in one attempt, from their start until nothing of them is left.
+class RankGroup {
+ public:
+  struct Outlets {
+    std::function<void(Lane, v1::FromAgent)> send;
+    OutputCollector::Sink output;
+    std::function<void(bool)> on_input_backlog;
+  };
+
+  /// Has the keeper start the ranks.
+  RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1::NodeSetup& setup,
+            const NodePlan& plan, const v1::Start& start, Outlets outlets);
+
+  void OnKeeperNews(const internal::FromKeeper& news);
+  void OnStoreReply(const v1::StoreReply& reply);
+  void OnInput(const v1::Input& input);
+  void ResumeOutput() { output_.Resume(); }
+
+  /// Sends the last of the output. No process may be left.
+  void FinishOutput();
+
+ private:
+  void OnSpawned(const internal::Spawned& spawned);
+  void OnReaped(const internal::Reaped& reaped);
+  [[nodiscard]] std::filesystem::path ErrorFile(Rank rank) const;
+
+  KeeperClient* keeper_;
+  Attempt attempt_;
+  Rank first_rank_;
+  std::vector<std::uint32_t> local_ranks_;
+  std::function<void(Lane, v1::FromAgent)> send_;
+  OutputCollector output_;
+  InputWriter input_;
+  std::optional<Rank> reading_rank_;  ///< The one with our stdin, once it has started.
+  std::unique_ptr<RankServer> server_;
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "dslaunch/v1/messages.pb.h"
+#include "launcher/agent/frame_socket.h"
+#include "launcher/base/timer.h"
+#include "launcher/client/wire.h"
+
+namespace dslaunch {
+
+/// Serves libdslaunch to one attempt's ranks, on a Unix socket that only our user can reach.
+class RankServer {
+ public:
+  /// `local_ranks` holds each rank's LOCAL_RANK.
+  RankServer(boost::asio::io_context& io, std::filesystem::path socket_path,
+             v1::Assignment assignment, std::vector<std::uint32_t> local_ranks,
+             std::function<void(v1::StoreRequest)> send_request);
+  RankServer(const RankServer&) = delete;
+  RankServer& operator=(const RankServer&) = delete;
+  ~RankServer();
+
+  void Answer(const v1::StoreReply& reply);
+
+  /// The rank's latest report, even if it is still in the socket.
+  [[nodiscard]] std::optional<v1::Progress> FinalProgress(Rank rank);
+
+ private:
+  struct Client {
+    std::unique_ptr<FrameSocket> socket;
+    std::optional<Rank> rank;  ///< Known once it has said hello.
+  };
+
+  void Accept();
+  void Handle(std::uint64_t id, std::string_view body);
+  [[nodiscard]] wire::Frame Greet(Client& client, const wire::Frame& hello) const;
+
+  boost::asio::io_context* io_;
+  std::filesystem::path socket_path_;
+  v1::Assignment assignment_;
+  std::vector<std::uint32_t> local_ranks_;
+  std::function<void(v1::StoreRequest)> send_request_;
+  WatchedFd listener_;
+  Timer accept_again_;
+  /// A client has one request open at most, so its id is also the request's.
+  std::map<std::uint64_t, Client> clients_;
+  std::uint64_t next_id_ = 0;
+  std::map<Rank, v1::Progress> progress_;
+};
+
+}  // namespace dslaunch

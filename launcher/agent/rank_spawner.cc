@@ -1,0 +1,102 @@
+#include "launcher/agent/rank_spawner.h"
+
+#include <fcntl.h>
+#include <linux/mempolicy.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "launcher/base/spawn.h"
+
+namespace dslaunch {
+namespace {
+
+/// libc buffers a pipe until it is full, but a terminal only until the line ends.
+std::optional<Pipe> OpenRawPty(std::uint32_t columns) {
+  constexpr int kFlags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+  UniqueFd master(::posix_openpt(kFlags));
+  if (!master || ::unlockpt(master.Get()) != 0) return std::nullopt;
+  UniqueFd slave(::ioctl(master.Get(), TIOCGPTPEER, kFlags));
+  termios mode{};
+  if (!slave || ::tcgetattr(slave.Get(), &mode) != 0) return std::nullopt;
+  ::cfmakeraw(&mode);
+  const winsize size{.ws_row = 24,
+                     .ws_col = static_cast<std::uint16_t>(columns > 0 ? columns : 80)};
+  if (::tcsetattr(slave.Get(), TCSANOW, &mode) != 0) return std::nullopt;
+  ::ioctl(slave.Get(), TIOCSWINSZ, &size);
+  return Pipe{.read = std::move(master), .write = std::move(slave)};
+}
+
+/// The kernel's form of a set of CPUs or NUMA nodes.
+class BitMask {
+ public:
+  explicit BitMask(const google::protobuf::RepeatedField<std::uint32_t>& members) {
+    for (const std::uint32_t member : members) {
+      words_.resize(std::max<std::size_t>(words_.size(), (member / kWordBits) + 1));
+      words_[member / kWordBits] |= 1UL << (member % kWordBits);
+    }
+  }
+
+  [[nodiscard]] const unsigned long* Words() const { return words_.data(); }
+  [[nodiscard]] std::size_t Bits() const { return words_.size() * kWordBits; }
+
+ private:
+  static constexpr std::size_t kWordBits = std::numeric_limits<unsigned long>::digits;
+  std::vector<unsigned long> words_;
+};
+
+void Apply(const google::protobuf::RepeatedPtrField<std::string>& pairs, Environment& environment) {
+  for (int i = 0; i + 1 < pairs.size(); i += 2) environment[pairs[i]] = pairs[i + 1];
+}
+
+}  // namespace
+
+SpawnedRank SpawnRank(boost::asio::io_context& io, const internal::SpawnRanks& common,
+                      const internal::RankToSpawn& rank) {
+  std::optional<Pipe> out = common.use_pty() ? OpenRawPty(common.terminal_columns()) : std::nullopt;
+  if (!out) out = MakePipe();
+  Pipe err = MakePipe();
+  Pipe in = rank.wants_stdin() ? MakePipe() : Pipe{.read = OpenDevNull()};
+
+  const BitMask cpus(rank.cpus());
+  const BitMask memory_nodes(rank.memory_nodes());
+  SpawnOptions options{
+      .executable = rank.executable(),
+      .argv = {rank.argv().begin(), rank.argv().end()},
+      .stdin_fd = in.read.Get(),
+      .stdout_fd = out->write.Get(),
+      .stderr_fd = err.write.Get(),
+      .parent_death_signal = SIGKILL,
+      .before_exec = [&] {
+        const std::string& folder = common.working_directory();
+        if (!folder.empty() && ::chdir(folder.c_str()) != 0) return errno;
+        if (cpus.Bits() > 0 &&
+            ::syscall(SYS_sched_setaffinity, 0, cpus.Bits() / 8, cpus.Words()) != 0) {
+          return errno;
+        }
+        // Containers often forbid this, and first touch then keeps most memory local anyway.
+        if (memory_nodes.Bits() > 0) {
+          ::syscall(SYS_set_mempolicy, MPOL_BIND, memory_nodes.Words(), memory_nodes.Bits() + 1);
+        }
+        return 0;
+      }};
+  Apply(common.variables(), options.environment);
+  Apply(rank.variables(), options.environment);
+
+  SpawnedRank spawned{.pid = Spawn(io, options)};
+  spawned.streams.push_back(std::move(out->read));
+  spawned.streams.push_back(std::move(err.read));
+  if (in.write) spawned.streams.push_back(std::move(in.write));
+  return spawned;
+}
+
+}  // namespace dslaunch

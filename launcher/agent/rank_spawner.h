@@ -1,0 +1,26 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <vector>
+
+#include "dslaunch/v1/keeper.pb.h"
+#include "launcher/base/fd.h"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace dslaunch {
+
+struct SpawnedRank {
+  pid_t pid = 0;
+  /// Our ends of its stdout, its stderr and, if it wants one, its stdin.
+  std::vector<UniqueFd> streams;
+};
+
+/// Starts one rank, which the kernel kills if the caller dies. Throws std::system_error.
+[[nodiscard]] SpawnedRank SpawnRank(boost::asio::io_context& io, const internal::SpawnRanks& common,
+                                    const internal::RankToSpawn& rank);
+
+}  // namespace dslaunch
