@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "dslaunch/v1/messages.pb.h"
+#include "launcher/base/types.h"
+
+namespace dslaunch {
+
+/// Why a job did not succeed, and the status that it exits with.
+struct Failure {
+  v1::Cause cause;
+  int exit_code = 0;
+
+  [[nodiscard]] v1::Report::Status Status() const;
+};
+
+/// A node that cannot take part.
+struct NodeFault {
+  std::string host;
+  std::string reason;
+  int exit_code = 0;
+  bool is_lost = false;  ///< As opposed to reachable, and saying what is wrong.
+};
+
+[[nodiscard]] Failure MakeFailure(v1::Cause::Kind kind, int exit_code, const std::string& message);
+
+[[nodiscard]] Failure RankFailure(const v1::RankReport& rank, const v1::RankEnded& end);
+
+/// For a node that fails while the job runs.
+[[nodiscard]] Failure NodeFailure(const NodeFault& fault);
+
+/// Lists every fault, with nodes that share one on the same line.
+[[nodiscard]] Failure StartFailure(const std::vector<NodeFault>& faults, std::size_t node_count);
+
+/// `who` was told to stop.
+[[nodiscard]] Failure Cancellation(const std::string& who, int signal);
+
+[[nodiscard]] Failure StdoutFailure(int error);
+
+/// The report of a job that ended before any rank started.
+[[nodiscard]] v1::Report ReportOf(const Failure& failure);
+
+/// "a, b, c and 5 more".
+[[nodiscard]] std::string ListHosts(const std::vector<std::string>& hosts, std::size_t most);
+
+}  // namespace dslaunch
