@@ -1,0 +1,278 @@
+#include "launcher/coordinator/fleet.h"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/text.h"
+#include "launcher/link/greeting.h"
+
+namespace dslaunch {
+namespace {
+
+constexpr std::size_t kMaxStrangersPerNode = 8;
+constexpr Duration kDismissalPatience = std::chrono::seconds(3);
+
+class Refused : public std::runtime_error {
+ public:
+  Refused(int status, const std::string& reason)
+      : std::runtime_error(reason), exit_status(status) {}
+  int exit_status;
+};
+
+}  // namespace
+
+Fleet::Fleet(boost::asio::io_context& io, Options options, Events events)
+    : options_(std::move(options)),
+      events_(std::move(events)),
+      server_(io, [this](Lane lane, auto stream) { AwaitGreeting(lane, std::move(stream)); }),
+      start_deadline_(Clock::now() + options_.start_timeout),
+      last_check_(Clock::now()),
+      next_check_(io),
+      delivery_deadline_(io) {
+  for (Group& group : options_.groups) {
+    for (const NodeId node : group.nodes) {
+      nodes_.resize(std::max<std::size_t>(nodes_.size(), node + 1));
+      nodes_[node].group = &group;
+    }
+  }
+  for (const Group& group : options_.groups) {
+    group.bootstrap->Start(
+        {.on_connection = [this](UniqueFd connection) { server_.Adopt(std::move(connection)); },
+         .on_failure = [this](NodeId node, const std::string& reason) { Lose(node, reason); }});
+  }
+  next_check_.StartAfter(Duration(0), [this] { CheckOnAll(); });
+}
+
+Fleet::~Fleet() = default;
+
+void Fleet::Send(NodeId node, Lane lane, v1::FromCoordinator message) {
+  if (nodes_[node].link && !nodes_[node].dropped) nodes_[node].link->Send(lane, std::move(message));
+}
+
+void Fleet::SendToAll(const v1::FromCoordinator& message) {
+  for (NodeId node = 0; node < nodes_.size(); ++node) Send(node, Lane::kControl, message);
+}
+
+std::size_t Fleet::UnacknowledgedBytes(NodeId node, Lane lane) const {
+  return nodes_[node].link ? nodes_[node].link->UnacknowledgedBytes(lane) : 0;
+}
+
+void Fleet::HoldOutput(NodeId node) {
+  if (held_.insert(node).second) nodes_[node].link->HoldAcknowledgements(Lane::kLogs, true);
+}
+
+void Fleet::ReleaseOutput() {
+  for (const NodeId node : std::exchange(held_, {})) {
+    nodes_[node].link->HoldAcknowledgements(Lane::kLogs, false);
+  }
+}
+
+void Fleet::Drop(NodeId node) {
+  v1::FromCoordinator message;
+  message.mutable_dismiss();
+  Send(node, Lane::kControl, std::move(message));
+  nodes_[node].dropped = true;
+}
+
+void Fleet::WhenDelivered(Duration patience, std::function<void()> done) {
+  on_delivered_ = std::move(done);
+  for (NodeId node = 0; node < nodes_.size(); ++node) {
+    if (!nodes_[node].dropped && UnacknowledgedBytes(node, Lane::kControl) > 0 &&
+        nodes_[node].link->IsConnected()) {
+      undelivered_.insert(node);
+    }
+  }
+  delivery_deadline_.StartAfter(patience, [this] {
+    undelivered_.clear();
+    CheckDelivery();
+  });
+  CheckDelivery();
+}
+
+void Fleet::Dismiss(const v1::Dismiss& dismissal, std::function<void()> done) {
+  dismissed_ = true;
+  next_check_.Cancel();
+  v1::FromCoordinator message;
+  *message.mutable_dismiss() = dismissal;
+  SendToAll(message);
+  for (NodeId node = 0; node < nodes_.size(); ++node) {
+    if (!nodes_[node].link && !nodes_[node].dropped) nodes_[node].group->bootstrap->Abandon(node);
+  }
+  WhenDelivered(kDismissalPatience, [this, done = std::move(done)] {
+    const auto open = std::make_shared<std::size_t>(options_.groups.size());
+    for (const Group& group : options_.groups) {
+      group.bootstrap->Close([open, done] {
+        if (--*open == 0) done();
+      });
+    }
+  });
+}
+
+void Fleet::AwaitGreeting(Lane lane, std::unique_ptr<PacketStream> stream) {
+  if (strangers_.size() > kMaxStrangersPerNode * (nodes_.size() + 8)) strangers_.pop_front();
+  const auto place = strangers_.insert(strangers_.end(), std::move(stream));
+  (*place)->Listen({.on_packet =
+                        [this, lane, place](v1::Packet& packet) {
+                          std::unique_ptr<PacketStream> own = std::move(*place);
+                          strangers_.erase(place);
+                          if (packet.has_greeting()) {
+                            OnGreeting(lane, std::move(own), packet.greeting());
+                          }
+                        },
+                    .on_closed = [this, place] { strangers_.erase(place); }});
+}
+
+void Fleet::OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Greeting& agent) {
+  NodeId id = 0;
+  try {
+    id = Identify(agent);
+  } catch (const Refused& refused) {
+    auto packet = std::make_shared<v1::Packet>();
+    packet->mutable_refusal()->set_reason(refused.what());
+    packet->mutable_refusal()->set_exit_status(refused.exit_status);
+    stream->Send(std::move(packet));
+    if (lane == Lane::kControl && !dismissed_) {
+      spdlog::warn("refused an agent from {:?}: {}", agent.host_name().substr(0, 255),
+                   refused.what());
+    }
+    return;
+  }
+  Node& node = nodes_[id];
+  if (agent.connection() < node.connection) return;
+  node.connection = agent.connection();
+  node.last_heard = Clock::now();
+  const bool is_new = !node.link;
+  if (is_new) Admit(id, agent);
+
+  v1::Greeting ours = MakeGreeting();
+  ours.set_heartbeat_timeout_ms(static_cast<std::uint32_t>(options_.heartbeat_timeout.count()));
+  ours.set_leased(!node.group->is_local);
+  node.link->Attach(lane, std::move(stream), ours);
+  if (is_new) events_.on_admitted(id, agent.host_name());
+}
+
+NodeId Fleet::Identify(const v1::Greeting& agent) const {
+  if (const auto problem = FindIncompatibility(MakeGreeting(), agent)) {
+    throw Refused(exit_status::kLauncher, *problem);
+  }
+  if (agent.job_name() != options_.job_name) {
+    throw Refused(exit_status::kUsage,
+                  fmt::format("it came for job {:?}, and another job meets here; check --rdzv-id "
+                              "and the port",
+                              agent.job_name().substr(0, 255)));
+  }
+  if (const auto known = node_of_agent_.find(agent.agent_id()); known != node_of_agent_.end()) {
+    if (!nodes_[known->second].dropped) return known->second;
+    throw Refused(exit_status::kLauncher, "it had already been given up as lost");
+  }
+  if (dismissed_) throw Refused(exit_status::kLauncher, "the job is over");
+  if (agent.node_count() != 0 && agent.node_count() != nodes_.size()) {
+    throw Refused(exit_status::kUsage,
+                  fmt::format("it expects {}, but the first node expects {}; give all the same "
+                              "--nnodes",
+                              Count(agent.node_count(), "node"), nodes_.size()));
+  }
+  const auto is_vacant = [](const Node& node) {
+    return !node.link && !node.dropped && !node.group->is_local;
+  };
+  if (!agent.has_node()) {
+    const auto vacancy = std::ranges::find_if(nodes_, is_vacant);
+    if (vacancy != nodes_.end()) return static_cast<NodeId>(vacancy - nodes_.begin());
+    throw Refused(exit_status::kUsage,
+                  fmt::format("the job already has its {}", Count(nodes_.size(), "node")));
+  }
+  if (agent.node() >= nodes_.size() || nodes_[agent.node()].link || nodes_[agent.node()].dropped) {
+    throw Refused(exit_status::kUsage,
+                  fmt::format("node rank {} is taken or out of range; give each of the {} nodes "
+                              "its own --node-rank, from 0",
+                              agent.node(), nodes_.size()));
+  }
+  return agent.node();
+}
+
+void Fleet::Admit(NodeId node, const v1::Greeting& agent) {
+  node_of_agent_.emplace(agent.agent_id(), node);
+  const auto settle = [this, node] {
+    if (undelivered_.erase(node) > 0) CheckDelivery();
+  };
+  nodes_[node].link = std::make_unique<Link>(Link::Events{
+      .on_packet = [this, node](v1::Packet& packet) { Receive(node, packet); },
+      .on_acknowledged =
+          [this, node, settle](Lane lane) {
+            if (UnacknowledgedBytes(node, Lane::kControl) == 0) settle();
+            if (!dismissed_) events_.on_acknowledged(node, lane);
+          },
+      .on_broken =
+          [this, node, settle] {
+            settle();
+            Node& state = nodes_[node];
+            if (!dismissed_ && !state.dropped && !std::exchange(state.reconnecting, true)) {
+              state.group->bootstrap->Reconnect(node);
+            }
+          }});
+  nodes_[node].group->bootstrap->OnHeard(node);
+}
+
+void Fleet::Receive(NodeId id, v1::Packet& packet) {
+  Node& node = nodes_[id];
+  if (node.dropped) return;
+  node.last_heard = Clock::now();
+  if (packet.has_heartbeat()) node.link->SendHeartbeat(packet.heartbeat().agent_clock_ns());
+  if (dismissed_) return;
+  if (node.reconnecting && node.link->IsConnected()) {
+    node.reconnecting = false;
+    node.group->bootstrap->OnHeard(id);
+  }
+  if (packet.has_from_agent()) events_.on_message(id, *packet.mutable_from_agent());
+}
+
+void Fleet::Lose(NodeId node, const std::string& reason) {
+  if (nodes_[node].dropped) return;
+  nodes_[node].dropped = true;
+  nodes_[node].group->bootstrap->Abandon(node);
+  if (undelivered_.erase(node) > 0) CheckDelivery();
+  if (!dismissed_) events_.on_lost(node, reason);
+}
+
+void Fleet::CheckOnAll() {
+  const Duration timeout = options_.heartbeat_timeout;
+  const Clock::time_point now = Clock::now();
+  // If this process was itself stopped, the silence was its own.
+  const bool was_away = now - std::exchange(last_check_, now) > ReconnectAfter(timeout);
+  Clock::time_point next = now + HeartbeatInterval(timeout);
+  for (NodeId id = 0; id < nodes_.size() && !dismissed_; ++id) {
+    Node& node = nodes_[id];
+    if (node.dropped) continue;
+    if (was_away) node.last_heard = now;
+    const Clock::time_point deadline = node.link ? node.last_heard + timeout : start_deadline_;
+    if (now < deadline) {
+      next = std::min(next, deadline);
+      if (node.link &&
+          (!node.link->IsConnected() || now - node.last_heard > ReconnectAfter(timeout))) {
+        node.reconnecting = true;
+        node.group->bootstrap->Reconnect(id);
+      }
+    } else if (node.link) {
+      Lose(id, fmt::format("nothing was heard from it for {} (--heartbeat-timeout)",
+                           FormatDuration(timeout)));
+    } else {
+      Lose(id,
+           fmt::format("{} within {} (--start-timeout)", node.group->bootstrap->DescribeWait(id),
+                       FormatDuration(options_.start_timeout)));
+    }
+  }
+  if (!dismissed_) next_check_.StartAt(next, [this] { CheckOnAll(); });
+}
+
+void Fleet::CheckDelivery() {
+  if (!undelivered_.empty() || !on_delivered_) return;
+  delivery_deadline_.Cancel();
+  std::exchange(on_delivered_, nullptr)();
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "launcher/base/timer.h"
+#include "launcher/bootstrap/bootstrap.h"
+#include "launcher/link/link.h"
+#include "launcher/link/transport.h"
+
+namespace dslaunch {
+
+/// The job's agents, as the coordinator sees them: who is admitted, who has gone silent, and a
+/// link to each.
+class Fleet {
+ public:
+  /// Nodes whose agents are started in the same way.
+  struct Group {
+    std::unique_ptr<Bootstrap> bootstrap;
+    std::vector<NodeId> nodes;
+    bool is_local = false;  ///< Its agents are our children, so they need no lease.
+  };
+
+  struct Options {
+    std::string job_name;  ///< What an agent must say that it came for.
+    Duration start_timeout{};
+    Duration heartbeat_timeout{};
+    std::vector<Group> groups;
+  };
+
+  struct Events {
+    std::function<void(NodeId, const std::string& host_name)> on_admitted;
+    std::function<void(NodeId, v1::FromAgent&)> on_message;
+    /// It never came, or is gone. Nothing more is heard of it.
+    std::function<void(NodeId, const std::string& reason)> on_lost;
+    std::function<void(NodeId, Lane)> on_acknowledged;
+  };
+
+  Fleet(boost::asio::io_context& io, Options options, Events events);
+  Fleet(const Fleet&) = delete;
+  Fleet& operator=(const Fleet&) = delete;
+  ~Fleet();
+
+  /// Ignored unless the node has been admitted and not dropped.
+  void Send(NodeId node, Lane lane, v1::FromCoordinator message);
+  void SendToAll(const v1::FromCoordinator& message);
+
+  [[nodiscard]] bool IsLocal(NodeId node) const { return nodes_[node].group->is_local; }
+  [[nodiscard]] std::size_t UnacknowledgedBytes(NodeId node, Lane lane) const;
+
+  /// Withholds the node's credit for more output, until ReleaseOutput.
+  void HoldOutput(NodeId node);
+  void ReleaseOutput();
+
+  void Drop(NodeId node);
+
+  /// Calls back once every connected agent has had all control messages, or `patience` is over.
+  void WhenDelivered(Duration patience, std::function<void()> done);
+
+  /// Sends every agent away, and calls back once nothing of them is left on this machine.
+  void Dismiss(const v1::Dismiss& dismissal, std::function<void()> done);
+
+ private:
+  struct Node {
+    Group* group = nullptr;
+    std::unique_ptr<Link> link;  ///< Set once admitted.
+    std::uint32_t connection = 0;
+    Clock::time_point last_heard;
+    bool reconnecting = false;
+    bool dropped = false;
+  };
+  using Strangers = std::list<std::unique_ptr<PacketStream>>;
+
+  void AwaitGreeting(Lane lane, std::unique_ptr<PacketStream> stream);
+  void OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Greeting& agent);
+  /// Throws a refusal.
+  [[nodiscard]] NodeId Identify(const v1::Greeting& agent) const;
+  void Admit(NodeId node, const v1::Greeting& agent);
+  void Receive(NodeId node, v1::Packet& packet);
+  void Lose(NodeId node, const std::string& reason);
+  void CheckOnAll();
+  void CheckDelivery();
+
+  Options options_;
+  Events events_;
+  TransportServer server_;
+  Strangers strangers_;
+  std::vector<Node> nodes_;
+  std::map<std::string, NodeId> node_of_agent_;
+  std::set<NodeId> held_;
+  Clock::time_point start_deadline_;
+  Clock::time_point last_check_;
+  Timer next_check_;
+  bool dismissed_ = false;
+  std::set<NodeId> undelivered_;
+  std::function<void()> on_delivered_;
+  Timer delivery_deadline_;
+};
+
+}  // namespace dslaunch

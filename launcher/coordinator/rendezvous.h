@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dslaunch/v1/messages.pb.h"
+#include "launcher/job/attempt_state.h"
+#include "launcher/job/failure.h"
+
+namespace dslaunch {
+
+/// Where one attempt's ranks meet.
+struct Rendezvous {
+  struct View {
+    std::string master_address;
+    std::string interface;  ///< Empty if unknown.
+  };
+  std::uint16_t master_port = 0;
+  std::map<NodeId, View> views;
+  std::string warning;
+};
+
+/// Finds a Rendezvous by asking the nodes: rank 0's offers a port and its addresses, and the
+/// others try them. It does no I/O of its own.
+class RendezvousSearch {
+ public:
+  struct Options {
+    std::vector<Member> members;
+    bool share_loopback = false;  ///< All members are on one network stack.
+    std::string credential;       ///< For probes; not needed if they share loopback.
+    Duration probe_timeout{};
+    // The user's choices, if any:
+    std::string master_address;
+    std::optional<std::uint16_t> master_port;
+    std::string interface;
+  };
+
+  struct Events {
+    std::function<void(NodeId, v1::FromCoordinator)> send;
+    std::function<void(Rendezvous)> on_found;
+    /// These nodes cannot reach rank 0's.
+    std::function<void(const std::map<NodeId, NodeFault>&)> on_failed;
+  };
+
+  RendezvousSearch(Options options, Events events);
+
+  void OnListening(NodeId node, const v1::Listening& listening);
+  void OnProbed(NodeId node, const v1::Probed& probed);
+
+ private:
+  [[nodiscard]] const Member& Master() const { return options_.members.front(); }
+  [[nodiscard]] std::vector<std::string> Candidates() const;
+  void Conclude();
+  void Announce();
+
+  Options options_;
+  Events events_;
+  v1::Listening master_;
+  std::map<NodeId, v1::Probed::Result> results_;
+  Rendezvous found_;
+};
+
+}  // namespace dslaunch
