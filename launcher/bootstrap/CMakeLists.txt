@@ -4,6 +4,8 @@ dslaunch_library(bootstrap
     daemon.cc daemon_bootstrap.cc
     dial_route.cc
     srun.cc srun_command.cc
+    join.cc
+    local.cc
     ssh.cc ssh_command.cc ssh_process.cc
     staging/own_build.cc staging/user_files.cc
     tunnel/agent_socket.cc tunnel/node_end.cc tunnel/session.cc tunnel/tunnel.cc

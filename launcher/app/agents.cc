@@ -1,0 +1,80 @@
+#include "launcher/app/agents.h"
+
+#include <fmt/chrono.h>
+
+#include <ctime>
+#include <utility>
+
+#include "launcher/agent/agent.h"
+#include "launcher/base/system.h"
+#include "launcher/bootstrap/daemon.h"
+#include "launcher/bootstrap/join.h"
+#include "launcher/bootstrap/local.h"
+#include "launcher/bootstrap/srun.h"
+#include "launcher/bootstrap/ssh.h"
+#include "launcher/net/interfaces.h"
+
+namespace dslaunch {
+namespace {
+
+bool RunsHere(const JobDescription& job, NodeId node) {
+  switch (job.method) {
+    case LaunchMethod::kLocal:
+      return true;
+    case LaunchMethod::kJoin:
+      return node == 0;
+    case LaunchMethod::kSsh: {
+      // Another user or port on this machine is, to the job, another machine.
+      const Host& host = job.hosts[node];
+      const bool as_us = host.user.empty() || host.user == Lookup(CurrentEnvironment(), "USER");
+      return as_us && host.port.value_or(22) == 22 && IsThisMachine(host.name);
+    }
+    default:
+      return false;
+  }
+}
+
+std::unique_ptr<Bootstrap> MakeRemoteBootstrap(BootstrapContext context) {
+  switch (context.job->method) {
+    case LaunchMethod::kDaemon:
+      return MakeDaemonBootstrap(std::move(context));
+    case LaunchMethod::kSrun:
+      return MakeSrunBootstrap(std::move(context));
+    default:
+      return MakeSshBootstrap(std::move(context));
+  }
+}
+
+}  // namespace
+
+std::string MakeJobId() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  ::localtime_r(&now, &local);
+  return fmt::format("{:%Y%m%d-%H%M%S}-{}", local, RandomHex(6));
+}
+
+Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,
+                         const std::string& job_id, std::unique_ptr<Bootstrap> joining) {
+  Fleet::Options fleet{.job_name = joining ? JoinName(job) : job_id,
+                       .start_timeout = job.timeouts.start,
+                       .heartbeat_timeout = job.timeouts.heartbeat};
+  BootstrapContext here{.io = &io, .job = &job, .job_id = fleet.job_name};
+  BootstrapContext elsewhere = here;
+  const std::size_t node_count = joining ? job.join.node_count : job.hosts.size();
+  for (NodeId node = 0; node < node_count; ++node) {
+    (RunsHere(job, node) ? here : elsewhere).nodes.push_back(node);
+  }
+  if (!elsewhere.nodes.empty()) {
+    fleet.groups.push_back(
+        {.bootstrap = joining ? std::move(joining) : MakeRemoteBootstrap(elsewhere),
+         .nodes = elsewhere.nodes});
+  }
+  if (!here.nodes.empty()) {
+    fleet.groups.push_back(
+        {.bootstrap = ForkLocalAgents(here, RunAgent), .nodes = here.nodes, .is_local = true});
+  }
+  return fleet;
+}
+
+}  // namespace dslaunch

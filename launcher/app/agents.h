@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "launcher/cli/job_description.h"
+#include "launcher/coordinator/fleet.h"
+
+namespace dslaunch {
+
+/// Unique, and sorts by time: "20260131-154500-3fa9c1".
+[[nodiscard]] std::string MakeJobId();
+
+/// Chooses how each node's agent starts. It forks those on this machine, so the process must still
+/// have one thread. `joining` takes the other nodes of a joined job.
+[[nodiscard]] Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,
+                                       const std::string& job_id,
+                                       std::unique_ptr<Bootstrap> joining = nullptr);
+
+}  // namespace dslaunch

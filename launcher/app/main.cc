@@ -1,0 +1,89 @@
+#include <absl/log/globals.h>
+#include <fcntl.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "launcher/agent/agent.h"
+#include "launcher/app/check.h"
+#include "launcher/app/run.h"
+#include "launcher/base/errors.h"
+#include "launcher/base/spawn.h"
+#include "launcher/base/system.h"
+#include "launcher/bootstrap/agent_command.h"
+#include "launcher/bootstrap/daemon.h"
+#include "launcher/cli/command_line.h"
+#include "launcher/job/failure.h"
+#include "launcher/net/key_file.h"
+#include "launcher/output/report_files.h"
+
+namespace dslaunch {
+namespace {
+
+/// Undoes what a careless parent may have left us with.
+void PrepareProcess() {
+  // A socket of ours must not become a closed stdout's successor.
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+    if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) != fd)
+      std::_Exit(exit_status::kLauncher);
+  }
+  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  RaiseOpenFileLimit();
+  // gRPC would log every closed connection among the ranks' lines.
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("dslaunch"));
+  spdlog::set_pattern("dslaunch: %v");
+}
+
+struct CommandRunner {
+  int operator()(const PrintCommand& print) const {
+    const int error = WriteAll(STDOUT_FILENO, print.text);
+    return error == 0 ? 0 : StdoutFailure(error).exit_code;
+  }
+  int operator()(const RunCommand& run) const {
+    ClearReportFiles(run.job.output);
+    return RunJob(run.job);
+  }
+  int operator()(const CheckCommand& check) const { return RunCheck(check.job); }
+  int operator()(const KeygenCommand& keygen) const {
+    return RunKeygen(keygen.key_file, keygen.force);
+  }
+  int operator()(const DaemonCommand& daemon) const {
+    return RunDaemon(daemon.listen_address, daemon.port, daemon.key_file);
+  }
+  int operator()(const AgentCommand& /*agent*/) const { return RunAgentCommand(RunAgent); }
+};
+
+int FailEarly(const std::vector<std::string>& argv, const Failure& failure) {
+  static_cast<void>(WriteAll(STDERR_FILENO, "dslaunch: " + failure.cause.message() + '\n'));
+  try {
+    WriteReportFiles(FindReportFiles(argv), ReportOf(failure));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first error is the news.
+  }
+  return failure.exit_code;
+}
+
+int Main(const std::vector<std::string>& argv) {
+  try {
+    PrepareProcess();
+    return std::visit(CommandRunner(), ParseCommandLine(argv, CurrentEnvironment()));
+  } catch (const UsageError& error) {
+    return FailEarly(argv, MakeFailure(v1::Cause::USAGE, exit_status::kUsage, error.what()));
+  } catch (const std::exception& error) {
+    return FailEarly(argv, MakeFailure(v1::Cause::LAUNCHER, exit_status::kLauncher, error.what()));
+  }
+}
+
+}  // namespace
+}  // namespace dslaunch
+
+// gRPC's threads may still be running, so static destructors must not.
+int main(int argc, char** argv) { std::_Exit(dslaunch::Main({argv, argv + argc})); }

@@ -1,0 +1,134 @@
+#include "launcher/app/session.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/system.h"
+#include "launcher/output/report_files.h"
+
+namespace dslaunch {
+namespace {
+
+/// A reader such as `grep -q` may leave just as the job ends by itself, having missed nothing.
+constexpr Duration kStdoutGrace{250};
+
+/// Long enough to tell a stalled reader from a busy one.
+constexpr Duration kShortPatience{500};
+
+bool IsIgnored(int signal) {
+  struct sigaction action{};
+  return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+}  // namespace
+
+std::vector<int> SessionSignals(const JobDescription& job) {
+  std::vector<int> signals = job.stop_signals;
+  signals.insert(signals.end(), {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP});
+  if (IsIgnored(SIGHUP)) std::erase(signals, SIGHUP);  // nohup
+  return signals;
+}
+
+Session::Session(EventLoop& loop, const JobDescription& job, const std::string& job_id,
+                 Events events)
+    : loop_(&loop),
+      job_(&job),
+      events_(std::move(events)),
+      started_at_unix_ms_(UnixMicroseconds() / 1000),
+      console_(loop.Io(), job.output, job_id, job.run_id.empty() ? job_id : job.run_id,
+               {.on_room =
+                    [this] {
+                      if (!report_) events_.on_console_room();
+                    },
+                .on_stdout_failed = [this](int error) { OnStdoutFailed(error); }}),
+      signals_(loop.Io(), SessionSignals(job), [this](int signal) { OnSignal(signal); }),
+      stdout_grace_(loop.Io()),
+      patience_(loop.Io()) {
+  for (const std::string& notice : job.notices) spdlog::info("{}", notice);
+}
+
+void Session::Finish(v1::Report report) {
+  stdout_grace_.Cancel();
+  report_ = std::move(report);
+  const std::vector<std::string> command = job_->PrintableCommand();
+  report_->mutable_command()->Assign(command.begin(), command.end());
+  report_->set_started_at_unix_ms(started_at_unix_ms_);
+  report_->set_log_dir(console_.LogFolder());
+  SaveReports();
+
+  console_.WriteSummary(*report_);
+  console_.Drain([this] {
+    if (stdout_failure_ && console_.HasLostOutput()) Overrule(*stdout_failure_);
+    console_.Drain([this] { loop_->Stop(); });
+  });
+  // Like any program we wait for our reader, but not for ever once we were meant to be gone.
+  const v1::Cause::Kind kind = report_->cause().kind();
+  if (kind == v1::Cause::CANCELLED || kind == v1::Cause::TIMEOUT) {
+    GiveUpIfStalledFor(std::max(job_->timeouts.shutdown, kShortPatience), {});
+  }
+}
+
+int Session::Run() {
+  loop_->Run();
+  return report_.value().exit_code();
+}
+
+void Session::OnSignal(int signal) {
+  const bool stops = signal == SIGINT || signal == SIGTERM ||
+                     std::ranges::find(job_->stop_signals, signal) != job_->stop_signals.end();
+  if (report_) {
+    if (stops) GiveUpIfStalledFor(kShortPatience, Cancellation("dslaunch", signal));
+  } else if (stops) {
+    events_.on_stop_signal(signal);
+  } else if (signal == SIGTSTP) {
+    events_.on_ctrl_z();
+  } else {
+    events_.on_signal_to_pass(signal);
+  }
+}
+
+void Session::OnStdoutFailed(int error) {
+  stdout_failure_ = StdoutFailure(error);
+  if (report_) return;
+  stdout_grace_.StartAfter(console_.HasLostOutput() ? Duration(0) : kStdoutGrace,
+                           [this] { events_.on_stdout_failed(*stdout_failure_); });
+}
+
+void Session::GiveUpIfStalledFor(Duration patience, Failure why) {
+  patience_.StartAfter(patience,
+                       [this, patience, why = std::move(why), written = console_.BytesWritten()] {
+                         if (console_.BytesWritten() != written) {
+                           GiveUpIfStalledFor(patience, why);
+                           return;
+                         }
+                         Overrule(why);
+                         loop_->Stop();
+                       });
+}
+
+void Session::Overrule(const Failure& failure) {
+  if (report_->exit_code() != 0) return;
+  report_->set_status(failure.Status());
+  report_->set_exit_code(failure.exit_code);
+  *report_->mutable_cause() = failure.cause;
+  spdlog::error("the ranks succeeded, but {}", failure.cause.message());
+  SaveReports();
+}
+
+void Session::SaveReports() {
+  try {
+    WriteReportFiles(job_->output, *report_);
+  } catch (const std::system_error& error) {
+    if (report_->exit_code() == 0) {
+      Overrule(MakeFailure(v1::Cause::LAUNCHER, exit_status::kLauncher, error.what()));
+    } else {
+      spdlog::error("{}", error.what());
+    }
+  }
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,180 @@
+#include "launcher/bootstrap/local.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/text.h"
+#include "launcher/base/timer.h"
+#include "launcher/base/watched_fd.h"
+#include "launcher/cli/job_description.h"
+
+namespace dslaunch {
+namespace {
+
+constexpr Duration kExitPatience = std::chrono::seconds(5);
+
+class InheritedRoute final : public Route {
+ public:
+  explicit InheritedRoute(UniqueFd socket) : socket_(std::move(socket)) {}
+
+  void Start(Events events) override {
+    events_ = std::move(events);
+    events_.on_connection(std::move(socket_));
+  }
+
+  void Reconnect(bool broken) override {
+    if (broken) events_.on_failure("its connection to the launcher closed");
+  }
+
+  [[nodiscard]] std::string DescribeWait() const override { return "the launcher is silent"; }
+
+ private:
+  UniqueFd socket_;
+  Events events_;
+};
+
+[[noreturn]] void BecomeAgent(const AgentMain& agent_main, AgentOrders orders, int socket,
+                              int words) {
+  int status = exit_status::kLauncher;
+  try {
+    // The terminal's signals, and a kill of its process group, are for the launcher to act on.
+    ::setsid();
+    ::dup2(OpenDevNull().Get(), STDIN_FILENO);
+    ::dup2(words, STDOUT_FILENO);
+    ::dup2(words, STDERR_FILENO);
+    CloseOtherDescriptors(socket);
+    orders.make_route = [socket](auto& /*io*/) {
+      return std::make_unique<InheritedRoute>(UniqueFd(socket));
+    };
+    status = agent_main(std::move(orders));
+  } catch (const std::exception& error) {
+    static_cast<void>(WriteAll(STDERR_FILENO, error.what()));
+  }
+  std::_Exit(status);
+}
+
+class LocalAgents final : public Bootstrap {
+ public:
+  explicit LocalAgents(boost::asio::io_context& io) : io_(&io), patience_(io) {}
+
+  LocalAgents(const LocalAgents&) = delete;
+  LocalAgents& operator=(const LocalAgents&) = delete;
+
+  ~LocalAgents() override {
+    for (auto& [node, child] : children_) child.socket.Reset();
+    // The job has failed before it began. The agents see the sockets close, and leave.
+    for (const auto& [node, child] : children_) {
+      if (started_) ::kill(child.pid, SIGKILL);
+      ::waitpid(child.pid, nullptr, 0);
+    }
+  }
+
+  void Fork(NodeId node, const AgentMain& agent_main, AgentOrders orders) {
+    auto [ours, theirs] = MakeSocketPair();
+    Pipe words = MakePipe();
+    const pid_t pid = ::fork();
+    if (pid == 0) BecomeAgent(agent_main, std::move(orders), theirs.Get(), words.write.Get());
+    if (pid < 0) ThrowErrno("cannot fork an agent");
+    Child& child = children_[node];
+    child.pid = pid;
+    child.socket = std::move(ours);
+    child.words.emplace(*io_, std::move(words.read));
+  }
+
+  void Start(Events events) override {
+    started_ = true;
+    events_ = std::move(events);
+    for (auto& [node, child] : children_) {
+      events_.on_connection(std::move(child.socket));
+      child.words->WhenReadable([this, node] { ReadWords(node); });
+    }
+  }
+
+  void Abandon(NodeId node) override {
+    // Its keeper then kills the ranks.
+    if (const auto child = children_.find(node); child != children_.end()) {
+      ::kill(child->second.pid, SIGKILL);
+    }
+  }
+
+  [[nodiscard]] std::string DescribeWait(NodeId /*node*/) const override {
+    return "its agent did not answer";
+  }
+
+  void Close(std::function<void()> done) override {
+    on_closed_ = std::move(done);
+    patience_.StartAfter(children_.empty() ? Duration(0) : kExitPatience, [this] {
+      for (const auto& [node, child] : children_) Abandon(node);
+      on_closed_();
+    });
+  }
+
+ private:
+  struct Child {
+    pid_t pid = 0;
+    UniqueFd socket;
+    /// The stderr of the agent and its keeper. It ends when both have, and so all ranks.
+    std::optional<WatchedFd> words;
+    std::string last_words;
+  };
+
+  void ReadWords(NodeId node) {
+    constexpr std::size_t kKept = 4096;
+    Child& child = children_.at(node);
+    std::array<char, kKept> buffer{};
+    const ssize_t got = ::read(child.words->Get(), buffer.data(), buffer.size());
+    if (got == 0) {
+      Reap(node);
+      return;
+    }
+    if (got > 0) child.last_words.append(buffer.data(), static_cast<std::size_t>(got));
+    if (child.last_words.size() > kKept) child.last_words.erase(0, child.last_words.size() - kKept);
+    child.words->WhenReadable([this, node] { ReadWords(node); });
+  }
+
+  void Reap(NodeId node) {
+    const Child& child = children_.at(node);
+    int status = 0;
+    ::waitpid(child.pid, &status, 0);
+    std::string reason = "its agent " + DescribeWaitStatus(status);
+    if (!Trim(child.last_words).empty()) reason.append(": ").append(Trim(child.last_words));
+    children_.erase(node);
+    if (!on_closed_) {
+      events_.on_failure(node, reason);
+    } else if (children_.empty() && patience_.IsRunning()) {
+      patience_.Cancel();
+      on_closed_();
+    }
+  }
+
+  boost::asio::io_context* io_;
+  std::map<NodeId, Child> children_;
+  Events events_;
+  bool started_ = false;
+  std::function<void()> on_closed_;
+  Timer patience_;
+};
+
+}  // namespace
+
+std::unique_ptr<Bootstrap> ForkLocalAgents(const BootstrapContext& context,
+                                           const AgentMain& agent_main) {
+  auto agents = std::make_unique<LocalAgents>(*context.io);
+  for (const NodeId node : context.nodes) {
+    agents->Fork(
+        node, agent_main,
+        {.job_id = context.job_id, .node = node, .start_timeout = context.job->timeouts.start});
+  }
+  return agents;
+}
+
+}  // namespace dslaunch
