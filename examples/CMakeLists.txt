@@ -1,0 +1,19 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+
+add_executable(hello_ranks hello_ranks.c)
+set_target_properties(hello_ranks PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_link_libraries(hello_ranks PRIVATE dslaunch::client)
+
+if(DSLAUNCH_WORKERS)
+  # It has no kernel of its own, so it needs the CUDA runtime and not the compiler.
+  find_path(CUDA_RUNTIME_INCLUDE_DIR cuda_runtime_api.h
+    PATH_SUFFIXES targets/x86_64-linux/include REQUIRED)
+  find_library(CUDA_RUNTIME_LIBRARY cudart REQUIRED)
+  find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED)
+  find_library(NCCL_LIBRARY nccl REQUIRED)
+  add_executable(nccl_all_reduce nccl_all_reduce.cc)
+  target_include_directories(nccl_all_reduce SYSTEM PRIVATE
+    ${CUDA_RUNTIME_INCLUDE_DIR} ${NCCL_INCLUDE_DIR})
+  target_link_libraries(nccl_all_reduce PRIVATE
+    dslaunch::client ${CUDA_RUNTIME_LIBRARY} ${NCCL_LIBRARY})
+endif()
