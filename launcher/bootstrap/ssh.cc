@@ -96,7 +96,7 @@ class SshSession final : public Session {
     } else if (line.word == word::kCopy) {
       const BuildArchive& archive = transport_->Archive();
       SetWait(
-          fmt::format("dslaunch ({} MB) is still being copied there", archive.Size() / 1'000'000));
+          fmt::format("the copy of dslaunch ({} MB) has not arrived", archive.Size() / 1'000'000));
       tunnel_->Send(archive.StartUpload());
     } else if (line.word == word::kAgent) {
       phase_ = Phase::kRunning;
@@ -165,9 +165,7 @@ class SshSession final : public Session {
   }
 
   [[nodiscard]] std::string DescribeStatus() const {
-    if (!status_) return "ssh closed its output";
-    if (WIFSIGNALED(*status_)) return "ssh was killed by " + SignalName(WTERMSIG(*status_));
-    return fmt::format("ssh exited with status {}", WEXITSTATUS(*status_));
+    return status_ ? "ssh " + DescribeWaitStatus(*status_) : "ssh closed its output";
   }
 
   boost::asio::io_context* io_;

@@ -1,6 +1,5 @@
 #include "launcher/bootstrap/tunnel/node_end.h"
 
-#include <fmt/format.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -135,10 +134,7 @@ void ReportEnd(pid_t agent) {
   int status = 0;
   while (::waitpid(agent, &status, 0) < 0 && errno == EINTR) {
   }
-  const std::string line =
-      WIFSIGNALED(status)
-          ? fmt::format("its agent was killed by {}\n", SignalName(WTERMSIG(status)))
-          : fmt::format("its agent exited with status {}\n", WEXITSTATUS(status));
+  const std::string line = "its agent " + DescribeWaitStatus(status) + "\n";
   if (status != 0) static_cast<void>(WriteAll(STDERR_FILENO, line));
 }
 

@@ -44,7 +44,7 @@ void Session::OnWord(const WordReader::Line& line) {
   if (line.word == word::kFailed) {
     Finish(SessionEnd::Kind::kFinal, line.text);
   } else if (line.word == word::kNeed) {
-    SetWait("the --stage files are still being copied (--start-timeout allows longer)");
+    SetWait("the --stage files have not arrived");
     tunnel_->Send(UploadFiles(orders_.staged, line.text));
   }
 }

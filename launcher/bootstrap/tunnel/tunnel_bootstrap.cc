@@ -22,8 +22,8 @@ constexpr std::size_t kWideWindow = 64;
 // Dead nodes must not keep the rest waiting.
 constexpr Duration kLongestTurn = 3s;
 
-constexpr int kMaxBusyTries = 6;
-constexpr Duration kFirstRetry = 100ms;
+constexpr int kMaxBusyTries = 8;
+constexpr Duration kFirstRetry = 50ms;
 constexpr Duration kSlowestRetry = 1s;
 constexpr Duration kAttachTimeout = 20s;
 constexpr Duration kExitPatience = 2s;
@@ -37,7 +37,7 @@ struct Node {
   std::unique_ptr<Session> current;  ///< Carries the connection.
   std::unique_ptr<Session> pending;  ///< Has not delivered one yet.
   std::uint32_t serial = 0;
-  int failures = 0;  ///< In a row.
+  int failures = 0;  ///< Since it was last heard.
   bool has_agent = false;
   bool was_heard = false;
   bool is_queued = false;
@@ -45,6 +45,11 @@ struct Node {
   Timer turn;            ///< Runs while it holds a place in the window.
   Timer timer;           ///< The next retry, or the deadline of what is under way.
 };
+
+Duration RetryDelay(int earlier_failures) {
+  if (earlier_failures == 0) return {};
+  return std::min(kFirstRetry * (1 << std::min(earlier_failures, 8)), kSlowestRetry);
+}
 
 void Cut(std::unique_ptr<Session>& session) {
   if (session) session->Cut();
@@ -72,6 +77,7 @@ class TunnelBootstrap final : public Bootstrap {
   void OnHeard(NodeId id) override {
     Node& node = nodes_.at(id);
     node.was_heard = true;
+    node.failures = 0;
     if (node.current) node.is_queued = false;
   }
 
@@ -89,7 +95,7 @@ class TunnelBootstrap final : public Bootstrap {
   [[nodiscard]] std::string DescribeWait(NodeId id) const override {
     const Node& node = nodes_.at(id);
     if (node.pending) return node.pending->DescribeWait();
-    return node.current ? node.current->DescribeWait() : "it is waiting for its turn to connect";
+    return node.current ? node.current->DescribeWait() : "its turn to connect has not come";
   }
 
   void Close(std::function<void()> done) override {
@@ -174,7 +180,6 @@ class TunnelBootstrap final : public Bootstrap {
     Cut(node.current);
     node.current = std::move(node.pending);
     node.has_agent = true;
-    node.failures = 0;
     node.timer.Cancel();
     events_.on_connection(std::move(connection));
   }
@@ -199,12 +204,8 @@ class TunnelBootstrap final : public Bootstrap {
       events_.on_failure(node.id, end.reason);
     } else if (was_pending && node.current) {
       node.timer.Cancel();  // It is only silent, and Reconnect will ask again.
-    } else if (was_pending) {
-      const Duration delay =
-          std::min(kFirstRetry * (1 << std::min(node.failures++, 8)), kSlowestRetry);
-      node.timer.StartAfter(delay, [this, &node] { Enqueue(node); });
     } else if (!node.pending) {
-      Enqueue(node);
+      node.timer.StartAfter(RetryDelay(node.failures++), [this, &node] { Enqueue(node); });
     }
   }
 
