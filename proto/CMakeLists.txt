@@ -20,7 +20,9 @@ endfunction()
 
 dslaunch_proto(report_proto report)
 dslaunch_proto(setup_proto setup)
-dslaunch_proto(messages_proto messages LINKS dslaunch_report_proto dslaunch_setup_proto)
+dslaunch_proto(survey_proto survey)
+dslaunch_proto(messages_proto messages
+  LINKS dslaunch_report_proto dslaunch_setup_proto dslaunch_survey_proto)
 dslaunch_proto(coordinator_proto coordinator GRPC LINKS dslaunch_messages_proto gRPC::grpc++)
 dslaunch_proto(keeper_proto keeper)
 dslaunch_proto(ticket_proto ticket)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dslaunch/v1/survey.pb.h"
+#include "launcher/base/types.h"
+
+namespace dslaunch {
+
+struct StackVerdict {
+  /// The one that the rest are waiting for, if the stacks show one.
+  std::optional<Rank> odd_rank;
+  /// A line with the verdict, then each distinct stack once, with its ranks.
+  std::string text;
+};
+
+/// `unanswered` are running ranks whose node gave no answer.
+[[nodiscard]] StackVerdict JudgeStacks(const std::vector<v1::RankStack>& stacks,
+                                       const std::vector<Rank>& unanswered);
+
+}  // namespace dslaunch

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "launcher/watch/watched_rank.h"
+
+namespace dslaunch {
+
+/// What the kernel knows about a failure on this node. Make it just before the ranks start.
+class KernelEvidence {
+ public:
+  KernelEvidence();
+  KernelEvidence(const KernelEvidence&) = delete;
+  KernelEvidence& operator=(const KernelEvidence&) = delete;
+  ~KernelEvidence();
+
+  /// For a rank that has just failed by itself: a sentence a line, with what to try, or nothing.
+  [[nodiscard]] std::string About(const WatchedRank& rank, int wait_status);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "launcher/base/types.h"
+
+namespace dslaunch {
+
+/// A running rank on this node. It leads its own session, and may exit at any moment.
+struct WatchedRank {
+  Rank rank = 0;
+  pid_t pid = 0;
+};
+
+}  // namespace dslaunch
