@@ -1,5 +1,6 @@
 #include "launcher/cli/job_description.h"
 
+#include "launcher/base/system.h"
 #include "launcher/cli/redaction.h"
 
 namespace dslaunch {
@@ -18,6 +19,7 @@ v1::NodeSetup JobDescription::SetupFor(NodeId node, bool inherits_environment) c
   *own.mutable_ranks() = RanksFor(node);
   if (!inherits_environment) {
     own.set_working_directory(working_directory.native());
+    own.set_launcher_folder(OwnExecutable().parent_path().native());
     own.mutable_variables()->Assign(forwarded_variables.begin(), forwarded_variables.end());
     own.mutable_variables()->MergeFrom(setup.variables());
   }
