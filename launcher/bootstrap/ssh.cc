@@ -1,5 +1,6 @@
 #include "launcher/bootstrap/ssh.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -26,6 +27,15 @@ constexpr std::size_t kMaxErrorBytes = 4096;
 constexpr int kSshFailedStatus = 255;
 // How long ssh's exit and the end of its stdout may lie apart.
 constexpr std::chrono::seconds kEndPatience(1);
+
+// Its writer counts as a reader too, so ssh's stdout does not break when the launcher dies. The
+// node relies on that: a broken stdout tells it that ssh was killed, and the launcher lives.
+Pipe MakeUnbreakablePipe() {
+  Pipe pipe = MakePipe();
+  const std::string path = fmt::format("/proc/self/fd/{}", pipe.write.Get());
+  if (UniqueFd both{::open(path.c_str(), O_RDWR | O_CLOEXEC)}) pipe.write = std::move(both);
+  return pipe;
+}
 
 class SshTransport final : public Transport {
  public:
@@ -62,15 +72,15 @@ class SshSession final : public Session {
 
   void Start(SpawnOptions options, SshGuard& guard) {
     auto [to_node, ssh_stdin] = MakeSocketPair();
-    auto [from_node, ssh_stdout] = MakeSocketPair();
+    Pipe output = MakeUnbreakablePipe();
     Pipe errors = MakePipe();
-    tunnel_ = &OpenTunnel(std::move(to_node), std::move(from_node));
+    tunnel_ = &OpenTunnel(std::move(to_node), std::move(output.read));
     tunnel_->Send(NodeScript(OwnExecutable().string(), OwnBuildId()));
     stderr_.emplace(*io_, std::move(errors.read));
     ReadErrors();
 
     options.stdin_fd = ssh_stdin.Get();
-    options.stdout_fd = ssh_stdout.Get();
+    options.stdout_fd = output.write.Get();
     options.stderr_fd = errors.write.Get();
     ssh_.emplace(*io_, options, guard, [this](int status) {
       status_ = status;

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,8 +23,8 @@ namespace {
 constexpr std::size_t kBlockBytes = 65'536;
 // How long a stalled session may hold us once the agent has let go of it.
 constexpr int kFlushPatienceMs = 5000;
-// A dying sshd closes stdin and stderr a moment apart.
-constexpr int kStderrPatienceMs = 200;
+// A dying sshd closes our descriptors a moment apart.
+constexpr int kHangUpPatienceMs = 200;
 constexpr int kAgentExitPatienceMs = 500;
 
 /// Moves bytes one way. What cannot be written is dropped, so that the end is still found.
@@ -64,9 +65,14 @@ class Lane {
   std::array<char, kBlockBytes> block_{};
 };
 
-bool HangsUpWithin(int fd, int milliseconds) {
-  pollfd hang_up{.fd = fd};
-  return ::poll(&hang_up, 1, milliseconds) > 0;
+// Only a launcher that has gone closes stdin alone. A broken session closes stderr too, and a
+// ControlPersist master whose client was killed closes stdout, unless that is stdin's own socket.
+bool HasLauncherGone() {
+  struct stat output{};
+  const bool is_pipe = ::fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode);
+  std::array<pollfd, 2> hang_ups = {pollfd{.fd = STDERR_FILENO},
+                                    pollfd{.fd = is_pipe ? STDOUT_FILENO : -1}};
+  return ::poll(hang_ups.data(), hang_ups.size(), kHangUpPatienceMs) == 0;
 }
 
 /// Returns whether it was stdin that ended, rather than the agent's side.
@@ -97,10 +103,10 @@ bool Serve(const std::string& socket_name, std::uint32_t serial, int errors) {
       is_gone = !CallAgent(socket_name, AgentCall::kProbe, serial);
     } else {
       is_gone = false;
-      // A broken session closes everything. Only a launcher that has gone closes stdin alone.
-      if (!HangsUpWithin(STDERR_FILENO, kStderrPatienceMs)) {
+      if (HasLauncherGone()) {
         static_cast<void>(CallAgent(socket_name, AgentCall::kLauncherGone, serial));
-        if (errors >= 0) HangsUpWithin(errors, kAgentExitPatienceMs);
+        pollfd exited{.fd = errors};
+        if (errors >= 0) ::poll(&exited, 1, kAgentExitPatienceMs);
       }
     }
   }

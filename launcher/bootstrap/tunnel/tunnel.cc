@@ -1,6 +1,7 @@
 #include "launcher/bootstrap/tunnel/tunnel.h"
 
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -10,9 +11,9 @@ namespace dslaunch {
 namespace {
 
 /// Nothing at the end of the stream, and an empty string if no bytes have come yet.
-std::optional<std::string> ReceiveSome(int socket) {
-  std::array<char, 65'536> block;  // Left uninitialised: recv fills it.
-  const ssize_t size = ::recv(socket, block.data(), block.size(), 0);
+std::optional<std::string> ReadSome(int fd) {
+  std::array<char, 65'536> block;  // Left uninitialised: read fills it.
+  const ssize_t size = ::read(fd, block.data(), block.size());
   if (size > 0) return std::string(block.data(), static_cast<std::size_t>(size));
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return "";
   return std::nullopt;
@@ -77,7 +78,7 @@ void Tunnel::FetchOutbound() {
     events_.on_error(error.what());
   }
   if (!local_) return;
-  std::optional<std::string> bytes = ReceiveSome(local_->Get());
+  std::optional<std::string> bytes = ReadSome(local_->Get());
   if (!bytes) {
     is_unused_ = true;
     if (hang_up_when_unused_) HangUp();
@@ -89,7 +90,7 @@ void Tunnel::FetchOutbound() {
 }
 
 void Tunnel::Read() {
-  std::optional<std::string> bytes = ReceiveSome(from_node_.Get());
+  std::optional<std::string> bytes = ReadSome(from_node_.Get());
   if (!bytes) {
     local_.reset();
     events_.on_end();

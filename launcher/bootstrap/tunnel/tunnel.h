@@ -25,7 +25,7 @@ class Tunnel {
     std::function<void()> on_end;
   };
 
-  /// Both descriptors are sockets.
+  /// `to_node` is a socket.
   Tunnel(boost::asio::io_context& io, UniqueFd to_node, UniqueFd from_node, Events events);
 
   void Send(std::string bytes);
