@@ -21,6 +21,7 @@
 #include "launcher/cli/command_line.h"
 #include "launcher/job/failure.h"
 #include "launcher/net/key_file.h"
+#include "launcher/output/early_failure.h"
 #include "launcher/output/report_files.h"
 
 namespace dslaunch {
@@ -63,11 +64,7 @@ struct CommandRunner {
 };
 
 int FailEarly(const std::vector<std::string>& argv, const Failure& failure) {
-  static_cast<void>(WriteAll(STDERR_FILENO, "dslaunch: " + failure.cause.message() + '\n'));
-  try {
-    WriteReportFiles(FindReportFiles(argv), ReportOf(failure));
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first error is the news.
-  }
+  AnnounceEarlyFailure(FindReportFiles(argv), ReportOf(failure));
   return failure.exit_code;
 }
 

@@ -63,6 +63,9 @@ void Session::Finish(v1::Report report) {
   console_.WriteSummary(*report_);
   console_.Drain([this] {
     if (stdout_failure_ && console_.HasLostOutput()) Overrule(*stdout_failure_);
+    for (const auto& [stream, text] : StreamedReports(job_->output, *report_)) {
+      console_.WriteVerbatim(stream, text);
+    }
     console_.Drain([this] { loop_->Stop(); });
   });
   // Like any program we wait for our reader, but not for ever once we were meant to be gone.
@@ -98,16 +101,17 @@ void Session::OnStdoutFailed(int error) {
                            [this] { events_.on_stdout_failed(*stdout_failure_); });
 }
 
-void Session::GiveUpIfStalledFor(Duration patience, Failure why) {
-  patience_.StartAfter(patience,
-                       [this, patience, why = std::move(why), written = console_.BytesWritten()] {
-                         if (console_.BytesWritten() != written) {
-                           GiveUpIfStalledFor(patience, why);
-                           return;
-                         }
-                         Overrule(why);
-                         loop_->Stop();
-                       });
+void Session::GiveUpIfStalledFor(Duration patience, Failure why, Duration stalled) {
+  if (stalled >= patience) {
+    Overrule(why);
+    loop_->Stop();
+    return;
+  }
+  patience_.StartAfter(kShortPatience, [this, patience, why = std::move(why), stalled,
+                                        written = console_.BytesWritten()] {
+    const bool has_moved = console_.BytesWritten() != written;
+    GiveUpIfStalledFor(patience, why, has_moved ? Duration(0) : stalled + kShortPatience);
+  });
 }
 
 void Session::Overrule(const Failure& failure) {

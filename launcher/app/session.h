@@ -42,7 +42,7 @@ class Session {
  private:
   void OnSignal(int signal);
   void OnStdoutFailed(int error);
-  void GiveUpIfStalledFor(Duration patience, Failure why);
+  void GiveUpIfStalledFor(Duration patience, Failure why, Duration stalled = {});
   /// A success that turns out not to be one.
   void Overrule(const Failure& failure);
   void SaveReports();

@@ -104,7 +104,11 @@ OutputOptions FindReportFiles(std::span<const std::string> argv) {
   // These run no job, so the last job's report still stands.
   if (arguments.Has("help") || arguments.Has("version") || arguments.Has("dry-run")) return {};
   try {
-    return ReadReportFlags(arguments);
+    OutputOptions options = ReadReportFlags(arguments);
+    // A program that reads our stderr needs the error in the format that it asked for.
+    const std::optional<Setting> format = arguments.Take("log-format");
+    options.json = format && format->text == "json";
+    return options;
   } catch (const UsageError&) {
     return {};  // ParseCommandLine will say what is wrong.
   }

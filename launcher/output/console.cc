@@ -113,8 +113,8 @@ struct Console::State {
     Render([&] {
       renderer.Say(succeeded ? LogLevel::kInfo : LogLevel::kError, FormatSummary(report),
                    std::chrono::system_clock::now());
-      if (!succeeded && Lookup(CurrentEnvironment(), "GITHUB_ACTIONS") == "true") {
-        renderer.Command(FormatAnnotation(report));
+      if (!succeeded && !options.json && IsGithubActions(CurrentEnvironment())) {
+        renderer.Insert(Stream::kStderr, FormatAnnotation(report) + '\n');
       }
     });
   }
@@ -272,6 +272,10 @@ void Console::WriteSummary(const v1::Report& report) {
       state_->news->Ring();
     });
   }
+}
+
+void Console::WriteVerbatim(Stream stream, std::string_view lines) {
+  state_->Render([&] { state_->renderer.Insert(stream, lines); });
 }
 
 void Console::Drain(std::function<void()> done) {

@@ -59,6 +59,9 @@ class Console {
   /// Ends the ranks' output and adds the closing summary, and under GitHub Actions an annotation.
   void WriteSummary(const v1::Report& report);
 
+  /// Adds whole lines, such as a report, with no tag or other change.
+  void WriteVerbatim(Stream stream, std::string_view lines);
+
   /// Ends the ranks' output, and calls back once all so far is written, or can never be.
   void Drain(std::function<void()> done);
 

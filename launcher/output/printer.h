@@ -26,8 +26,8 @@ class Printer {
   /// The launcher's own words, without a final newline.
   virtual void Say(LogLevel level, std::string_view text, WallTime time) = 0;
 
-  /// A line for a CI runner, exactly as given, if the format has room for one.
-  virtual void Command(std::string_view /*line*/) {}
+  /// Whole lines, exactly as given.
+  virtual void Insert(std::string_view lines) { out_ += lines; }
 
   /// Keeps `rows` below all other text. `changed` is false if they are as they last were.
   virtual void ShowBars(std::span<const BarRow> /*rows*/, bool /*changed*/,

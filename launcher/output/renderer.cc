@@ -64,7 +64,9 @@ void Renderer::Say(LogLevel level, std::string_view text, WallTime time) {
   LaneOf(Stream::kStderr).printer->Say(level, text, time);
 }
 
-void Renderer::Command(std::string_view line) { LaneOf(Stream::kStderr).printer->Command(line); }
+void Renderer::Insert(Stream stream, std::string_view lines) {
+  LaneOf(stream).printer->Insert(lines);
+}
 
 std::optional<Clock::time_point> Renderer::Deadline() const {
   auto earliest = deduplicator_ ? deduplicator_->Deadline() : std::nullopt;

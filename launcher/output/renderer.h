@@ -43,7 +43,7 @@ class Renderer {
   void BeginAttempt(Roster roster);
   void Write(Source source, std::string_view bytes, WallTime time, Clock::time_point now);
   void Say(LogLevel level, std::string_view text, WallTime time);
-  void Command(std::string_view line);
+  void Insert(Stream stream, std::string_view lines);
 
   /// When to call Advance, if anything is being held back.
   [[nodiscard]] std::optional<Clock::time_point> Deadline() const;

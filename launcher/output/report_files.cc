@@ -34,7 +34,23 @@ struct Target {
   mode_t type = 0;                ///< 0 if there is nothing yet.
 
   [[nodiscard]] bool IsFile() const { return !descriptor && (type == 0 || type == S_IFREG); }
+  [[nodiscard]] bool IsStream() const {
+    return descriptor == STDOUT_FILENO || descriptor == STDERR_FILENO;
+  }
 };
+
+struct Request {
+  fs::path path;
+  std::string (*format)(const v1::Report&);
+};
+
+/// The JSON report comes last, so that whoever waits for it finds both.
+std::vector<Request> Requests(const OutputOptions& options) {
+  std::vector<Request> requests = {{options.junit_file, FormatJunitReport},
+                                   {options.report_file, FormatJsonReport}};
+  std::erase_if(requests, [](const Request& request) { return request.path.empty(); });
+  return requests;
+}
 
 Target Resolve(const fs::path& path) {
   Target target{.path = path};
@@ -149,13 +165,25 @@ void ClearReportFiles(const OutputOptions& options) {
 
 void WriteReportFiles(const OutputOptions& options, const v1::Report& report) {
   std::optional<std::system_error> failure;
-  for (const auto& [path, format] : {std::pair{options.junit_file, &FormatJunitReport},
-                                     {options.report_file, &FormatJsonReport}}) {
-    if (const int error = path.empty() ? 0 : Write(Resolve(path), format(report))) {
+  for (const auto& [path, format] : Requests(options)) {
+    const Target target = Resolve(path);
+    if (const int error = target.IsStream() ? 0 : Write(target, format(report))) {
       failure.emplace(error, std::generic_category(), "cannot write " + path.string());
     }
   }
   if (failure) throw std::system_error(*failure);
+}
+
+std::vector<StreamedReport> StreamedReports(const OutputOptions& options,
+                                            const v1::Report& report) {
+  std::vector<StreamedReport> reports;
+  for (const auto& [path, format] : Requests(options)) {
+    if (const Target target = Resolve(path); target.IsStream()) {
+      const Stream stream = target.descriptor == STDOUT_FILENO ? Stream::kStdout : Stream::kStderr;
+      reports.push_back({.stream = stream, .text = format(report)});
+    }
+  }
+  return reports;
 }
 
 }  // namespace dslaunch

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "dslaunch/v1/report.pb.h"
+#include "launcher/base/types.h"
 #include "launcher/output/options.h"
 
 namespace dslaunch {
@@ -9,7 +13,16 @@ namespace dslaunch {
 /// Throws UsageError if one of them could not be written later.
 void ClearReportFiles(const OutputOptions& options);
 
-/// Writes each atomically. Throws std::system_error, after trying both.
+/// Writes each atomically, but for StreamedReports. Throws std::system_error, after trying both.
 void WriteReportFiles(const OutputOptions& options, const v1::Report& report);
+
+struct StreamedReport {
+  Stream stream = Stream::kStdout;
+  std::string text;
+};
+
+/// The reports that go to our stdout or stderr, where they must queue behind the job's output.
+[[nodiscard]] std::vector<StreamedReport> StreamedReports(const OutputOptions& options,
+                                                          const v1::Report& report);
 
 }  // namespace dslaunch

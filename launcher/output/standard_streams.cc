@@ -95,8 +95,12 @@ bool AreSameFile(int first, int second) {
 
 std::size_t TerminalColumns(int fd) { return ::isatty(fd) != 0 ? TerminalSize(fd).ws_col : 0; }
 
+bool IsGithubActions(const Environment& environment) {
+  return Lookup(environment, "GITHUB_ACTIONS") == "true";
+}
+
 Destination DescribeDestination(int fd, const Environment& environment) {
-  Destination destination{.github_actions = Lookup(environment, "GITHUB_ACTIONS") == "true"};
+  Destination destination{.github_actions = IsGithubActions(environment)};
   if (::isatty(fd) != 0 && Lookup(environment, "TERM") != "dumb") {
     destination.bar_area = [fd] { return MeasureBarArea(fd); };
     destination.colour = !Lookup(environment, "NO_COLOR");

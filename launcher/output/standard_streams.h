@@ -15,6 +15,8 @@ namespace dslaunch {
 /// 0 if `fd` is not a terminal.
 [[nodiscard]] std::size_t TerminalColumns(int fd);
 
+[[nodiscard]] bool IsGithubActions(const Environment& environment);
+
 [[nodiscard]] Destination DescribeDestination(int fd, const Environment& environment);
 
 /// Writes to a descriptor that others may share, whose flags it leaves alone. After an error it

@@ -116,15 +116,14 @@ void TextPrinter::Say(LogLevel level, std::string_view text, WallTime time) {
     label = Paint(level == LogLevel::kError ? kRed : calm, label);
   }
   if (style_.timestamps) label = LocalTimestamp(time) + ' ' + label;
-  const std::string words = label + ' ' + Printable(text);
-  Command(style_.github_actions ? DefuseWorkflowCommands(words) : words);
+  const std::string words = label + ' ' + Printable(text) + '\n';
+  Insert(style_.github_actions ? DefuseWorkflowCommands(words) : words);
 }
 
-void TextPrinter::Command(std::string_view line) {
+void TextPrinter::Insert(std::string_view lines) {
   EraseBars();
   EndOpenLine();
-  out_ += line;
-  out_ += '\n';
+  out_ += lines;
 }
 
 void TextPrinter::ShowBars(std::span<const BarRow> rows, bool changed, std::size_t columns) {

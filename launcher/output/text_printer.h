@@ -30,7 +30,7 @@ class TextPrinter final : public Printer {
 
   void Print(const Origin& origin, std::string_view bytes) override;
   void Say(LogLevel level, std::string_view text, WallTime time) override;
-  void Command(std::string_view line) override;
+  void Insert(std::string_view lines) override;
   void ShowBars(std::span<const BarRow> rows, bool changed, std::size_t columns) override;
   void Finish() override;
 

@@ -1,0 +1,35 @@
+#include "launcher/output/early_failure.h"
+
+#include <unistd.h>
+
+#include <system_error>
+
+#include "launcher/base/fd.h"
+#include "launcher/base/system.h"
+#include "launcher/output/renderer.h"
+#include "launcher/output/report_files.h"
+#include "launcher/output/standard_streams.h"
+#include "launcher/output/summary.h"
+
+namespace dslaunch {
+
+void AnnounceEarlyFailure(const OutputOptions& options, const v1::Report& report) {
+  const Environment environment = CurrentEnvironment();
+  Renderer renderer(options, {DescribeDestination(STDERR_FILENO, environment)});
+  renderer.Say(LogLevel::kError, report.cause().message(), std::chrono::system_clock::now());
+  if (!options.json && IsGithubActions(environment)) {
+    renderer.Insert(Stream::kStderr, FormatAnnotation(report) + '\n');
+  }
+  static_cast<void>(WriteAll(STDERR_FILENO, renderer.Take(0)));
+
+  for (const auto& [stream, text] : StreamedReports(options, report)) {
+    static_cast<void>(WriteAll(stream == Stream::kStdout ? STDOUT_FILENO : STDERR_FILENO, text));
+  }
+  try {
+    WriteReportFiles(options, report);
+  } catch (
+      const std::system_error&) {  // NOLINT(bugprone-empty-catch): the first error is the news.
+  }
+}
+
+}  // namespace dslaunch
