@@ -95,6 +95,7 @@ void Agent::Obey(v1::FromCoordinator& message) {
     case v1::FromCoordinator::kInput:
       if (ranks != nullptr) ranks->OnInput(message.input());
       break;
+    case v1::FromCoordinator::kSurvey:
     case v1::FromCoordinator::BODY_NOT_SET:
       break;
   }

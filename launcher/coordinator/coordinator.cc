@@ -157,6 +157,8 @@ void Coordinator::OnMessage(NodeId node, v1::FromAgent& message) {
       OnOutput(node, message.output());
       break;
     case v1::FromAgent::kInspection:
+    case v1::FromAgent::kSurveyed:
+    case v1::FromAgent::kActivity:
     case v1::FromAgent::BODY_NOT_SET:
       break;
   }
