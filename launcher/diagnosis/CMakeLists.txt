@@ -1,1 +1,3 @@
-
+dslaunch_library(diagnosis
+  SOURCES advice.cc odd_rank.cc stacks.cc straggler_watch.cc
+  LINKS dslaunch_base dslaunch_messages_proto)

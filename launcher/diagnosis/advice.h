@@ -6,8 +6,8 @@
 
 namespace dslaunch {
 
-/// What a rank's signal, last lines and evidence mean and what to try, a sentence a line. Empty if
-/// there is nothing to add to them.
+/// The kernel's evidence, then what a failed rank's signal and last lines mean and what to try, a
+/// point a line. Empty if there is nothing to say.
 [[nodiscard]] std::string AdviseOn(const v1::RankEnded& end);
 
 }  // namespace dslaunch

@@ -1,1 +1,5 @@
-
+dslaunch_library(watch
+  SOURCES
+    elf_file.cc kernel_evidence.cc kernel_log.cc proc.cc python_stack.cc stack_collector.cc
+    stack_handler.cc stack_look.cc stack_text.cc stack_tool.cc
+  LINKS dslaunch_base dslaunch_node dslaunch_survey_proto)

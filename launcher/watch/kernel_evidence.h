@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -11,6 +12,8 @@ namespace dslaunch {
 class KernelEvidence {
  public:
   KernelEvidence();
+  /// Looks for /proc, /sys and /dev below `root`.
+  explicit KernelEvidence(const std::filesystem::path& root);
   KernelEvidence(const KernelEvidence&) = delete;
   KernelEvidence& operator=(const KernelEvidence&) = delete;
   ~KernelEvidence();

@@ -38,7 +38,7 @@ class StackCollector {
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace dslaunch

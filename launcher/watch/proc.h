@@ -1,0 +1,47 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dslaunch/v1/survey.pb.h"
+
+// What /proc says of a process, which may vanish at any moment. Reading may block for as long as
+// the process is stuck in the kernel.
+namespace dslaunch::watch {
+
+[[nodiscard]] std::vector<std::string_view> SplitLines(std::string_view text);
+
+/// The rest of the first line that starts with `key`, trimmed.
+[[nodiscard]] std::string_view ValueAfter(std::string_view text, std::string_view key);
+
+[[nodiscard]] std::optional<std::uint64_t> ParseHex(std::string_view text);
+
+/// /proc/PID/NAME, trimmed. Empty if it cannot be read.
+[[nodiscard]] std::string ReadProc(pid_t pid, std::string_view name);
+
+struct Mapping {
+  std::uint64_t start = 0;
+  std::uint64_t end = 0;
+  std::uint64_t offset = 0;
+  std::string path;
+
+  [[nodiscard]] std::string_view FileName() const;
+};
+
+/// Only those of files.
+[[nodiscard]] std::vector<Mapping> ReadMappings(pid_t pid);
+
+/// Without zombies.
+[[nodiscard]] std::vector<pid_t> LiveChildren(pid_t pid);
+
+[[nodiscard]] bool Catches(pid_t pid, int signal);
+
+/// What the main thread does at this instant.
+[[nodiscard]] v1::RankStack::State ReadState(pid_t pid);
+
+}  // namespace dslaunch::watch
