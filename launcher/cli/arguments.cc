@@ -122,7 +122,8 @@ void Arguments::SkipUnknown(std::string_view word, Words& rest) {
   // The next word may be PROGRAM, whose --report is not ours to replace: skip only a likely value.
   if (rest.empty() || source != word || rest.front().starts_with("--")) return;
   if (rest.front().ends_with(".py")) return;
-  if ((meant && !meant->IsSwitch()) || ParseNumber<double>(rest.front())) rest = rest.subspan(1);
+  if ((meant != nullptr && !meant->IsSwitch()) || ParseNumber<double>(rest.front()))
+    rest = rest.subspan(1);
 }
 
 void Arguments::Store(const Flag& flag, Setting setting) {

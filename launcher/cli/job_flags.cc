@@ -23,7 +23,7 @@ namespace {
 /// The name that the user knows it by: a link such as /data may lead elsewhere on another node.
 std::filesystem::path WorkingDirectory(const Environment& environment) {
   std::error_code error;
-  std::filesystem::path real = std::filesystem::current_path(error);
+  const std::filesystem::path real = std::filesystem::current_path(error);
   if (error) throw UsageError("the working directory is gone; change to one that exists");
   const std::filesystem::path named = Lookup(environment, "PWD").value_or("");
   return named.is_absolute() && equivalent(named, real, error) ? named : real;

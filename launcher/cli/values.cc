@@ -57,7 +57,8 @@ bool IsHostName(std::string_view name) {
 std::optional<Endpoint> ReadEndpoint(std::string_view text) {
   std::string_view host = text;
   std::string_view rest;
-  if (const std::size_t close = text.find(']'); text.starts_with('[') && close != text.npos) {
+  if (const std::size_t close = text.find(']');
+      text.starts_with('[') && close != std::string_view::npos) {
     host = text.substr(1, close - 1);
     rest = text.substr(close + 1);
   } else if (std::ranges::count(text, ':') == 1) {
