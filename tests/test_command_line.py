@@ -1,0 +1,138 @@
+"""The command line, through the real binary. launcher/cli has the detailed cases."""
+
+import json
+import os
+import re
+import subprocess
+
+import pytest
+from support.jobs import BUILD
+
+LINKS = BUILD / "compat"
+PRINT_ARGUMENTS = (
+    "import os, sys; print(os.environ['RANK'], os.environ['LOCAL_RANK'], *sys.argv[1:])"
+)
+
+
+def lines(result):
+    assert result.code == 0, result.stderr
+    return sorted(result.stdout.splitlines())
+
+
+def test_help_and_version_go_to_stdout(dslaunch):
+    shown = dslaunch.run("--help")
+    assert (shown.code, shown.stderr) == (0, "")
+    assert shown.stdout.startswith("Examples:")
+    assert re.fullmatch(r"dslaunch \d+\.\d+\.\d+\n", dslaunch.run("--version").stdout)
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--num_gups 2", "did you mean --num_gpus?"),
+        ("--autotuning tune", "deepspeed --autotuning tune"),
+        ("--rdzv-backend etcd-v2", "--rdzv-backend c10d"),
+        ("--logs-specs mine", "--log-dir"),
+        ("--hostfile missing", 'cannot read hostfile "missing"'),
+        ("--hostfile /dev/zero", "/dev/zero"),
+        ("--timeout soon", "90s, 10m"),
+    ],
+)
+def test_a_mistake_starts_nothing_and_replaces_a_stale_report(dslaunch, flags, advice):
+    dslaunch.write("report.json", '{"status": "succeeded"}')
+    result = dslaunch.run(*flags.split(), "--report", "report.json", "touch", "started")
+
+    assert (result.code, result.stdout) == (2, "")
+    assert advice in result.stderr
+    assert not (dslaunch.folder / "started").exists()
+    report = dslaunch.read_json("report.json")
+    assert (report["exit_code"], report["cause"]["kind"]) == (2, "usage")
+
+
+def test_nothing_after_the_program_is_touched(dslaunch):
+    words = [b"--help", b"--report", b"kept", b"--", b"", b"a b", b"${local_rank}", b"\xff\xfe"]
+    dslaunch.write("kept", "mine")
+    dslaunch.write("show.py", "import os, sys; print([os.fsencode(a) for a in sys.argv[1:]])")
+
+    assert lines(dslaunch.run("--no-tag", "show.py", *words)) == [str(words)]
+    assert (dslaunch.folder / "kept").read_text() == "mine"
+
+
+def test_a_harmless_flag_is_said_once_for_the_whole_job(dslaunch):
+    dslaunch.write("hosts", "a slots=2\nb slots=2\n")
+    result = dslaunch.run("-H", "hosts", "--launcher", "local", "--monitor_interval", 5, "true")
+    assert result.code == 0
+    assert result.stderr.count("--monitor_interval has no effect") == 1
+
+
+def test_each_dialect_numbers_uneven_nodes_as_its_launcher_does(dslaunch):
+    dslaunch.write("hosts", "a slots=2\nb slots=4\n")
+    dslaunch.write("show.py", PRINT_ARGUMENTS)
+    words = ["--no-tag", "-H", "hosts", "--launcher", "local", "show.py", "${local_rank}"]
+
+    assert lines(dslaunch.run(*words, command=[LINKS / "deepspeed"])) == [
+        f"{rank} {local} --local_rank={local} ${{local_rank}}"
+        for rank, local in enumerate([0, 1, 2, 3, 0, 1])
+    ]
+    assert lines(dslaunch.run(*words, command=[LINKS / "torchrun"])) == [
+        f"{rank} {local} {local}" for rank, local in enumerate([0, 1, 0, 1, 2, 3])
+    ]
+
+
+def test_standalone_ignores_a_schedulers_rendezvous(dslaunch):
+    env = {"PET_NNODES": "4", "PET_NODE_RANK": "3", "PET_NPROC_PER_NODE": "2"}
+    result = dslaunch.run("--standalone", "printenv", "WORLD_SIZE", env=env)
+    assert lines(result) == ["[rank 0] 2", "[rank 1] 2"]
+
+
+def test_a_hostfile_may_be_a_pipe(dslaunch):
+    read, write = os.pipe()
+    os.write(write, b"localhost slots=2\n")
+    os.close(write)
+    result = dslaunch.run("-H", f"/dev/fd/{read}", "printenv", "RANK", pass_fds=[read])
+    os.close(read)
+    assert lines(result) == ["[rank 0] 0", "[rank 1] 1"]
+
+
+def test_env_flags_beat_the_env_file_which_builds_on_the_environment(dslaunch):
+    dslaunch.write(".deepspeed_env", '# mine\nexport A="/x:$A"\nB=file\n')
+    result = dslaunch.run("--no-tag", "--env", "B=$A", "printenv", "A", "B", env={"A": "/y"})
+    assert result.stdout.splitlines() == ["/x:/y", "$A"]
+
+
+def test_stdin_goes_to_the_chosen_rank_alone(dslaunch):
+    job = dslaunch.start("--nproc-per-node", 3, "--stdin", 1, "cat", stdin=subprocess.PIPE)
+    job.process.communicate(b"hello\n")
+    assert lines(job.wait()) == ["[rank 1] hello"]
+
+
+def test_ranks_get_the_secrets_that_are_never_printed_or_stored(dslaunch):
+    dslaunch.write(
+        "keep.py", "import os, sys; open('got', 'w').write(os.environ['MY_TOKEN'] + sys.argv[2])"
+    )
+    words = ["--log-level", "debug", "--report", "report.json", "--junit", "junit.xml"]
+    words += ["--env", "MY_TOKEN=hunter2", "keep.py", "--api-key", "hunter3"]
+    dry, real = dslaunch.run("--dry-run", *words), dslaunch.run(*words)
+
+    assert (dslaunch.folder / "got").read_text() == "hunter2hunter3"
+    assert "MY_TOKEN='<redacted>'" in dry.stdout
+    stored = json.dumps(dslaunch.read_json("report.json"))
+    stored += (dslaunch.folder / "junit.xml").read_text()
+    assert "hunter" not in dry.stdout + dry.stderr + real.stdout + real.stderr + stored
+
+
+def test_a_dry_run_foretells_the_variables_of_the_real_one(dslaunch):
+    dslaunch.write("hosts", "a slots=1\nb slots=2\n")
+    dslaunch.write("report.json", "the last job's")
+    words = ["-H", "hosts", "--launcher", "local", "--report", "report.json", "env"]
+    env = {"CUDA_VISIBLE_DEVICES": "4,5,6"}
+    dry = dslaunch.run("--dry-run", *words, env=env)
+    assert (dslaunch.folder / "report.json").read_text() == "the last job's"
+
+    real = set(lines(dslaunch.run(*words, env=env)))
+    ranks = re.findall(r"^rank (\d) on (\w)\n((?:  .*\n)+)", dry.stdout, re.MULTILINE)
+    assert [(rank, host) for rank, host, _ in ranks] == [("0", "a"), ("1", "b"), ("2", "b")]
+    for rank, host, text in ranks:
+        foretold = re.findall(r"^  (\w+=[^'\n]*)$", text, re.MULTILINE)
+        assert len(foretold) > 15
+        assert {f"[rank {rank} {host}] {variable}" for variable in foretold} <= real
