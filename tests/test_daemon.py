@@ -141,6 +141,7 @@ def test_staging_onto_a_shared_disk_touches_nothing(dslaunch, daemon):
 
     assert result.code == 0, result.stderr
     assert "staged" in result.stdout
+    assert "no effect" not in result.stderr
     assert (script.stat().st_ino, script.stat().st_ctime_ns) == (before.st_ino, before.st_ctime_ns)
 
 

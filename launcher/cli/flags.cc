@@ -58,7 +58,7 @@ constexpr auto kFlags = std::to_array<Flag>({
      .needs = "daemons or joining nodes"},
     {.name = "stage", .value = "PATH", .group = kNodes,
      .help = "Copy this file or folder to the nodes first; may be repeated",
-     .needs = "nodes started by ssh"},
+     .needs = "nodes started by ssh or daemons"},
     {.name = "interface", .value = "NAME", .group = kNodes,
      .help = "The network interface between the nodes (default: one that connects)"},
     {.name = "master-addr", .value = "HOST", .owner = kBothPeers, .group = kNodes,

@@ -61,8 +61,8 @@ void ReadLauncherFlags(Arguments& arguments, LaunchMethod default_method, JobDes
   if (job.method == LaunchMethod::kSsh || job.method == LaunchMethod::kSrun) {
     if (const auto words = arguments.Take("launcher-args")) job.launcher_args = ParseWords(*words);
   }
-  if (job.method == LaunchMethod::kSsh) {
-    SetDefaultPort(arguments.Take("ssh-port"), job);
+  if (job.method == LaunchMethod::kSsh) SetDefaultPort(arguments.Take("ssh-port"), job);
+  if (job.method == LaunchMethod::kSsh || job.method == LaunchMethod::kDaemon) {
     ReadStagedPaths(arguments, job);
   }
   if (job.method == LaunchMethod::kDaemon) SetDefaultPort(arguments.Take("daemon-port"), job);
