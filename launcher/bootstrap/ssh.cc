@@ -171,7 +171,7 @@ class SshSession final : public Session {
     const std::string hint = SshHint(host_, errors_);
     Finish(WasTurnedAway(errors_) ? Kind::kBusy : Kind::kBroken,
            fmt::format("{}{}{}", detail.starts_with("ssh") ? "" : "ssh: ", detail,
-                       hint.empty() ? "" : " (" + hint + ")"));
+                       hint.empty() ? "" : "; " + hint));
   }
 
   [[nodiscard]] std::string DescribeStatus() const {

@@ -122,7 +122,7 @@ std::string SshHint(const Host& host, std::string_view errors) {
     return "check the name, or give it a HostName in ~/.ssh/config";
   }
   if (Mentions(errors, "Connection refused")) {
-    return "check that sshd runs there, and its port (--ssh_port)";
+    return "check that sshd runs there, or set --ssh_port";
   }
   return "";
 }

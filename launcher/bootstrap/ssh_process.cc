@@ -1,5 +1,6 @@
 #include "launcher/bootstrap/ssh_process.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/mman.h>
@@ -30,6 +31,19 @@ constexpr std::chrono::milliseconds kPollInterval(50);
 void Reap(pid_t pid) {
   while (::waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
   }
+}
+
+pid_t FirstChildOf(pid_t parent) {
+  pid_t child = 0;
+  std::ifstream(fmt::format("/proc/{0}/task/{0}/children", parent)) >> child;
+  return child;
+}
+
+bool HasLostItsInput(pid_t pid) {
+  const std::string path = fmt::format("/proc/{}/fd/0", pid);
+  const UniqueFd input(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  pollfd hang_up{.fd = input.Get()};
+  return ::poll(&hang_up, 1, 0) > 0;
 }
 
 // A fork of a threaded process: system calls only.
@@ -114,11 +128,7 @@ void SshProcess::Await() {
   }
 }
 
-bool SshProcess::HasProxy() const {
-  pid_t child = 0;
-  std::ifstream(fmt::format("/proc/{0}/task/{0}/children", pid_)) >> child;
-  return child != 0;
-}
+bool SshProcess::HasProxy() const { return FirstChildOf(pid_) != 0; }
 
 void SshProcess::SpareProxy() {
   if (slot_ != nullptr) *slot_ = pid_;
@@ -126,9 +136,12 @@ void SshProcess::SpareProxy() {
 
 void SshProcess::Kill() {
   if (slot_ == nullptr) return;
+  const pid_t proxy = FirstChildOf(pid_);
   ::kill(*slot_, SIGKILL);
   Release();
   Reap(pid_);
+  // No master is feeding it, and it would wait for a dead node for as long as TCP does.
+  if (proxy != 0 && HasLostItsInput(proxy)) ::kill(-pid_, SIGKILL);
 }
 
 void SshProcess::Release() {

@@ -46,8 +46,8 @@ class SshProcess {
   /// Whether it has a ProxyJump or ProxyCommand running.
   [[nodiscard]] bool HasProxy() const;
 
-  /// From now on only ssh itself is killed. Once it has logged in, its proxy may be serving a
-  /// ControlPersist master, which has left the process group.
+  /// From now on its process group is not killed blindly. Once it has logged in, its proxy may be
+  /// serving a ControlPersist master, which has left the group.
   void SpareProxy();
 
   /// Kills and reaps it. No callback follows.
