@@ -34,6 +34,19 @@ struct MemoryInfo {
   std::uint64_t total, free, used;
 };
 
+struct ProcessInfo {
+  unsigned pid;
+  std::uint64_t memory_bytes;
+  unsigned gpu_instance, compute_instance;
+};
+
+struct Utilization {
+  unsigned gpu_percent, memory_percent;
+};
+
+constexpr std::uint64_t kUnknownMemory = UINT64_MAX;
+constexpr unsigned kMostProcessesOnGpu = 1024;
+
 /// The library is never unloaded: the driver does not promise that this is safe.
 class Nvml {
  public:
@@ -110,6 +123,25 @@ GpuSurvey ListGpus(const Nvml& nvml, const fs::path& root) {
   return survey;
 }
 
+void AppendProcesses(const Nvml& nvml, Device device, std::vector<GpuProcess>& found) {
+  std::vector<ProcessInfo> processes(kMostProcessesOnGpu);
+  unsigned count = kMostProcessesOnGpu;
+  int status =
+      nvml.Call("nvmlDeviceGetComputeRunningProcesses_v3", device, &count, processes.data());
+  if (status == kFunctionNotFound) {
+    status = nvml.Call("nvmlDeviceGetComputeRunningProcesses_v2", device, &count, processes.data());
+  }
+  if (status != kSuccess) return;
+  processes.resize(count);
+  Utilization load{};
+  const bool has_load = nvml.Call("nvmlDeviceGetUtilizationRates", device, &load) == kSuccess;
+  for (const ProcessInfo& process : processes) {
+    GpuProcess& entry = found.emplace_back(static_cast<pid_t>(process.pid));
+    if (process.memory_bytes != kUnknownMemory) entry.memory_bytes = process.memory_bytes;
+    if (has_load) entry.gpu_percent = load.gpu_percent;
+  }
+}
+
 }  // namespace
 
 GpuSurvey SurveyGpus(const char* library, const fs::path& root) {
@@ -123,6 +155,22 @@ GpuSurvey SurveyGpus(const char* library, const fs::path& root) {
   GpuSurvey survey = ListGpus(nvml, root);
   nvml.Call("nvmlShutdown");
   return survey;
+}
+
+std::vector<GpuProcess> ListGpuProcesses(const char* library) {
+  const Nvml nvml(library);
+  if (!nvml.IsPresent() || nvml.Call("nvmlInit_v2") != kSuccess) return {};
+  std::vector<GpuProcess> found;
+  unsigned count = 0;
+  nvml.Call("nvmlDeviceGetCount_v2", &count);
+  for (unsigned index = 0; index < count; ++index) {
+    Device device = nullptr;
+    if (nvml.Call("nvmlDeviceGetHandleByIndex_v2", index, &device) == kSuccess) {
+      AppendProcesses(nvml, device, found);
+    }
+  }
+  nvml.Call("nvmlShutdown");
+  return found;
 }
 
 }  // namespace dslaunch

@@ -39,6 +39,18 @@ TEST_F(Machine, NoDriverIsNotAFailure) {
   EXPECT_EQ(survey.failure, "");
 }
 
+TEST_F(Machine, ProcessesAreListedOnTheGpusThatWork) {
+  Write("pid", "4242");
+  ::setenv("STAND_IN_GPU_USER", (root / "pid").c_str(), 1);
+  ASSERT_EQ(Survey("lg").gpus.size(), 2);
+  const std::vector<GpuProcess> processes = ListGpuProcesses(STAND_IN_NVML);
+  ASSERT_EQ(processes.size(), 1);
+  EXPECT_EQ(processes[0].pid, 4242);
+  EXPECT_EQ(processes[0].memory_bytes, 512U << 20U);
+  EXPECT_EQ(processes[0].gpu_percent, 81);
+  EXPECT_THAT(ListGpuProcesses("libno-such-nvml.so.1"), IsEmpty());
+}
+
 TEST_F(Machine, GpusAreDescribed) {
   Write("sys/bus/pci/devices/f00d:a0:00.0/numa_node", "-1");
   Write("sys/bus/pci/devices/f00d:a1:00.0/numa_node", "3");

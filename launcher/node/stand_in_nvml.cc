@@ -1,10 +1,12 @@
 // A libnvidia-ml for tests, on machines with or without a GPU. Variables say what it reports:
 //   STAND_IN_GPUS         a letter for each GPU: g works, l is lost, p belongs to another cgroup
 //   STAND_IN_NVML_STATUS  what nvmlInit returns
+//   STAND_IN_GPU_USER     a file with the pid of a process that holds 512 MiB on each GPU
 
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <string_view>
 
 namespace {
@@ -59,6 +61,19 @@ int nvmlDeviceGetUUID(const char* device, char* text, unsigned size) {
 
 int nvmlDeviceGetMemoryInfo(const char* /*device*/, std::uint64_t* total) {
   *total = std::uint64_t{1} << 30U;
+  return 0;
+}
+
+// An entry starts with the pid, padded to 8 bytes, and then has the memory.
+int nvmlDeviceGetComputeRunningProcesses_v3(const char* /*device*/, unsigned* count,
+                                            std::uint64_t* words) {
+  *count = std::ifstream(Setting("STAND_IN_GPU_USER")) >> words[0] ? 1 : 0;
+  words[1] = std::uint64_t{512} << 20U;
+  return 0;
+}
+
+int nvmlDeviceGetUtilizationRates(const char* device, unsigned* percent) {
+  *percent = 80 + IndexOf(device);
   return 0;
 }
 

@@ -2,4 +2,6 @@ dslaunch_library(watch
   SOURCES
     elf_file.cc kernel_evidence.cc kernel_log.cc proc.cc python_stack.cc stack_collector.cc
     stack_handler.cc stack_look.cc stack_text.cc stack_tool.cc
+    usage_meter.cc usage_sample.cc
   LINKS dslaunch_base dslaunch_node dslaunch_survey_proto)
+dslaunch_test(watch SOURCES usage_test.cc)
