@@ -2,7 +2,7 @@ dslaunch_library(cli
   SOURCES
     arguments.cc command_line.cc dry_run.cc flag_lookup.cc flags.cc help.cc job_description.cc
     job_flags.cc launcher_flags.cc output_flags.cc redaction.cc rendezvous_flags.cc topology.cc
-    slurm.cc slurm_allocation.cc user_file.cc values.cc variables.cc
+    slurm.cc slurm_allocation.cc node_count.cc survival_flags.cc user_file.cc values.cc variables.cc
   LINKS dslaunch_base dslaunch_node dslaunch_placement dslaunch_setup_proto)
 set_source_files_properties(command_line.cc PROPERTIES
   COMPILE_DEFINITIONS DSLAUNCH_VERSION="${PROJECT_VERSION}")
@@ -16,4 +16,4 @@ endforeach()
 dslaunch_test(cli
   SOURCES
     arguments_test.cc command_line_test.cc documentation_test.cc properties_test.cc
-    redaction_test.cc slurm_test.cc topology_test.cc values_test.cc)
+    redaction_test.cc slurm_test.cc survival_test.cc topology_test.cc values_test.cc)

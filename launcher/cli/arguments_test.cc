@@ -78,7 +78,7 @@ TEST(Arguments, MistakesSayWhatToDo) {
 
 TEST(Arguments, APeersOwnDefaultMeansNotGiven) {
   EXPECT_THAT(Read("--num_gpus -1 --node_rank=-1 --include '' --enable_each_rank_log None "
-                   "--autotuning= --max-restarts 0 --event-log-handler null")
+                   "--autotuning= --event-log-handler null")
                   .Finish(),
               IsEmpty());
 }
@@ -88,9 +88,9 @@ TEST(Arguments, LauncherArgsMayLookLikeFlags) {
 }
 
 TEST(Arguments, PetVariablesAreDefaults) {
-  Arguments arguments = Read("--nnodes 2 --max-restarts 0");
+  Arguments arguments = Read("--nnodes 2 --event-log-handler null");
   arguments.AddDefaults({{"PET_NNODES", "3"},
-                         {"PET_MAX_RESTARTS", "3"},
+                         {"PET_EVENT_LOG_HANDLER", "console"},
                          {"PET_NODE_RANK", "1"},
                          {"PET_STANDALONE", "0"},
                          {"PET_NO_PYTHON", "1"},
@@ -98,7 +98,7 @@ TEST(Arguments, PetVariablesAreDefaults) {
   EXPECT_EQ(arguments.Peek("nnodes")->text, "2");
   EXPECT_EQ(arguments.Peek("node-rank")->source, "PET_NODE_RANK");
   EXPECT_TRUE(arguments.Has("no-python"));
-  for (const char* name : {"standalone", "num-gpus", "max-restarts"}) {
+  for (const char* name : {"standalone", "num-gpus", "event-log-handler"}) {
     EXPECT_FALSE(arguments.Has(name)) << name;
   }
   EXPECT_THAT([] { Read("").AddDefaults({{"PET_MODULE", "yes"}}); },

@@ -60,14 +60,15 @@ class DryRun {
 
   std::string Describe() {
     std::uint32_t listed_ranks = 0;
-    for (NodeId node = 0; node < job_->hosts.size(); ++node) {
+    for (NodeId node = 0; node < WorkingHosts(); ++node) {
       const Devices devices = Preview(node).devices;
       listed_ranks += devices.rank_count;
       node_notices_.insert(devices.notices.begin(), devices.notices.end());
     }
     v1::Assignment assignment = FirstAssignment(listed_ranks);
     std::string text = Heading(assignment) + CarriedVariables();
-    for (NodeId node = 0; node < job_->hosts.size(); ++node) {
+    if (job_->join.node_rank >= job_->max_nodes) return text + "\nThis node is a spare.\n";
+    for (NodeId node = 0; node < WorkingHosts(); ++node) {
       const NodePreview preview = Preview(node);
       assignment.set_host(job_->hosts[node].name);
       const NodeContext context{preview.setup, assignment, preview.devices, preview.environment,
@@ -87,6 +88,25 @@ class DryRun {
   }
 
  private:
+  [[nodiscard]] std::uint32_t WorkingHosts() const {
+    return job_->method == LaunchMethod::kJoin ? 1 : job_->max_nodes;
+  }
+
+  [[nodiscard]] std::string DescribeReserves() const {
+    std::string text;
+    if (job_->min_nodes < job_->max_nodes) {
+      text = fmt::format("Elastic: it runs on as few as {}.\n", Count(job_->min_nodes, "node"));
+    }
+    if (job_->spares == 0) return text;
+    std::vector<std::string> spares;
+    for (NodeId node = WorkingHosts(); node < job_->hosts.size(); ++node) {
+      spares.push_back(job_->hosts[node].name);
+    }
+    if (spares.empty()) spares.push_back(Count(job_->spares, "more node"));
+    return text + fmt::format("Spares, with no ranks until a node is lost: {}.\n",
+                              fmt::join(spares, ", "));
+  }
+
   [[nodiscard]] bool IsHere(NodeId node) const {
     if (job_->method == LaunchMethod::kLocal || job_->method == LaunchMethod::kJoin) return true;
     const std::string& name = job_->hosts[node].name;
@@ -140,7 +160,7 @@ class DryRun {
     assignment.set_attempt(1);
     assignment.set_max_restarts(job_->max_restarts);
     assignment.set_world_size(listed_ranks);
-    assignment.set_node_count(static_cast<std::uint32_t>(job_->hosts.size()));
+    assignment.set_node_count(job_->max_nodes);
     assignment.set_interface(job_->interface);
     assignment.set_master_port(job_->master_port.value_or(0));
     assignment.set_master_address(job_->master_address);
@@ -149,7 +169,6 @@ class DryRun {
                                                                          : "<rank 0's node>");
     }
     if (job_->method == LaunchMethod::kJoin) {
-      assignment.set_node_count(job_->join.node_count);
       assignment.set_node_rank(job_->join.node_rank.value_or(0));
       assignment.set_world_size(listed_ranks * job_->join.node_count);
       assignment.set_first_rank(listed_ranks * assignment.node_rank());
@@ -161,6 +180,7 @@ class DryRun {
     std::string text = fmt::format("Dry run: {} on {}, {}. Nothing was started or contacted.\n",
                                    Count(assignment.world_size(), "rank"),
                                    Count(assignment.node_count(), "node"), DescribeMethod(*job_));
+    text += DescribeReserves();
     if (job_->method == LaunchMethod::kJoin) {
       text += fmt::format("The nodes meet at {}, port {}.\n", job_->join.host, job_->join.port);
       text += fmt::format("Assumed: every node runs as many ranks as this one{}.\n",

@@ -9,9 +9,6 @@ using enum Owner;
 using enum FlagGroup;
 using enum Handling;
 
-constexpr std::string_view kNotElastic =
-    "a job keeps the nodes that it starts with; elastic jobs are not supported yet";
-
 // In the order of --help.
 // clang-format off
 constexpr auto kFlags = std::to_array<Flag>({
@@ -39,6 +36,16 @@ constexpr auto kFlags = std::to_array<Flag>({
      .help = "The nodes, in DeepSpeed, Open MPI, MPICH, PBS or Slurm style"},
     {.name = "num-nodes", .value = "N", .unset = "-1", .owner = kDeepSpeed, .group = kNodes,
      .help = "Use the first N hosts"},
+    {.name = "spares", .value = "N", .group = kNodes,
+     .help = "N more nodes stand by, to replace those that are lost or keep failing"},
+    {.name = "elastic-training", .owner = kDeepSpeed, .group = kNodes,
+     .help = "Go on with fewer nodes when some are lost, and restart up to 100 times"},
+    {.name = "min-elastic-nodes", .value = "N", .unset = "-1", .owner = kDeepSpeed, .group = kNodes,
+     .help = "The fewest to go on with (default 1)",
+     .needs = "--elastic_training"},
+    {.name = "max-elastic-nodes", .value = "N", .unset = "-1", .owner = kDeepSpeed, .group = kNodes,
+     .help = "The most to use (default: all)",
+     .needs = "--elastic_training"},
     {.name = "standalone", .owner = kTorchrun, .group = kNodes,
      .help = "Ignore any outside rendezvous: this machine, or the hosts of --hostfile"},
     {.name = "launcher", .value = "ssh|local|daemon|srun", .owner = kDeepSpeed, .group = kNodes,
@@ -70,8 +77,8 @@ constexpr auto kFlags = std::to_array<Flag>({
     {.name = "force-multi", .owner = kDeepSpeed, .group = kNodes, .handling = kHarmless,
      .help = "a host that is not this machine is always started remotely"},
 
-    {.name = "nnodes", .value = "N", .owner = kTorchrun, .group = kJoining,
-     .help = "How many nodes run this command"},
+    {.name = "nnodes", .value = "N|MIN:MAX", .owner = kTorchrun, .group = kJoining,
+     .help = "How many nodes run this command; a range lets the job shrink and grow"},
     {.name = "node-rank", .value = "N", .unset = "-1", .owner = kBothPeers, .group = kJoining,
      .help = "Which of them this is",
      .needs = "--nnodes or --no_ssh"},
@@ -84,7 +91,7 @@ constexpr auto kFlags = std::to_array<Flag>({
      .help = "Number the nodes by --node-rank, or as they come",
      .needs = "--nnodes above 1"},
     {.name = "rdzv-conf", .value = "KEY=VALUE,...", .owner = kTorchrun, .group = kJoining,
-     .help = "timeout, join_timeout and is_host",
+     .help = "timeout, join_timeout, last_call_timeout and is_host",
      .needs = "--nnodes above 1"},
     {.name = "local-addr", .value = "HOST", .owner = kTorchrun, .group = kJoining,
      .help = "MASTER_ADDR, if rank 0 is on this node",
@@ -94,14 +101,6 @@ constexpr auto kFlags = std::to_array<Flag>({
     {.name = "insecure", .group = kJoining,
      .help = "Join without a key: whoever reaches the port can join the job",
      .needs = "joining nodes"},
-    {.name = "elastic-training", .owner = kDeepSpeed, .group = kJoining, .handling = kHarmless,
-     .help = kNotElastic},
-    {.name = "min-elastic-nodes", .value = "N", .unset = "-1", .owner = kDeepSpeed,
-     .group = kJoining, .handling = kHarmless,
-     .help = kNotElastic},
-    {.name = "max-elastic-nodes", .value = "N", .unset = "-1", .owner = kDeepSpeed,
-     .group = kJoining, .handling = kHarmless,
-     .help = kNotElastic},
 
     {.name = "module", .letter = 'm', .owner = kBothPeers, .group = kProgram,
      .help = "PROGRAM is a Python module"},
@@ -175,6 +174,9 @@ constexpr auto kFlags = std::to_array<Flag>({
 
     {.name = "timeout", .value = "TIME", .group = kEndings,
      .help = "Stop the job after this long, with status 124"},
+    {.name = "hang-timeout", .value = "TIME", .group = kEndings,
+     .help = "Call the job hung, with status 124, if no rank prints or makes progress for this "
+             "long"},
     {.name = "start-timeout", .value = "TIME", .group = kEndings,
      .help = "How long the nodes may take to start (default 2m; 10m when joining)"},
     {.name = "heartbeat-timeout", .value = "TIME", .group = kEndings,
@@ -189,13 +191,17 @@ constexpr auto kFlags = std::to_array<Flag>({
      .help = "The same, as JUnit XML"},
     {.name = "save-pid", .owner = kDeepSpeed, .group = kEndings,
      .help = "Keep the launcher's pid in /tmp/PID.deepspeed"},
-    {.name = "max-restarts", .value = "N", .unset = "0", .owner = kTorchrun, .group = kEndings,
-     .handling = kHarmless,
-     .help = "the first failure ends the job; restarts are not supported yet"},
+    {.name = "max-restarts", .value = "N", .owner = kTorchrun, .group = kEndings,
+     .help = "Restart the whole job after each of its first N failures"},
+    {.name = "no-restart-on", .value = "CODES", .group = kEndings,
+     .help = "Exits that no restart would mend, as in 2,64-78,SIGSEGV",
+     .needs = "--max-restarts"},
     {.name = "monitor-interval", .value = "SECONDS", .owner = kTorchrun, .group = kEndings,
      .handling = kHarmless,
      .help = "exits are seen at once, without polling"},
 
+    {.name = "detach", .group = kGeneral,
+     .help = "Print the job's id, and run it in the background, where it survives logout"},
     {.name = "dry-run", .group = kGeneral,
      .help = "Print each rank's host, devices, command and variables, and start nothing"},
     {.name = "version", .group = kGeneral,

@@ -25,7 +25,7 @@ enum class LaunchMethod : std::uint8_t {
 };
 
 struct JoinOptions {
-  std::uint32_t node_count = 1;
+  std::uint32_t node_count = 1;  ///< max_nodes. Nodes beyond it stand by.
   /// Unset if the nodes are numbered as they come; the endpoint's machine then hosts the job.
   std::optional<NodeId> node_rank;
   std::string host;  ///< Where they meet.
@@ -37,16 +37,22 @@ struct JoinOptions {
 
 struct Timeouts {
   std::optional<Duration> job;
+  std::optional<Duration> hang;
   Duration shutdown = std::chrono::seconds(30);
   Duration start = std::chrono::seconds(120);
   Duration heartbeat = std::chrono::seconds(30);
+  /// How long an elastic job that has min_nodes waits for more.
+  Duration last_call = std::chrono::seconds(30);
 };
 
 /// A job, with every flag, variable and file already read and checked.
 struct JobDescription {
   LaunchMethod method = LaunchMethod::kLocal;
-  /// In rank order, and never empty. When joining: this node alone.
+  /// The max_nodes that work, in rank order, and then the spares. When joining: this node alone.
   std::vector<Host> hosts;
+  std::uint32_t min_nodes = 1;  ///< Below max_nodes only if the job is elastic.
+  std::uint32_t max_nodes = 1;
+  std::uint32_t spares = 0;
   /// Common to all nodes; SetupFor adds what differs.
   v1::NodeSetup setup;
   /// What nodes that do not inherit the launcher's environment are given, before setup.variables.
@@ -67,10 +73,12 @@ struct JobDescription {
 
   Timeouts timeouts;
   std::uint32_t max_restarts = 0;
+  std::vector<int> fatal_exit_codes;  ///< Ascending; a signal is 128 + its number.
   std::vector<int> stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
   std::optional<Rank> stdin_rank = 0;
   OutputOptions output;
   bool save_pid = false;
+  bool detach = false;
 
   /// For the user to hear once, before the job starts.
   std::vector<std::string> notices;

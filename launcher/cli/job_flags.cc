@@ -10,6 +10,7 @@
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/cli/output_flags.h"
+#include "launcher/cli/survival_flags.h"
 #include "launcher/cli/topology.h"
 #include "launcher/cli/user_file.h"
 #include "launcher/cli/variables.h"
@@ -117,7 +118,12 @@ void ReadStopSignals(Arguments& arguments, JobDescription& job) {
 
 void ReadStdin(Arguments& arguments, JobDescription& job) {
   const auto setting = arguments.Take("stdin");
-  if (!setting) {
+  if (arguments.Has("detach")) {
+    if (setting && LowerCase(setting->text) != "none") {
+      RejectTogether(*setting, {"--detach", ""}, "a detached job has no standard input");
+    }
+    job.stdin_rank.reset();
+  } else if (!setting) {
     if (job.join.node_rank.value_or(0) != 0) job.stdin_rank.reset();
   } else if (LowerCase(setting->text) == "none") {
     job.stdin_rank.reset();
@@ -181,9 +187,7 @@ JobDescription ReadJob(Arguments& arguments, const Environment& environment) {
   ReadStdin(arguments, job);
   job.save_pid = arguments.Take("save-pid").has_value();
   if (const auto role = arguments.Take("role")) job.setup.set_role(role->text);
-  if (const auto restarts = arguments.Peek("max-restarts")) {
-    job.max_restarts = ParseInteger(*restarts, 0, INT32_MAX);
-  }
+  ReadSurvivalFlags(arguments, job);
   if (job.method == LaunchMethod::kDaemon || job.method == LaunchMethod::kJoin) {
     job.key_file = TakeKeyFile(arguments, environment);
   }

@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 
 #include "launcher/base/errors.h"
-#include "launcher/base/text.h"
-#include "launcher/placement/limits.h"
 
 namespace dslaunch {
 namespace {
@@ -23,29 +21,6 @@ bool HasBackend(const Arguments& arguments, std::string_view name) {
 bool IsStatic(const Arguments& arguments) {
   if (arguments.Has("rdzv-backend")) return HasBackend(arguments, "static");
   return arguments.Has("node-rank") || !arguments.Has("rdzv-endpoint");
-}
-
-void ReadRendezvousConf(Arguments& arguments, JobDescription& job) {
-  const auto conf = arguments.Take("rdzv-conf");
-  if (!conf) return;
-  for (const std::string& piece : SplitList(conf->text)) {
-    const std::vector<std::string> pair = SplitList(piece, '=');
-    if (pair.size() < 2 || pair[0].empty()) Reject(*conf, "KEY=VALUE pairs, separated by commas");
-    const Setting entry{fmt::format("{} {}", conf->source, pair[0]), pair[1]};
-    if (pair[0] == "timeout" || pair[0] == "join_timeout") {
-      job.timeouts.start = ParsePositiveDuration(entry);
-    } else if (pair[0] == "is_host") {
-      // clang-format off
-      job.join.is_host = ParseChoice<bool>(entry, {
-          {"1", true}, {"true", true}, {"t", true}, {"yes", true}, {"y", true},
-          {"0", false}, {"false", false}, {"f", false}, {"no", false}, {"n", false}});
-      // clang-format on
-    } else {
-      arguments.Notice(fmt::format(
-          "{} has no effect: the waits here are --start-timeout and --heartbeat-timeout",
-          entry.source));
-    }
-  }
 }
 
 void ReadMeetingPoint(Arguments& arguments, const std::string& default_host, JoinOptions& join) {
@@ -68,34 +43,34 @@ void ReadMeetingPoint(Arguments& arguments, const std::string& default_host, Joi
 
 }  // namespace
 
-NodeRange ParseNodeRange(const Setting& setting) {
-  const std::vector<std::string> ends = SplitList(setting.text, ':');
-  const auto least = ParseNumber<std::uint32_t>(ends.front());
-  const auto most = ParseNumber<std::uint32_t>(ends.back());
-  if (ends.size() > 2 || !least || !most || *least == 0 || *least > *most || *most > kMaxHosts) {
-    Reject(setting, fmt::format("N or MIN:MAX, from 1 to {}", kMaxHosts));
-  }
-  return {*least, *most};
-}
-
-std::uint32_t TakeNodeCount(Arguments& arguments) {
-  const auto setting = arguments.Take("nnodes");
-  if (!setting) return 1;
-  const auto [least, most] = ParseNodeRange(*setting);
-  if (least == most) return least;
-  // torchrun's static rendezvous waits for the most, and its c10d one starts with the least.
-  const bool waits_for_all = arguments.Has("node-rank") && IsStatic(arguments);
-  const std::uint32_t count = waits_for_all ? most : least;
-  arguments.Notice(fmt::format("{} {}:{} runs on exactly {}: elastic jobs are not supported yet",
-                               setting->source, least, most, Count(count, "node")));
-  return count;
-}
-
-bool HasOutsideEndpoint(const Arguments& arguments) {
+bool HasMeetingPoint(const Arguments& arguments) {
   const auto setting = arguments.Peek("rdzv-endpoint");
-  if (!setting) return false;
-  const auto [host, port] = ParseEndpoint(*setting);
-  return port != 0 && LowerCase(host) != "localhost" && !host.starts_with("127.") && host != "::1";
+  return setting ? ParseEndpoint(*setting).port != 0 : arguments.Has("node-rank");
+}
+
+void ReadRendezvousConf(Arguments& arguments, JobDescription& job) {
+  const auto conf = arguments.Take("rdzv-conf");
+  if (!conf) return;
+  for (const std::string& piece : SplitList(conf->text)) {
+    const std::vector<std::string> pair = SplitList(piece, '=');
+    if (pair.size() < 2 || pair[0].empty()) Reject(*conf, "KEY=VALUE pairs, separated by commas");
+    const Setting entry{fmt::format("{} {}", conf->source, pair[0]), pair[1]};
+    if (pair[0] == "timeout" || pair[0] == "join_timeout") {
+      job.timeouts.start = ParsePositiveDuration(entry);
+    } else if (pair[0] == "last_call_timeout") {
+      job.timeouts.last_call = ParseDuration(entry);
+    } else if (pair[0] == "is_host") {
+      // clang-format off
+      job.join.is_host = ParseChoice<bool>(entry, {
+          {"1", true}, {"true", true}, {"t", true}, {"yes", true}, {"y", true},
+          {"0", false}, {"false", false}, {"f", false}, {"no", false}, {"n", false}});
+      // clang-format on
+    } else {
+      arguments.Notice(fmt::format(
+          "{} has no effect: the waits here are --start-timeout and --heartbeat-timeout",
+          entry.source));
+    }
+  }
 }
 
 void CheckRendezvousBackend(const Arguments& arguments) {
@@ -107,18 +82,17 @@ void CheckRendezvousBackend(const Arguments& arguments) {
       backend->source, Quoted(backend->text)));
 }
 
-void ReadJoinFlags(Arguments& arguments, std::uint32_t node_count, const std::string& default_host,
-                   JobDescription& job) {
+void ReadJoinFlags(Arguments& arguments, const std::string& default_host, JobDescription& job) {
   job.method = LaunchMethod::kJoin;
   job.timeouts.start = kJoinTimeout;
   JoinOptions& join = job.join;
-  join.node_count = node_count;
+  join.node_count = job.max_nodes;
   join.insecure = arguments.Take("insecure").has_value();
   if (join.insecure) arguments.Ignore({"key-file"}, "--insecure joins without a key");
 
   if (IsStatic(arguments)) {
     const auto rank = arguments.Take("node-rank");
-    join.node_rank = rank ? ParseInteger(*rank, 0, node_count - 1) : 0;
+    join.node_rank = rank ? ParseInteger(*rank, 0, job.max_nodes + job.spares - 1) : 0;
   }
   // Scripts that work under torchrun give the same one on every node, so it cannot be trusted.
   arguments.Ignore({"node-rank"},

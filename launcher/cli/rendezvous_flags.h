@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <string>
 
 #include "launcher/cli/arguments.h"
 #include "launcher/cli/job_description.h"
@@ -10,26 +10,17 @@
 
 namespace dslaunch {
 
-/// --nnodes N, or MIN:MAX.
-struct NodeRange {
-  std::uint32_t least = 1;
-  std::uint32_t most = 1;
-};
-
-[[nodiscard]] NodeRange ParseNodeRange(const Setting& setting);
-
-/// Takes --nnodes, and returns the one count that the job will have. Without the flag, that is 1.
-[[nodiscard]] std::uint32_t TakeNodeCount(Arguments& arguments);
-
-/// Whether --rdzv-endpoint names a machine that other nodes could reach.
-[[nodiscard]] bool HasOutsideEndpoint(const Arguments& arguments);
+/// Whether the flags tell other nodes where to find this job.
+[[nodiscard]] bool HasMeetingPoint(const Arguments& arguments);
 
 /// Throws UsageError for a backend that dslaunch does not have.
 void CheckRendezvousBackend(const Arguments& arguments);
 
-/// Makes the job one that `node_count` nodes join. They meet on `default_host` unless a flag says.
-void ReadJoinFlags(Arguments& arguments, std::uint32_t node_count, const std::string& default_host,
-                   JobDescription& job);
+/// Makes the job one that max_nodes and its spares join, on `default_host` unless a flag says.
+void ReadJoinFlags(Arguments& arguments, const std::string& default_host, JobDescription& job);
+
+/// --rdzv-conf, which ReadJoinFlags reads too.
+void ReadRendezvousConf(Arguments& arguments, JobDescription& job);
 
 /// For any other job: MASTER_ADDR and MASTER_PORT, if the user chose them.
 void ReadMasterFlags(Arguments& arguments, JobDescription& job);

@@ -93,8 +93,7 @@ void JoinOtherTasks(Arguments& arguments, const Allocation& allocation, JobDescr
     return;
   }
   const bool names_port = arguments.Has("master-port");
-  ReadJoinFlags(arguments, static_cast<std::uint32_t>(job.hosts.size()), job.hosts.front().name,
-                job);
+  ReadJoinFlags(arguments, job.hosts.front().name, job);
   job.join.node_rank = static_cast<NodeId>(own - job.hosts.begin());
   if (!names_port) {
     // Jobs that share a node have ids that are close, and so do the steps of one job.

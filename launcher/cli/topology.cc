@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/cli/launcher_flags.h"
+#include "launcher/cli/node_count.h"
 #include "launcher/cli/rendezvous_flags.h"
 #include "launcher/cli/slurm.h"
 #include "launcher/cli/user_file.h"
@@ -88,26 +90,6 @@ void ApplyFilters(Arguments& arguments, JobDescription& job) {
   }
 }
 
-void KeepFirstHosts(Arguments& arguments, JobDescription& job) {
-  const auto num_nodes = arguments.Take("num-nodes");
-  const auto nnodes = arguments.Take("nnodes");
-  if (num_nodes && nnodes) RejectTogether(*num_nodes, *nnodes, "both count the nodes");
-  if (!num_nodes && !nnodes) return;
-  const NodeRange wanted =
-      nnodes ? ParseNodeRange(*nnodes) : NodeRange{1, ParseInteger(*num_nodes, 1, kMaxHosts)};
-  const Setting& setting = nnodes ? *nnodes : *num_nodes;
-  const std::string hosts = Count(job.hosts.size(), "host");
-  if (job.hosts.size() < wanted.least) Reject(setting, "no more than the job's " + hosts);
-  if (job.hosts.size() > wanted.most) job.hosts.resize(wanted.most);
-  if (job.hosts.size() < wanted.most) {
-    arguments.Notice(
-        fmt::format("{} {}: the job has only {}", setting.source, setting.text, hosts));
-  } else if (nnodes && wanted.least < wanted.most) {
-    arguments.Notice(fmt::format("{} {} runs on exactly {}: elastic jobs are not supported yet",
-                                 setting.source, setting.text, Count(wanted.most, "node")));
-  }
-}
-
 /// deepspeed's --no_ssh: every node reads the same hostfile, and is told which line is its own.
 void JoinAsListedHost(Arguments& arguments, JobDescription& job) {
   const auto rank = arguments.Peek("node-rank");
@@ -121,7 +103,7 @@ void JoinAsListedHost(Arguments& arguments, JobDescription& job) {
   job.hosts = {job.hosts[ParseInteger(*rank, 0, count - 1)]};
   arguments.Ignore({"rdzv-backend"}, "the hostfile numbers the nodes");
   if (count > 1) {
-    ReadJoinFlags(arguments, count, first_host, job);
+    ReadJoinFlags(arguments, first_host, job);
   } else {
     arguments.Take("node-rank");
   }
@@ -146,27 +128,34 @@ void UseThisMachine(Arguments& arguments, JobDescription& job) {
   ApplyFilters(arguments, job);
   job.hosts.front().name = HostName();
 
-  // Were each node of `--nnodes 1:4` to run alone, the user would get four copies of the job.
-  const auto nnodes = arguments.Peek("nnodes");
-  const bool expects_others =
-      nnodes && ParseNodeRange(*nnodes).most > 1 && HasOutsideEndpoint(arguments);
-  std::uint32_t count = TakeNodeCount(arguments);
   const bool no_ssh = arguments.Take("no-ssh").has_value();
-  if (const auto num_nodes = arguments.Take("num-nodes")) {
-    if (nnodes) RejectTogether(*num_nodes, *nnodes, "both count the nodes");
-    count = ParseInteger(*num_nodes, 1, kMaxHosts);
-    if (count > 1 && !no_ssh) {
+  for (const std::string_view name : {"num-nodes", "min-elastic-nodes"}) {
+    const auto count = arguments.Peek(name);
+    if (!count || no_ssh || (name != "num-nodes" && !arguments.Has("elastic-training"))) continue;
+    if (ParseInteger(*count, 1, kMaxHosts) > 1) {
       throw UsageError(
-          fmt::format("{} {} needs --hostfile FILE to name the nodes", num_nodes->source, count));
+          fmt::format("{} {} needs --hostfile FILE to name the nodes", count->source, count->text));
     }
   }
-  if (no_ssh && count > 1 && !arguments.Has("node-rank")) {
+  ReadNodeCount(arguments, job);
+  const bool has_room = job.max_nodes + job.spares > 1;
+  if (no_ssh && has_room && !arguments.Has("node-rank")) {
     throw UsageError("--no_ssh needs --node_rank N, this node's number from 0");
   }
-  if (count > 1 || expects_others) {
+  // Were each node of `--nnodes 1:4` to run alone, the user would get four copies of the job.
+  if (job.min_nodes > 1 || (has_room && HasMeetingPoint(arguments))) {
     arguments.Ignore({"launcher"}, "each joining node is started by its own command");
-    ReadJoinFlags(arguments, count, "127.0.0.1", job);
+    ReadJoinFlags(arguments, "127.0.0.1", job);
     return;
+  }
+  if (job.spares > 0) {
+    throw UsageError(fmt::format(
+        "--spares {} needs other nodes: name them with --hostfile, or let them join at an "
+        "--rdzv-endpoint",
+        job.spares));
+  }
+  if (std::exchange(job.max_nodes, 1) > 1) {
+    arguments.Notice("the job stays on one node: others would need --hostfile or --rdzv-endpoint");
   }
 
   if (arguments.Peer() == Owner::kDeepSpeed && !no_ssh) {
@@ -239,6 +228,7 @@ void ReadTopology(Arguments& arguments, const Environment& environment, JobDescr
     AvoidRepeatedRanks(arguments, *allocation, job);
   }
   if (job.method != LaunchMethod::kJoin) ReadMasterFlags(arguments, job);
+  if (job.min_nodes < job.max_nodes) ReadRendezvousConf(arguments, job);
   if (const auto id = arguments.Take("rdzv-id")) job.run_id = id->text;
   if (const auto name = arguments.Take("interface")) job.interface = name->text;
 }

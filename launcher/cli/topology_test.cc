@@ -87,7 +87,7 @@ TEST_F(Topology, PeersLaunchersMapOntoOurs) {
 TEST_F(Topology, OneNodeIsALocalJobWhateverItsRendezvous) {
   for (const std::string flags :
        {"--nnodes 1 --rdzv-backend c10d --rdzv-endpoint localhost:0", "--rdzv-endpoint localhost:0",
-        "--nnodes 1:1 --node-rank 0", "--nnodes 1:4 --rdzv-backend c10d --rdzv-endpoint localhost",
+        "--nnodes 1:1 --node-rank 0", "--nnodes 1:4 --rdzv-endpoint localhost:0",
         "--rdzv-backend c10d --rdzv-endpoint head:29400", "--master-port 0"}) {
     const JobDescription job = Job("dslaunch " + flags + " x");
     EXPECT_EQ(job.method, LaunchMethod::kLocal) << flags;
@@ -131,7 +131,7 @@ TEST_F(Topology, C10dNumbersNodesAsTheyCome) {
 TEST_F(Topology, ARangeOfNodesNeverBecomesSeveralLoneJobs) {
   const JobDescription job = Job("dslaunch --nnodes 1:4 --rdzv-endpoint head x");
   EXPECT_EQ(job.method, LaunchMethod::kJoin);
-  EXPECT_THAT(job.notices, ElementsAre(StartsWith("--nnodes 1:4 runs on exactly 1 node")));
+  EXPECT_THAT(job.notices, IsEmpty());
   EXPECT_EQ(Job("dslaunch --nnodes 1:4 --node-rank 3 x").join.node_count, 4);
 }
 
