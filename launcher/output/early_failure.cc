@@ -27,8 +27,8 @@ void AnnounceEarlyFailure(const OutputOptions& options, const v1::Report& report
   }
   try {
     WriteReportFiles(options, report);
-  } catch (
-      const std::system_error&) {  // NOLINT(bugprone-empty-catch): the first error is the news.
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+    // The first error is the news, and is often this very one.
   }
 }
 
