@@ -159,10 +159,17 @@ class Node(Namespaces):
 
     def drop(self, match):
         """Silently drops the incoming packets that an nftables expression matches."""
+        self._filter(f"{match} drop")
+
+    def reset(self, match):
+        """Answers them with a TCP reset, as a firewall that has forgotten a connection does."""
+        self._filter(f"{match} reject with tcp reset")
+
+    def _filter(self, rule):
         rules = (
             "add table inet faults; "
             "add chain inet faults input { type filter hook input priority 0; }; "
-            f"add rule inet faults input iifname eth0 {match} drop"
+            f"add rule inet faults input iifname eth0 {rule}"
         )
         self.shell(f"nft {quote(rules)}")
 
@@ -199,23 +206,29 @@ class Cluster:
             self.destroy = stack.pop_all().close
 
     def _connect(self):
-        def configure(where, *commands):
-            # Only the network is entered, so that `netns PID` understands the test's pids.
-            where.shell(f"echo {quote(chr(10).join(commands))} | ip -batch -", kinds=["--net"])
-
-        ports = []
         for node in self.machines:
-            configure(
-                node,
+            node.configure_network(
                 "link set lo up",
                 "link add docker0 up type veth peer name container0",
                 "link set container0 up",
                 f"address add {DECOY_ADDRESS}/16 dev docker0",
-                f"link add eth0 up type veth peer name {node.name} netns {self._switch.init}",
-                f"address add {node.address}/24 dev eth0",
             )
-            ports.append(f"link set {node.name} master switch up")
-        configure(self._switch, "link add switch up type bridge", *ports)
+        self._add_bridge("eth0", {node: node.address for node in self.machines})
+
+    def add_network(self, interface, prefix):
+        """Joins the nodes by a second network, which is never cut. node1 gets PREFIX.1."""
+        self._add_bridge(interface, {n: f"{prefix}.{i}" for i, n in enumerate(self.nodes, 1)})
+
+    def _add_bridge(self, interface, addresses):
+        commands = [f"link add {interface} up type bridge"]
+        for node, address in addresses.items():
+            port = f"{node.name}-{interface}"
+            node.configure_network(
+                f"link add {interface} up type veth peer name {port} netns {self._switch.init}",
+                f"address add {address}/24 dev {interface}",
+            )
+            commands.append(f"link set {port} master {interface} up")
+        self._switch.configure_network(*commands)
 
     def _boot(self):
         key = self.private / "key"
@@ -254,7 +267,7 @@ class Cluster:
 
     def power_off(self, node):
         """The node dies too suddenly to close its connections."""
-        self._switch.shell(f"ip link set {node.name} down")
+        self._switch.configure_network(f"link set {node.name}-eth0 nomaster")
         node.destroy()
         self.machines.remove(node)
 

@@ -3,6 +3,7 @@ import pytest
 from cluster.bed import Cluster
 from cluster.namespaces import missing_tools, why_unavailable
 from cluster.slurm import TOOLS, Slurm
+from cluster.ways import Way
 
 
 @pytest.fixture
@@ -20,3 +21,10 @@ def slurm(cluster):
     if missing := missing_tools(*TOOLS):
         pytest.skip(f"the Slurm tests need {', '.join(missing)}: see environments/debian.txt")
     return Slurm(cluster)
+
+
+@pytest.fixture(params=["ssh", "daemon", "srun"])
+def way(request, cluster):
+    if request.param == "srun":
+        request.getfixturevalue("slurm")
+    return Way(request.param, cluster)

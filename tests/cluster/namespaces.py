@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -77,6 +78,11 @@ class Namespaces:
         )
         assert done.returncode == 0, f"{script}\nexited {done.returncode}: {done.stderr}"
         return done.stdout
+
+    def configure_network(self, *ip_commands):
+        # Only the network is entered, so that `netns PID` understands the test's pids.
+        batch = shlex.quote("\n".join(ip_commands))
+        self.shell(f"echo {batch} | ip -batch -", kinds=["--net"])
 
     def path(self, inner):
         """Where the test finds a file of the inside."""
