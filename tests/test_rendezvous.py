@@ -131,7 +131,7 @@ def test_the_last_progress_is_in_the_report(dslaunch):
         """
     run_ranks(dslaunch, 2, body, "--report", "report.json")
     progress = [rank["progress"] for rank in dslaunch.read_json("report.json")["ranks"]]
-    assert progress == [{"step": 2000, "values": {"loss": 1 / 2000}}] * 2
+    assert [(p["step"], p["values"]) for p in progress] == [(2000, {"loss": 1 / 2000})] * 2
 
 
 @pytest.mark.skipif(not NCCL.exists(), reason="NCCL is not in this environment")

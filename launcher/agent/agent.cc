@@ -1,5 +1,6 @@
 #include "launcher/agent/agent.h"
 
+#include <spdlog/spdlog.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -36,9 +37,10 @@ Agent::Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
                    }}) {}
 
 void Agent::OnStopSignal(int signal) {
+  if_dropped_ = {.exit_status = exit_status::ForSignal(signal),
+                 .reason = "this node was told to stop (" + SignalName(signal) + ")"};
   if (!uplink_.IsConnected()) {
-    End({.exit_status = exit_status::ForSignal(signal),
-         .reason = "this node was told to stop (" + SignalName(signal) + ")"});
+    End(if_dropped_);
     return;
   }
   v1::FromAgent message;
@@ -64,17 +66,23 @@ void Agent::Obey(v1::FromCoordinator& message) {
       break;
     }
     case v1::FromCoordinator::kListen:
-      Listen(message.attempt(), message.listen());
+      Listen(message.question(), message.listen());
       break;
     case v1::FromCoordinator::kProbe:
-      Probe(message.attempt(), std::move(*message.mutable_probe()));
+      Probe(message.question(), std::move(*message.mutable_probe()));
       break;
     case v1::FromCoordinator::kStart:
       Start(*message.mutable_start());
       break;
     case v1::FromCoordinator::kStop:
       if (own_command_ != nullptr) own_command_->OnStop();
-      if (ranks != nullptr) keeper_.Stop(message.stop().signal());
+      if (ranks != nullptr) ranks->Stop(message.stop());
+      break;
+    case v1::FromCoordinator::kSurvey:
+      Survey(message.question(), ranks, message.survey().kind());
+      break;
+    case v1::FromCoordinator::kAnnouncement:
+      if (own_command_ != nullptr) spdlog::warn("{}", message.announcement());
       break;
     case v1::FromCoordinator::kSignalRanks:
       PassSignal(message.signal_ranks().signal());
@@ -84,10 +92,8 @@ void Agent::Obey(v1::FromCoordinator& message) {
       uplink_.Suspend(message.suspend().suspended());
       break;
     case v1::FromCoordinator::kDismiss:
-      End({.dismissal = std::move(*message.mutable_dismiss()),
-           .exit_status = exit_status::kLauncher,
-           .reason =
-               "this node was dropped from the job" + (trouble_.empty() ? "" : ": " + trouble_)});
+      if_dropped_.dismissal = std::move(*message.mutable_dismiss());
+      End(if_dropped_);
       break;
     case v1::FromCoordinator::kStoreReply:
       if (ranks != nullptr) ranks->OnStoreReply(message.store_reply());
@@ -95,7 +101,6 @@ void Agent::Obey(v1::FromCoordinator& message) {
     case v1::FromCoordinator::kInput:
       if (ranks != nullptr) ranks->OnInput(message.input());
       break;
-    case v1::FromCoordinator::kSurvey:
     case v1::FromCoordinator::BODY_NOT_SET:
       break;
   }
@@ -113,7 +118,7 @@ void Agent::Prepare(const v1::Prepare& order) {
   Send(Lane::kControl, 0, std::move(message));
 }
 
-void Agent::Listen(Attempt attempt, const v1::Listen& order) {
+void Agent::Listen(std::uint64_t question, const v1::Listen& order) {
   v1::FromAgent message;
   v1::Listening& listening = *message.mutable_listening();
   if (order.reserve_master_port()) {
@@ -128,15 +133,28 @@ void Agent::Listen(Attempt attempt, const v1::Listen& order) {
     *listening.add_addresses() = std::move(address);
   }
   listening.set_wall_clock_unix_us(UnixMicroseconds());
-  Send(Lane::kControl, attempt, std::move(message));
+  Answer(question, std::move(message));
 }
 
-void Agent::Probe(Attempt attempt, v1::Probe order) {
-  prober_ = std::make_unique<Prober>(*io_, std::move(order), [this, attempt](v1::Probed results) {
+void Agent::Probe(std::uint64_t question, v1::Probe order) {
+  prober_ = std::make_unique<Prober>(*io_, std::move(order), [this, question](v1::Probed results) {
     v1::FromAgent message;
     *message.mutable_probed() = std::move(results);
-    Send(Lane::kControl, attempt, std::move(message));
+    Answer(question, std::move(message));
   });
+}
+
+void Agent::Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind kind) {
+  const auto answer = [this, question](v1::Surveyed found) {
+    v1::FromAgent message;
+    *message.mutable_surveyed() = std::move(found);
+    Answer(question, std::move(message));
+  };
+  if (ranks == nullptr) {
+    answer({});
+  } else {
+    ranks->Survey(kind, answer);
+  }
 }
 
 void Agent::Start(v1::Start& order) {
@@ -199,7 +217,7 @@ void Agent::Guard(const std::function<void()>& work) {
 }
 
 void Agent::ReportTrouble(int exit_status, const std::string& reason) {
-  trouble_ = reason;
+  if_dropped_.reason = "this node failed: " + reason;
   v1::FromAgent message;
   message.mutable_trouble()->set_exit_status(exit_status);
   message.mutable_trouble()->set_reason(reason);
@@ -210,6 +228,11 @@ void Agent::Send(Lane lane, Attempt attempt, v1::FromAgent message) {
   if (end_) return;
   message.set_attempt(attempt);
   uplink_.Send(lane, std::move(message));
+}
+
+void Agent::Answer(std::uint64_t question, v1::FromAgent answer) {
+  answer.set_question(question);
+  Send(Lane::kControl, 0, std::move(answer));
 }
 
 void Agent::End(AgentEnd end) {

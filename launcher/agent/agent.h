@@ -10,6 +10,7 @@
 #include "launcher/agent/probes.h"
 #include "launcher/agent/rank_group.h"
 #include "launcher/agent/uplink.h"
+#include "launcher/base/errors.h"
 #include "launcher/node/node_plan.h"
 
 namespace dslaunch {
@@ -59,8 +60,9 @@ class Agent {
  private:
   void Obey(v1::FromCoordinator& message);
   void Prepare(const v1::Prepare& order);
-  void Listen(Attempt attempt, const v1::Listen& order);
-  void Probe(Attempt attempt, v1::Probe order);
+  void Listen(std::uint64_t question, const v1::Listen& order);
+  void Probe(std::uint64_t question, v1::Probe order);
+  void Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind kind);
   void Start(v1::Start& order);
   void WriteOutput(v1::Output output);
   void OnKeeperNews(const internal::FromKeeper& news);
@@ -70,13 +72,16 @@ class Agent {
   void Guard(const std::function<void()>& work);
   void ReportTrouble(int exit_status, const std::string& reason);
   void Send(Lane lane, Attempt attempt, v1::FromAgent message);
+  void Answer(std::uint64_t question, v1::FromAgent answer);
   void End(AgentEnd end);
 
   boost::asio::io_context* io_;
   OwnCommand* own_command_;
   std::function<void(AgentEnd)> on_end_;
   std::optional<AgentEnd> end_;
-  std::string trouble_;  ///< The latest that was reported.
+  /// What to say if the coordinator drops this node and the job goes on.
+  AgentEnd if_dropped_{.exit_status = exit_status::kLauncher,
+                       .reason = "this node was dropped from the job"};
   KeeperClient keeper_;
   v1::NodeSetup setup_;
   std::optional<NodePlan> plan_;

@@ -31,8 +31,9 @@ OutputCollector::RankSources::RankSources(boost::asio::io_context& io, Rank rank
     : sources{Source(io, rank, Stream::kStdout, std::move(out), tail),
               Source(io, rank, Stream::kStderr, std::move(err), tail)} {}
 
-OutputCollector::OutputCollector(boost::asio::io_context& io, Sink sink)
-    : io_(&io), sink_(std::move(sink)), batch_due_(io) {}
+OutputCollector::OutputCollector(boost::asio::io_context& io, Sink sink,
+                                 std::function<void()> on_activity)
+    : io_(&io), sink_(std::move(sink)), on_activity_(std::move(on_activity)), batch_due_(io) {}
 
 void OutputCollector::Add(Rank rank, UniqueFd out, UniqueFd err) {
   RankSources& added =
@@ -64,6 +65,7 @@ void OutputCollector::Finish() {
       source.fd.reset();
     }
   }
+  paused_.clear();
   SendBatch();
 }
 
@@ -80,6 +82,7 @@ void OutputCollector::Serve(Source& source) {
   if (!sink_.has_room()) {
     source.paused = true;
     paused_.push_back(&source);
+    on_activity_();
     return;
   }
   // Reading comes first: the line's end may be there although its time is up.
@@ -108,6 +111,7 @@ void OutputCollector::Read(Source& source, std::size_t limit) {
     // A pty ends with EIO.
     const bool ended = got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
     if (size > 0) {
+      on_activity_();
       source.tail->Add(source.stream, {buffer.data(), size});
       Emit(source, source.lines.Add({buffer.data(), size}, Clock::now()));
     }

@@ -24,7 +24,8 @@ class OutputCollector {
     std::function<void(v1::Output)> write;
   };
 
-  OutputCollector(boost::asio::io_context& io, Sink sink);
+  /// `on_activity` runs whenever a rank is found to have written.
+  OutputCollector(boost::asio::io_context& io, Sink sink, std::function<void()> on_activity);
 
   void Add(Rank rank, UniqueFd out, UniqueFd err);
 
@@ -38,6 +39,8 @@ class OutputCollector {
   void Finish();
 
   void ExpectPrompt(Rank rank);
+
+  [[nodiscard]] bool IsHoldingBack() const { return !paused_.empty(); }
 
   [[nodiscard]] std::vector<std::string> LastLines(Rank rank) const;
 
@@ -68,6 +71,7 @@ class OutputCollector {
 
   boost::asio::io_context* io_;
   Sink sink_;
+  std::function<void()> on_activity_;
   std::map<Rank, RankSources> ranks_;
   std::vector<Source*> paused_;
   v1::Output batch_;

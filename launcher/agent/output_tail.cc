@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "launcher/base/text.h"
+#include "launcher/job/traceback.h"
 
 namespace dslaunch {
 namespace {
@@ -44,7 +45,7 @@ std::deque<OutputTail::Chunk> OutputTail::LinesOf(Stream stream) const {
   const auto close = [&] {
     open.bytes = AsShown(open.bytes);
     if (!Trim(open.bytes).empty()) lines.push_back(open);
-    if (lines.size() > kLines) lines.pop_front();
+    if (lines.size() > kTracebackLines) lines.pop_front();
     open.bytes.clear();
   };
   for (const Chunk& chunk : streams_[static_cast<std::size_t>(stream)].chunks) {
@@ -64,8 +65,13 @@ std::deque<OutputTail::Chunk> OutputTail::LinesOf(Stream stream) const {
 std::vector<std::string> OutputTail::LastLines() const {
   std::deque<Chunk> out = LinesOf(Stream::kStdout);
   std::deque<Chunk> err = LinesOf(Stream::kStderr);
-  while (out.size() + err.size() > kLines) {
-    (err.size() > kLines * 3 / 4 ? err : out).pop_front();
+  std::vector<std::string> errors;
+  std::ranges::transform(err, std::back_inserter(errors), &Chunk::bytes);
+  const auto traceback = FindTraceback(errors);
+  const std::size_t claimed =
+      std::max(kLines * 3 / 4, traceback ? err.size() - traceback->first_line : 0);
+  while (out.size() + err.size() > claimed + (kLines / 4)) {
+    (err.size() > claimed ? err : out).pop_front();
   }
   std::vector<Chunk> merged;
   std::ranges::merge(out, err, std::back_inserter(merged), {}, &Chunk::order, &Chunk::order);

@@ -16,12 +16,14 @@ namespace dslaunch {
 class OutputTail {
  public:
   static constexpr std::size_t kLines = 20;
+  static constexpr std::size_t kTracebackLines = 150;
   static constexpr std::size_t kLineSize = 1000;
 
   void Add(Stream stream, std::string_view bytes);
 
   /// Oldest first, without blank ones, each as a terminal would leave it and cut to kLineSize. A
-  /// busy stdout cannot push the error out: stderr has first claim on three quarters of them.
+  /// busy stdout cannot push the error out: stderr has first claim on three quarters of them, and
+  /// a final traceback is kept whole.
   [[nodiscard]] std::vector<std::string> LastLines() const;
 
  private:

@@ -27,6 +27,14 @@ TEST(OutputTail, ABusyStdoutDoesNotPushTheErrorOut) {
   EXPECT_EQ(lines.back(), "step 9999");
 }
 
+TEST(OutputTail, ALongTracebackIsKeptWhole) {
+  OutputTail tail;
+  tail.Add(Stream::kStderr, "Traceback (most recent call last):\n");
+  for (int i = 0; i < 60; ++i) tail.Add(Stream::kStderr, "  File \"train.py\"\n");
+  tail.Add(Stream::kStderr, "ValueError: bad\n");
+  EXPECT_EQ(tail.LastLines().size(), 62);
+}
+
 TEST(OutputTail, ALongLineKeepsBothEnds) {
   OutputTail tail;
   tail.Add(Stream::kStderr, "Error: " + std::string(5000, 'x') + " at last\n");

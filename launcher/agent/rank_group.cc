@@ -27,7 +27,16 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1
       attempt_(start.assignment().attempt()),
       first_rank_(start.assignment().first_rank()),
       send_(std::move(outlets.send)),
-      output_(io, std::move(outlets.output)),
+      stacks_(io, keeper.RuntimeFolder(), plan.BaseEnvironment()),
+      usage_(io),
+      activity_(
+          io, Duration(start.activity_interval_ms()), [this] { return output_.IsHoldingBack(); },
+          [this](v1::Activity activity) {
+            v1::FromAgent message;
+            *message.mutable_activity() = std::move(activity);
+            send_(Lane::kControl, std::move(message));
+          }),
+      output_(io, std::move(outlets.output), [this] { activity_.Note(); }),
       input_(io, std::move(outlets.on_input_backlog)) {
   const std::filesystem::path socket_path = keeper.RuntimeFolder() / "socket";
   internal::SpawnRanks order;
@@ -44,6 +53,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1
     command.variables["DSLAUNCH_SOCKET"] = socket_path;
     command.variables["DSLAUNCH_RANK"] = std::to_string(rank);
     command.variables["TORCHELASTIC_ERROR_FILE"] = ErrorFile(rank);
+    stacks_.PrepareRank(rank, command.variables);
 
     internal::RankToSpawn& spawn = *order.add_ranks();
     spawn.set_rank(rank);
@@ -54,12 +64,18 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1
     spawn.mutable_memory_nodes()->Assign(command.memory_nodes.begin(), command.memory_nodes.end());
     spawn.set_wants_stdin(start.has_stdin_rank() && start.stdin_rank() == rank);
   }
-  server_ = std::make_unique<RankServer>(io, socket_path, start.assignment(), local_ranks_,
-                                         [this](v1::StoreRequest request) {
-                                           v1::FromAgent message;
-                                           *message.mutable_store_request() = std::move(request);
-                                           send_(Lane::kStore, std::move(message));
-                                         });
+  server_ = std::make_unique<RankServer>(
+      io, socket_path, start.assignment(), local_ranks_,
+      RankServer::Events{.on_request =
+                             [this](v1::StoreRequest request) {
+                               v1::FromAgent message;
+                               *message.mutable_store_request() = std::move(request);
+                               send_(Lane::kStore, std::move(message));
+                             },
+                         .on_progress =
+                             [this](Rank rank, v1::Progress progress) {
+                               activity_.NoteProgress(rank, std::move(progress));
+                             }});
   keeper.Spawn(std::move(order));
 }
 
@@ -88,6 +104,34 @@ void RankGroup::OnInput(const v1::Input& input) {
   input_.Write(input.data());
 }
 
+void RankGroup::Stop(const v1::Stop& order) {
+  if (order.wants_last_lines()) {
+    for (const auto& [rank, pid] : running_) AddLastWords(rank, words_before_stop_[rank]);
+  }
+  keeper_->Stop(order.signal());
+}
+
+void RankGroup::Survey(v1::Survey::Kind kind, std::function<void(v1::Surveyed)> done) {
+  std::vector<WatchedRank> ranks;
+  ranks.reserve(running_.size());
+  for (const auto& [rank, pid] : running_) ranks.push_back({.rank = rank, .pid = pid});
+  if (kind == v1::Survey::USAGE) {
+    usage_.Measure(std::move(ranks), [done = std::move(done)](const auto& usage) {
+      v1::Surveyed answer;
+      answer.mutable_usage()->Assign(usage.begin(), usage.end());
+      done(std::move(answer));
+    });
+    return;
+  }
+  const bool may_harm = kind == v1::Survey::LAST_STACKS;
+  is_doomed_ = is_doomed_ || may_harm;
+  stacks_.Collect(std::move(ranks), may_harm, [done = std::move(done)](const auto& stacks) {
+    v1::Surveyed answer;
+    answer.mutable_stacks()->Assign(stacks.begin(), stacks.end());
+    done(std::move(answer));
+  });
+}
+
 void RankGroup::FinishOutput() {
   output_.Finish();
   v1::FromAgent message;
@@ -105,6 +149,7 @@ void RankGroup::OnSpawned(const internal::Spawned& spawned) {
                     "hard limit (ulimit -Hn)",
                     spawned.rank()));
   }
+  running_.emplace(spawned.rank(), spawned.pid());
   output_.Add(spawned.rank(), std::move(out), std::move(err));
   if (in) {
     reading_rank_ = spawned.rank();
@@ -122,21 +167,29 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
   v1::RankEnded& ended = *message.mutable_rank_ended();
   const Rank rank = reaped.rank();
   const int status = reaped.wait_status();
+  const pid_t pid = running_.extract(rank).mapped();
+  if (reaped.was_stopped() || (is_doomed_ && status != 0)) {
+    ended = std::move(words_before_stop_[rank]);
+    ended.set_was_stopped(true);
+  } else if (status != 0) {
+    AddLastWords(rank, ended);
+    ended.set_evidence(evidence_.About({.rank = rank, .pid = pid}, status));
+  }
   ended.set_rank(rank);
-  ended.set_was_stopped(reaped.was_stopped());
   if (WIFSIGNALED(status)) {
     ended.set_signal(WTERMSIG(status));
   } else {
     ended.set_exit_code(WEXITSTATUS(status));
   }
-  if (auto progress = server_->FinalProgress(rank))
-    *ended.mutable_progress() = *std::move(progress);
-  if (status != 0 && !reaped.was_stopped()) {
-    output_.CatchUp(rank);
-    for (std::string& line : output_.LastLines(rank)) ended.add_last_lines(std::move(line));
-    ended.set_traceback(ReadTraceback(ErrorFile(rank)));
-  }
+  server_->CatchUp(rank);
+  if (const v1::Progress* progress = activity_.Latest(rank)) *ended.mutable_progress() = *progress;
   send_(Lane::kControl, std::move(message));
+}
+
+void RankGroup::AddLastWords(Rank rank, v1::RankEnded& ended) {
+  output_.CatchUp(rank);
+  for (std::string& line : output_.LastLines(rank)) ended.add_last_lines(std::move(line));
+  ended.set_traceback(ReadTraceback(ErrorFile(rank)));
 }
 
 std::filesystem::path RankGroup::ErrorFile(Rank rank) const {

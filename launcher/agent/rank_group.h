@@ -2,17 +2,22 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "dslaunch/v1/messages.pb.h"
+#include "launcher/agent/activity_reporter.h"
 #include "launcher/agent/input_writer.h"
 #include "launcher/agent/keeper_client.h"
 #include "launcher/agent/output_collector.h"
 #include "launcher/agent/rank_server.h"
 #include "launcher/link/stream.h"
 #include "launcher/node/node_plan.h"
+#include "launcher/watch/kernel_evidence.h"
+#include "launcher/watch/stack_collector.h"
+#include "launcher/watch/usage_meter.h"
 
 namespace dslaunch {
 
@@ -32,6 +37,8 @@ class RankGroup {
   void OnKeeperNews(const internal::FromKeeper& news);
   void OnStoreReply(const v1::StoreReply& reply);
   void OnInput(const v1::Input& input);
+  void Stop(const v1::Stop& order);
+  void Survey(v1::Survey::Kind kind, std::function<void(v1::Surveyed)> done);
   void ResumeOutput() { output_.Resume(); }
 
   /// Sends the last of the output. No process may be left.
@@ -40,6 +47,7 @@ class RankGroup {
  private:
   void OnSpawned(const internal::Spawned& spawned);
   void OnReaped(const internal::Reaped& reaped);
+  void AddLastWords(Rank rank, v1::RankEnded& ended);
   [[nodiscard]] std::filesystem::path ErrorFile(Rank rank) const;
 
   KeeperClient* keeper_;
@@ -47,6 +55,13 @@ class RankGroup {
   Rank first_rank_;
   std::vector<std::uint32_t> local_ranks_;
   std::function<void(Lane, v1::FromAgent)> send_;
+  std::map<Rank, pid_t> running_;
+  std::map<Rank, v1::RankEnded> words_before_stop_;
+  bool is_doomed_ = false;  ///< A look at the stacks may itself have ended a rank.
+  KernelEvidence evidence_;
+  StackCollector stacks_;
+  UsageMeter usage_;
+  ActivityReporter activity_;
   OutputCollector output_;
   InputWriter input_;
   std::optional<Rank> reading_rank_;  ///< The one with our stdin, once it has started.

@@ -49,12 +49,12 @@ v1::Progress ReadProgress(const wire::Frame& report) {
 
 RankServer::RankServer(boost::asio::io_context& io, std::filesystem::path socket_path,
                        v1::Assignment assignment, std::vector<std::uint32_t> local_ranks,
-                       std::function<void(v1::StoreRequest)> send_request)
+                       Events events)
     : io_(&io),
       socket_path_(std::move(socket_path)),
       assignment_(std::move(assignment)),
       local_ranks_(std::move(local_ranks)),
-      send_request_(std::move(send_request)),
+      events_(std::move(events)),
       listener_(io, ListenAt(socket_path_)),
       accept_again_(io) {
   Accept();
@@ -70,14 +70,11 @@ void RankServer::Answer(const v1::StoreReply& reply) {
                                             .fields = {reply.value()}}));
 }
 
-std::optional<v1::Progress> RankServer::FinalProgress(Rank rank) {
+void RankServer::CatchUp(Rank rank) {
   for (auto next = clients_.begin(); next != clients_.end();) {
     const Client& client = (next++)->second;  // Catching up may remove it.
     if (client.rank == rank) client.socket->CatchUp();
   }
-  const auto found = progress_.find(rank);
-  if (found == progress_.end()) return std::nullopt;
-  return found->second;
 }
 
 void RankServer::Accept() {
@@ -107,7 +104,7 @@ void RankServer::Handle(std::uint64_t id, std::string_view body) {
   } else if (!client.rank) {
     client.socket->Send(wire::Encode(Greet(client, *frame)));
   } else if (frame->code == static_cast<std::uint8_t>(wire::Operation::kProgress)) {
-    progress_[*client.rank] = ReadProgress(*frame);
+    events_.on_progress(*client.rank, ReadProgress(*frame));
   } else {
     v1::StoreRequest request;
     request.set_id(id);
@@ -116,7 +113,7 @@ void RankServer::Handle(std::uint64_t id, std::string_view body) {
     request.set_number(frame->number);
     request.set_timeout_ms(frame->timeout_ms);
     for (std::string& field : frame->fields) request.add_arguments(std::move(field));
-    send_request_(std::move(request));
+    events_.on_request(std::move(request));
   }
 }
 

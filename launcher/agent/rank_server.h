@@ -18,18 +18,22 @@ namespace dslaunch {
 /// Serves libdslaunch to one attempt's ranks, on a Unix socket that only our user can reach.
 class RankServer {
  public:
+  struct Events {
+    std::function<void(v1::StoreRequest)> on_request;
+    std::function<void(Rank, v1::Progress)> on_progress;
+  };
+
   /// `local_ranks` holds each rank's LOCAL_RANK.
   RankServer(boost::asio::io_context& io, std::filesystem::path socket_path,
-             v1::Assignment assignment, std::vector<std::uint32_t> local_ranks,
-             std::function<void(v1::StoreRequest)> send_request);
+             v1::Assignment assignment, std::vector<std::uint32_t> local_ranks, Events events);
   RankServer(const RankServer&) = delete;
   RankServer& operator=(const RankServer&) = delete;
   ~RankServer();
 
   void Answer(const v1::StoreReply& reply);
 
-  /// The rank's latest report, even if it is still in the socket.
-  [[nodiscard]] std::optional<v1::Progress> FinalProgress(Rank rank);
+  /// Handles now what the rank has already sent.
+  void CatchUp(Rank rank);
 
  private:
   struct Client {
@@ -45,13 +49,12 @@ class RankServer {
   std::filesystem::path socket_path_;
   v1::Assignment assignment_;
   std::vector<std::uint32_t> local_ranks_;
-  std::function<void(v1::StoreRequest)> send_request_;
+  Events events_;
   WatchedFd listener_;
   Timer accept_again_;
   /// A client has one request open at most, so its id is also the request's.
   std::map<std::uint64_t, Client> clients_;
   std::uint64_t next_id_ = 0;
-  std::map<Rank, v1::Progress> progress_;
 };
 
 }  // namespace dslaunch

@@ -12,6 +12,7 @@
 #include "launcher/bootstrap/local.h"
 #include "launcher/bootstrap/srun.h"
 #include "launcher/bootstrap/ssh.h"
+#include "launcher/coordinator/policy.h"
 #include "launcher/net/interfaces.h"
 
 namespace dslaunch {
@@ -58,14 +59,16 @@ Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,
                          const std::string& job_id, std::unique_ptr<Bootstrap> joining) {
   Fleet::Options fleet{.job_name = joining ? JoinName(job) : job_id,
                        .start_timeout = job.timeouts.start,
-                       .heartbeat_timeout = job.timeouts.heartbeat};
+                       .heartbeat_timeout = job.timeouts.heartbeat,
+                       .joining_node_count = job.join.node_count,
+                       .is_open = PolicyOf(job).is_open};
   BootstrapContext here{.io = &io, .job = &job, .job_id = fleet.job_name};
   BootstrapContext elsewhere = here;
-  const std::size_t node_count = joining ? job.join.node_count : job.hosts.size();
+  const std::size_t node_count = joining ? job.min_nodes : job.hosts.size();
   for (NodeId node = 0; node < node_count; ++node) {
     (RunsHere(job, node) ? here : elsewhere).nodes.push_back(node);
   }
-  if (!elsewhere.nodes.empty()) {
+  if (joining || !elsewhere.nodes.empty()) {
     fleet.groups.push_back(
         {.bootstrap = joining ? std::move(joining) : MakeRemoteBootstrap(elsewhere),
          .nodes = elsewhere.nodes});

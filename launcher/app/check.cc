@@ -33,7 +33,7 @@ class Checker {
         done_(std::move(done)),
         credential_(Credential::Generate()->Serialize()),
         fleet_(io, std::move(fleet),
-               {.on_admitted = [this](NodeId node, const std::string&) { Inspect(node); },
+               {.on_admitted = [this](NodeId node, const v1::Greeting&) { Inspect(node); },
                 .on_message = [this](NodeId node, v1::FromAgent& answer) { Record(node, answer); },
                 .on_lost = [this](NodeId node, const std::string& reason) { Fail(node, reason); },
                 .on_acknowledged = [](NodeId, Lane) {}}) {

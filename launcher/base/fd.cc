@@ -52,8 +52,10 @@ void CloseOtherDescriptors(int kept) {
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     open.push_back(std::stoi(entry.path().filename()));
   }
+  // The numbers stay taken: a library that still writes to one must not hit a socket of ours.
+  const int nothing = OpenDevNull().Release();
   for (const int fd : open) {
-    if (fd > STDERR_FILENO && fd != kept) ::close(fd);
+    if (fd > STDERR_FILENO && fd != kept && fd != nothing) ::dup3(nothing, fd, O_CLOEXEC);
   }
 }
 

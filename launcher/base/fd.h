@@ -42,7 +42,7 @@ struct Pipe {
 
 void SetNonBlocking(int fd);
 
-/// For a forked child: closes all but stdin, stdout, stderr and `kept`. The child must never
+/// For a forked child: lets go of all but stdin, stdout, stderr and `kept`. The child must never
 /// destroy the objects that owned them.
 void CloseOtherDescriptors(int kept);
 

@@ -10,8 +10,11 @@
 #include "launcher/cli/job_description.h"
 #include "launcher/coordinator/fleet.h"
 #include "launcher/coordinator/rendezvous.h"
-#include "launcher/coordinator/stdin_reader.h"
+#include "launcher/coordinator/stdin_relay.h"
 #include "launcher/coordinator/store.h"
+#include "launcher/coordinator/surveys.h"
+#include "launcher/diagnosis/stacks.h"
+#include "launcher/diagnosis/straggler_watch.h"
 #include "launcher/job/job.h"
 #include "launcher/output/console.h"
 
@@ -33,38 +36,51 @@ class Coordinator {
   /// Pauses or resumes the ranks and their leases, and calls back once the agents know.
   void Suspend(bool suspended, std::function<void()> done);
 
+  /// The job so far.
+  [[nodiscard]] v1::Report Snapshot();
+
+  /// Both look at the running ranks without harming them, and call back later.
+  void MeasureUsage(std::function<void(std::vector<v1::RankUsage>)> done);
+  void CollectStacks(std::function<void(StackVerdict)> done);
+
  private:
   struct Node {
     std::string host;
     std::string network_id;
+    std::optional<std::uint32_t> wanted_seat;
   };
 
   /// Brings the job up to the present, gives it an event and carries out what it then asks for.
   void Tell(const std::function<void()>& event);
 
-  void OnAdmitted(NodeId node, const std::string& host_name);
+  // coordinator.cc: what the agents say.
+  void OnAdmitted(NodeId node, const v1::Greeting& agent);
   void OnMessage(NodeId node, v1::FromAgent& message);
+  void OnAttemptMessage(NodeId node, v1::FromAgent& message);
+  void OnFaults(std::map<NodeId, NodeFault> faults);
   void OnReady(NodeId node, const v1::Ready& ready);
-  void OnRankStarted(NodeId node, Attempt attempt, const v1::RankStarted& start);
-  void OnRankEnded(NodeId node, Attempt attempt, const v1::RankEnded& end);
+  void OnRankEnded(NodeId node, const v1::RankEnded& end);
+  void OnActivity(NodeId node, const v1::Activity& activity);
   void OnStoreRequest(NodeId node, v1::StoreRequest request);
-  void OnOutput(NodeId node, const v1::Output& output);
-  void OnInput(std::string block);
-  void RequestInput();
   void WatchStoreDeadline();
+  void ReadStacks(v1::Survey::Kind kind, std::function<void(StackVerdict)> done);
+  [[nodiscard]] std::vector<NodeId> BusyNodes() const;
 
+  // coordinator_actions.cc: what the job asks for.
   void Do(const action::FindRendezvous& action);
   void Do(const action::StartRanks& action);
   void Do(const action::StopRanks& action);
+  void Do(const action::ReadStacks& action);
   void Do(const action::DropNode& action);
-  void Do(const action::Announce& action);
+  static void Do(const action::Announce& action);
+  void Do(const action::AnnounceRestart& action);
+  void Do(const action::HintAtSilence& action);
   void Do(const action::Finish& action);
-
+  void SendStarts(const action::StartRanks& action, std::uint32_t world_size);
+  void AnnounceNotices();
   [[nodiscard]] bool HasOwnCommand(NodeId node) const;
   [[nodiscard]] bool SendsOutput(NodeId node) const;
-  void AnnounceNotices();
 
-  boost::asio::io_context* io_;
   const JobDescription* description_;
   std::string job_id_;
   Console* console_;
@@ -74,13 +90,15 @@ class Coordinator {
   Job job_;
   Timer job_deadline_;
   Attempt attempt_ = 0;
+  std::uint64_t search_number_ = 0;
   std::optional<RendezvousSearch> search_;
   Rendezvous rendezvous_;
   std::optional<Store> store_;
   Timer store_deadline_;
-  std::optional<NodeId> stdin_node_;
-  std::optional<StdinReader> stdin_;
-  Fleet fleet_;  ///< Last, since its events may come at once.
+  std::optional<StragglerWatch> stragglers_;
+  Fleet fleet_;
+  Surveys surveys_;
+  StdinRelay stdin_;
 };
 
 }  // namespace dslaunch

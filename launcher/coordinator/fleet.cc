@@ -10,12 +10,16 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/text.h"
 #include "launcher/link/greeting.h"
+#include "launcher/placement/limits.h"
 
 namespace dslaunch {
 namespace {
 
 constexpr std::size_t kMaxStrangersPerNode = 8;
 constexpr Duration kDismissalPatience = std::chrono::seconds(3);
+
+/// In place of an exit status: the agent is told nothing, and so keeps trying.
+constexpr int kTryAgain = 0;
 
 class Refused : public std::runtime_error {
  public:
@@ -60,6 +64,12 @@ void Fleet::SendToAll(const v1::FromCoordinator& message) {
 
 std::size_t Fleet::UnacknowledgedBytes(NodeId node, Lane lane) const {
   return nodes_[node].link ? nodes_[node].link->UnacknowledgedBytes(lane) : 0;
+}
+
+Clock::time_point Fleet::RanksGoneAt(NodeId node) const {
+  constexpr Duration kTimeToKill = std::chrono::seconds(1);
+  return kTimeToKill +
+         (IsLocal(node) ? Clock::now() : nodes_[node].last_heard + options_.heartbeat_timeout);
 }
 
 void Fleet::HoldOutput(NodeId node) {
@@ -132,6 +142,7 @@ void Fleet::OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1
   try {
     id = Identify(agent);
   } catch (const Refused& refused) {
+    if (refused.exit_status == kTryAgain) return;
     auto packet = std::make_shared<v1::Packet>();
     packet->mutable_refusal()->set_reason(refused.what());
     packet->mutable_refusal()->set_exit_status(refused.exit_status);
@@ -142,6 +153,7 @@ void Fleet::OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1
     }
     return;
   }
+  if (id == nodes_.size()) nodes_.push_back({.group = &options_.groups.front()});
   Node& node = nodes_[id];
   if (agent.connection() < node.connection) return;
   node.connection = agent.connection();
@@ -153,7 +165,7 @@ void Fleet::OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1
   ours.set_heartbeat_timeout_ms(static_cast<std::uint32_t>(options_.heartbeat_timeout.count()));
   ours.set_leased(!node.group->is_local);
   node.link->Attach(lane, std::move(stream), ours);
-  if (is_new) events_.on_admitted(id, agent.host_name());
+  if (is_new) events_.on_admitted(id, agent);
 }
 
 NodeId Fleet::Identify(const v1::Greeting& agent) const {
@@ -171,32 +183,40 @@ NodeId Fleet::Identify(const v1::Greeting& agent) const {
     throw Refused(exit_status::kLauncher, "it had already been given up as lost");
   }
   if (dismissed_) throw Refused(exit_status::kLauncher, "the job is over");
-  if (agent.node_count() != 0 && agent.node_count() != nodes_.size()) {
+  if (agent.node_count() != 0 && agent.node_count() != options_.joining_node_count) {
     throw Refused(exit_status::kUsage,
                   fmt::format("it expects {}, but the first node expects {}; give all the same "
                               "--nnodes",
-                              Count(agent.node_count(), "node"), nodes_.size()));
+                              Count(agent.node_count(), "node"), options_.joining_node_count));
   }
-  const auto is_vacant = [](const Node& node) {
-    return !node.link && !node.dropped && !node.group->is_local;
-  };
+  return FindPlace(agent);
+}
+
+NodeId Fleet::FindPlace(const v1::Greeting& agent) const {
+  const auto is_vacant = [](const Node& node) { return !node.link && !node.dropped; };
+  const auto next = static_cast<NodeId>(nodes_.size());
+  const bool has_room = options_.is_open && next < kMaxHosts;
   if (!agent.has_node()) {
-    const auto vacancy = std::ranges::find_if(nodes_, is_vacant);
-    if (vacancy != nodes_.end()) return static_cast<NodeId>(vacancy - nodes_.begin());
+    const auto vacancy = std::ranges::find_if(
+        nodes_, [&](const Node& node) { return is_vacant(node) && !node.group->is_local; });
+    if (vacancy != nodes_.end() || has_room) return static_cast<NodeId>(vacancy - nodes_.begin());
     throw Refused(exit_status::kUsage,
-                  fmt::format("the job already has its {}", Count(nodes_.size(), "node")));
+                  fmt::format("the job already has its {}", Count(next, "node")));
   }
-  if (agent.node() >= nodes_.size() || nodes_[agent.node()].link || nodes_[agent.node()].dropped) {
-    throw Refused(exit_status::kUsage,
-                  fmt::format("node rank {} is taken or out of range; give each of the {} nodes "
-                              "its own --node-rank, from 0",
-                              agent.node(), nodes_.size()));
-  }
-  return agent.node();
+  if (agent.node() < next && is_vacant(nodes_[agent.node()])) return agent.node();
+  const auto holder = std::ranges::find_if(
+      nodes_, [&](const Node& node) { return !node.dropped && node.node_rank == agent.node(); });
+  if (has_room && holder == nodes_.end()) return next;
+  // A replacement may come before its predecessor's time is up.
+  if (has_room && holder->reconnecting) throw Refused(kTryAgain, "");
+  throw Refused(
+      exit_status::kUsage,
+      fmt::format("node rank {} is taken; give each node its own --node-rank", agent.node()));
 }
 
 void Fleet::Admit(NodeId node, const v1::Greeting& agent) {
   node_of_agent_.emplace(agent.agent_id(), node);
+  if (agent.has_node()) nodes_[node].node_rank = agent.node();
   const auto settle = [this, node] {
     if (undelivered_.erase(node) > 0) CheckDelivery();
   };

@@ -32,10 +32,13 @@ class Fleet {
     Duration start_timeout{};
     Duration heartbeat_timeout{};
     std::vector<Group> groups;
+    std::uint32_t joining_node_count = 0;  ///< What a joining agent must expect.
+    /// Agents beyond those expected may join at any time, through the first group.
+    bool is_open = false;
   };
 
   struct Events {
-    std::function<void(NodeId, const std::string& host_name)> on_admitted;
+    std::function<void(NodeId, const v1::Greeting&)> on_admitted;
     std::function<void(NodeId, v1::FromAgent&)> on_message;
     /// It never came, or is gone. Nothing more is heard of it.
     std::function<void(NodeId, const std::string& reason)> on_lost;
@@ -54,6 +57,9 @@ class Fleet {
   [[nodiscard]] bool IsLocal(NodeId node) const { return nodes_[node].group->is_local; }
   [[nodiscard]] std::size_t UnacknowledgedBytes(NodeId node, Lane lane) const;
 
+  /// By when the ranks of a node that is given up now are dead, even if it cannot be told.
+  [[nodiscard]] Clock::time_point RanksGoneAt(NodeId node) const;
+
   /// Withholds the node's credit for more output, until ReleaseOutput.
   void HoldOutput(NodeId node);
   void ReleaseOutput();
@@ -69,7 +75,8 @@ class Fleet {
  private:
   struct Node {
     Group* group = nullptr;
-    std::unique_ptr<Link> link;  ///< Set once admitted.
+    std::unique_ptr<Link> link;              ///< Set once admitted.
+    std::optional<std::uint32_t> node_rank;  ///< The one that it asked for.
     std::uint32_t connection = 0;
     Clock::time_point last_heard;
     bool reconnecting = false;
@@ -79,8 +86,9 @@ class Fleet {
 
   void AwaitGreeting(Lane lane, std::unique_ptr<PacketStream> stream);
   void OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Greeting& agent);
-  /// Throws a refusal.
+  /// Both throw a refusal. The id may be one past the last.
   [[nodiscard]] NodeId Identify(const v1::Greeting& agent) const;
+  [[nodiscard]] NodeId FindPlace(const v1::Greeting& agent) const;
   void Admit(NodeId node, const v1::Greeting& agent);
   void Receive(NodeId node, v1::Packet& packet);
   void Lose(NodeId node, const std::string& reason);

@@ -30,7 +30,7 @@ RendezvousSearch::RendezvousSearch(Options options, Events events)
 }
 
 void RendezvousSearch::OnListening(NodeId node, const v1::Listening& listening) {
-  if (node != Master().node) return;
+  if (node != Master().node || !events_.on_found) return;
   master_ = listening;
   found_.master_port =
       options_.master_port.value_or(static_cast<std::uint16_t>(listening.master_port()));
@@ -102,7 +102,7 @@ void RendezvousSearch::Conclude() {
   }
 
   if (!cut_off.empty() && options_.master_address.empty()) {
-    events_.on_failed(cut_off);
+    std::exchange(events_.on_failed, nullptr)(std::move(cut_off));
     return;
   }
   if (!cut_off.empty()) {
@@ -119,7 +119,7 @@ void RendezvousSearch::Announce() {
     if (!options_.master_address.empty()) view.master_address = options_.master_address;
     if (!options_.interface.empty()) view.interface = options_.interface;
   }
-  events_.on_found(found_);
+  std::exchange(events_.on_found, nullptr)(std::move(found_));
 }
 
 }  // namespace dslaunch

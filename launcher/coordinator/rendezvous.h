@@ -39,11 +39,12 @@ class RendezvousSearch {
     std::string interface;
   };
 
+  /// One of the last two runs, once, and may destroy the search.
   struct Events {
     std::function<void(NodeId, v1::FromCoordinator)> send;
     std::function<void(Rendezvous)> on_found;
     /// These nodes cannot reach rank 0's.
-    std::function<void(const std::map<NodeId, NodeFault>&)> on_failed;
+    std::function<void(std::map<NodeId, NodeFault>)> on_failed;
   };
 
   RendezvousSearch(Options options, Events events);

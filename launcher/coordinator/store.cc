@@ -197,7 +197,13 @@ void Store::JoinBroadcast(CallId id) {
     return;
   }
   Broadcast& broadcast = broadcasts_[call.request.arguments(0)];
-  call.round = broadcast.next_round[call.request.rank()]++;
+  if (!broadcast.calling.insert(call.request.rank()).second) {
+    Reply(id, DSLAUNCH_INVALID_ARGUMENT, 0,
+          fmt::format("rank {} is already waiting for broadcast {:?}", call.request.rank(),
+                      call.request.arguments(0)));
+    return;
+  }
+  call.round = broadcast.next_round[call.request.rank()];
   Round& round = broadcast.rounds[call.round];
   if (call.request.rank() == root) {
     round.data = std::move(*call.request.mutable_arguments(1));
@@ -213,7 +219,9 @@ void Store::JoinBroadcast(CallId id) {
 
 void Store::Deliver(CallId id) {
   const Call& call = calls_.at(id);
-  auto& rounds = broadcasts_.at(call.request.arguments(0)).rounds;
+  auto& [calling, next_round, rounds] = broadcasts_.at(call.request.arguments(0));
+  calling.erase(call.request.rank());
+  ++next_round.at(call.request.rank());
   Round& round = rounds.at(call.round);
   std::string data = call.request.rank() == call.request.number() ? "" : *round.data;
   if (++round.delivered == world_size_) rounds.erase(call.round);
@@ -228,7 +236,7 @@ void Store::Withdraw(CallId id) {
   } else if (OperationOf(call.request) == Operation::kBroadcast) {
     Broadcast& broadcast = broadcasts_.at(arguments[0]);
     broadcast.rounds.at(call.round).waiting.erase(id);
-    --broadcast.next_round.at(call.request.rank());
+    broadcast.calling.erase(call.request.rank());
   } else {
     const auto waiting = waiting_for_key_.find(arguments[call.keys_seen]);
     waiting->second.erase(id);

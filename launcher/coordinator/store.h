@@ -59,6 +59,7 @@ class Store {
     std::set<CallId> waiting;
   };
   struct Broadcast {
+    std::set<Rank> calling;
     std::unordered_map<Rank, std::uint64_t> next_round;
     std::map<std::uint64_t, Round> rounds;
   };

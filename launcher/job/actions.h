@@ -10,9 +10,10 @@
 // What a Job asks its owner to do.
 namespace dslaunch::action {
 
-/// Choose the master's address and port, and answer with OnRendezvousFound or OnNodeFault.
+/// Choose the master's address and port, and answer with OnRendezvousFound or OnNodeFaults. It
+/// replaces any earlier search.
 struct FindRendezvous {
-  Attempt attempt;
+  std::uint64_t search;
   std::vector<Member> members;
 };
 
@@ -25,6 +26,12 @@ struct StopRanks {
   Attempt attempt;
   std::vector<NodeId> nodes;
   int signal;
+  bool wants_last_lines;
+};
+
+/// Collect and judge the ranks' stacks, and answer with OnStacksRead.
+struct ReadStacks {
+  Attempt attempt;
 };
 
 /// Dismiss the node if it can hear, and never listen to it again.
@@ -37,9 +44,19 @@ struct Announce {
   bool is_warning = false;
 };
 
+struct AnnounceRestart {
+  v1::AttemptReport attempt;  ///< The one that has ended.
+  std::string next;           ///< "restart 2 of 3 in 1 s"
+};
+
+struct HintAtSilence {
+  Duration silence;
+};
+
 /// The report is final. Always the last action.
 struct Finish {};
 
-using Action = std::variant<FindRendezvous, StartRanks, StopRanks, DropNode, Announce, Finish>;
+using Action = std::variant<FindRendezvous, StartRanks, StopRanks, ReadStacks, DropNode, Announce,
+                            AnnounceRestart, HintAtSilence, Finish>;
 
 }  // namespace dslaunch::action

@@ -1,8 +1,13 @@
 #include "launcher/job/attempt_state.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <iterator>
 #include <utility>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/text.h"
 
 namespace dslaunch {
 namespace {
@@ -11,10 +16,30 @@ bool HasEnded(const v1::RankReport& rank) {
   return rank.state() != v1::RankReport::NOT_STARTED && rank.state() != v1::RankReport::RUNNING;
 }
 
+std::string HostsOnlyIn(const std::vector<Member>& these, const std::vector<Member>& those) {
+  std::set<NodeId> others;
+  for (const Member& member : those) others.insert(member.node);
+  std::vector<std::string> hosts;
+  for (const Member& member : these) {
+    if (!others.contains(member.node)) hosts.push_back(member.host);
+  }
+  return ListHosts(hosts, 4);
+}
+
 }  // namespace
 
-AttemptState::AttemptState(Attempt number, std::vector<Member> members)
-    : number_(number), members_(std::move(members)) {
+std::string DescribeChange(const std::vector<Member>& before, const std::vector<Member>& after) {
+  const std::string gone = HostsOnlyIn(before, after);
+  const std::string added = HostsOnlyIn(after, before);
+  if (gone.empty() && added.empty()) return {};
+  if (before.size() == after.size()) return fmt::format(" with {} in place of {}", added, gone);
+  return fmt::format(" on {}{}{}", Count(after.size(), "node"),
+                     added.empty() ? "" : ", with " + added,
+                     gone.empty() ? "" : ", without " + gone);
+}
+
+AttemptState::AttemptState(Attempt number, std::vector<Member> members, Clock::time_point now)
+    : number_(number), members_(std::move(members)), began_at_(now), useful_until_(now) {
   for (const Member& member : members_) {
     index_of_.emplace(member.node, index_of_.size());
     with_processes_.insert(member.node);
@@ -27,6 +52,10 @@ AttemptState::AttemptState(Attempt number, std::vector<Member> members)
   }
   with_output_ = with_processes_;
   started_at_.resize(ranks_.size());
+}
+
+NodeId AttemptState::NodeOf(Rank rank) const {
+  return std::prev(std::ranges::upper_bound(members_, rank, {}, &Member::first_rank))->node;
 }
 
 void AttemptState::RecordStart(NodeId node, const v1::RankStarted& start, Clock::time_point now) {
@@ -56,8 +85,12 @@ bool AttemptState::RecordEnd(NodeId node, const v1::RankEnded& end, Clock::time_
   return true;
 }
 
+void AttemptState::RecordProgress(NodeId node, Rank rank, const v1::Progress& progress) {
+  if (Owns(node, rank) && !HasEnded(ranks_[rank])) *ranks_[rank].mutable_progress() = progress;
+}
+
 void AttemptState::RecordLoss(NodeId node, Clock::time_point now) {
-  if (!HasMember(node)) return;
+  if (!index_of_.contains(node)) return;
   RecordIdle(node);
   RecordOutputEnd(node);
   const Member& member = members_[index_of_.at(node)];
@@ -72,23 +105,73 @@ std::vector<NodeId> AttemptState::BusyNodes() const {
   return nodes;
 }
 
-std::vector<Rank> AttemptState::RunningRanks() const {
-  std::vector<Rank> running;
+bool AttemptState::IsBusy(NodeId node) const {
+  return with_processes_.contains(node) || with_output_.contains(node);
+}
+
+std::vector<Rank> AttemptState::RanksThatAre(v1::RankReport::State state) const {
+  std::vector<Rank> found;
   for (const v1::RankReport& rank : ranks_) {
-    if (rank.state() == v1::RankReport::RUNNING) running.push_back(rank.rank());
+    if (rank.state() == state) found.push_back(rank.rank());
   }
-  return running;
+  return found;
+}
+
+void AttemptState::Suspect(Failure failure, Blame blame, Clock::time_point useful_until) {
+  if (cause_ && blame <= blame_) return;
+  useful_until_ = cause_ ? std::min(useful_until_, useful_until) : useful_until;
+  cause_ = std::move(failure);
+  blame_ = blame;
+}
+
+void AttemptState::ExplainHang(std::optional<Rank> odd_rank, const std::string& text) {
+  cause_->AddLine(text);
+  if (!odd_rank || *odd_rank >= ranks_.size()) return;
+  cause_->cause.set_rank(*odd_rank);
+  cause_->cause.set_host(ranks_[*odd_rank].host());
+}
+
+void AttemptState::Conclude(bool was_cancelled, Clock::time_point now) {
+  if (succeeded_ == ranks_.size()) {
+    cause_.reset();  // It finished after all, whatever was about to end it.
+  } else if (!cause_ && !was_cancelled) {
+    Suspect(MakeFailure(v1::Cause::LAUNCHER, exit_status::kLauncher,
+                        "an agent ended its ranks without saying why"),
+            Blame::kOwn, now);
+  } else if (cause_ && blame_ == Blame::kLostPeer) {
+    const std::vector<Rank> finished = RanksThatAre(v1::RankReport::SUCCEEDED);
+    cause_->AddLine(
+        finished.empty()
+            ? "It lost touch with a peer, yet no rank failed by itself: suspect the network, or a "
+              "rank that was stuck."
+            : fmt::format("It lost touch with a peer, probably because rank{} {} had exited with "
+                          "code 0 too early.",
+                          finished.size() == 1 ? "" : "s", FormatRanks(finished)));
+  }
+}
+
+v1::AttemptReport AttemptState::MakeReport(Clock::time_point now) const {
+  v1::AttemptReport report;
+  report.set_attempt(number_);
+  report.set_world_size(static_cast<std::uint32_t>(ranks_.size()));
+  report.set_node_count(static_cast<std::uint32_t>(members_.size()));
+  report.set_seconds(Seconds(Lasted(now)));
+  if (cause_) {
+    *report.mutable_cause() = cause_->cause;
+    report.set_exit_code(cause_->exit_code);
+  }
+  return report;
 }
 
 bool AttemptState::Owns(NodeId node, Rank rank) const {
-  if (!HasMember(node)) return false;
+  if (!index_of_.contains(node)) return false;
   const Member& member = members_[index_of_.at(node)];
   return rank >= member.first_rank && rank - member.first_rank < member.rank_count;
 }
 
 void AttemptState::Close(Rank rank, v1::RankReport::State state, Clock::time_point now) {
   if (ranks_[rank].has_pid()) {
-    ranks_[rank].set_seconds(std::chrono::duration<double>(now - started_at_[rank]).count());
+    ranks_[rank].set_seconds(Seconds(now - started_at_[rank]));
   }
   ranks_[rank].set_state(state);
 }

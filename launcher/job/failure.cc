@@ -7,9 +7,12 @@
 #include <cerrno>
 #include <csignal>
 #include <span>
+#include <utility>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/text.h"
+#include "launcher/diagnosis/advice.h"
+#include "launcher/job/blame.h"
 
 namespace dslaunch {
 namespace {
@@ -49,7 +52,25 @@ Failure SpawnFailure(const std::string& who, const v1::RankEnded& end) {
   }
 }
 
+std::string NameOf(const v1::RankReport& rank) {
+  return fmt::format("rank {} on {} (pid {})", rank.rank(), rank.host(), rank.pid());
+}
+
+Failure OfRank(Failure failure, const v1::RankReport& rank, v1::RankEnded end) {
+  if (end.was_stopped()) end.clear_end();  // Our own signal needs no explaining.
+  failure.AddLine(AdviseOn(end));
+  failure.cause.set_rank(rank.rank());
+  failure.cause.set_host(rank.host());
+  *failure.cause.mutable_last_lines() = end.last_lines();
+  failure.cause.set_traceback(end.traceback());
+  return failure;
+}
+
 }  // namespace
+
+void Failure::AddLine(const std::string& line) {
+  if (!Trim(line).empty()) cause.mutable_message()->append("\n").append(Trim(line));
+}
 
 v1::Report::Status Failure::Status() const {
   return cause.kind() == v1::Cause::CANCELLED ? v1::Report::CANCELLED : v1::Report::FAILED;
@@ -63,24 +84,29 @@ Failure MakeFailure(v1::Cause::Kind kind, int exit_code, const std::string& mess
 }
 
 Failure RankFailure(const v1::RankReport& rank, const v1::RankEnded& end) {
-  const std::string who = fmt::format("rank {} on {}", rank.rank(), rank.host());
-  Failure failure;
   if (end.has_spawn_errno()) {
-    failure = SpawnFailure(who, end);
-  } else if (end.has_signal()) {
-    failure = MakeFailure(
-        v1::Cause::SIGNAL, exit_status::ForSignal(end.signal()),
-        fmt::format("{} (pid {}) was killed by {}", who, rank.pid(), SignalName(end.signal())));
-  } else {
-    failure = MakeFailure(
-        v1::Cause::EXIT, end.exit_code(),
-        fmt::format("{} (pid {}) exited with code {}", who, rank.pid(), end.exit_code()));
+    return OfRank(SpawnFailure(fmt::format("rank {} on {}", rank.rank(), rank.host()), end), rank,
+                  end);
   }
-  failure.cause.set_rank(rank.rank());
-  failure.cause.set_host(rank.host());
-  *failure.cause.mutable_last_lines() = end.last_lines();
-  failure.cause.set_traceback(end.traceback());
-  return failure;
+  Failure failure =
+      end.has_signal()
+          ? MakeFailure(v1::Cause::SIGNAL, exit_status::ForSignal(end.signal()),
+                        fmt::format("{} was killed by {}", NameOf(rank), SignalName(end.signal())))
+          : MakeFailure(v1::Cause::EXIT, end.exit_code(),
+                        fmt::format("{} exited with code {}", NameOf(rank), end.exit_code()));
+  failure.outside_signal = end.signal();
+  if (const auto exception = ExceptionOf(end); exception && end.signal() == SIGABRT) {
+    failure.AddLine("It aborted after this exception: " + exception->exception);
+  }
+  return OfRank(std::move(failure), rank, end);
+}
+
+Failure UnfinishedFailure(const v1::RankReport& rank, const v1::RankEnded& end) {
+  constexpr int kPythonsCode = 1;
+  return OfRank(MakeFailure(v1::Cause::EXIT, kPythonsCode,
+                            NameOf(rank) + " raised an exception, and had not yet exited when its "
+                                           "peers failed and it was stopped"),
+                rank, end);
 }
 
 Failure NodeFailure(const NodeFault& fault) {
@@ -88,18 +114,19 @@ Failure NodeFailure(const NodeFault& fault) {
                                 fmt::format("node {} {}: {}", fault.host,
                                             fault.is_lost ? "was lost" : "failed", fault.reason));
   failure.cause.set_host(fault.host);
+  failure.is_of_node = true;
   return failure;
 }
 
-Failure StartFailure(const std::vector<NodeFault>& faults, std::size_t node_count) {
-  const NodeFault& first = faults.front();
+Failure StartFailure(const std::map<NodeId, NodeFault>& faults, std::size_t node_count) {
+  const NodeFault& first = faults.begin()->second;
   const bool alike = std::ranges::all_of(
-      faults, [&](const NodeFault& fault) { return fault.exit_code == first.exit_code; });
+      faults, [&](const auto& node) { return node.second.exit_code == first.exit_code; });
 
   std::string message = first.reason;
   if (node_count > 1) {
     std::vector<std::pair<std::string, std::vector<std::string>>> by_reason;
-    for (const NodeFault& fault : faults) {
+    for (const auto& [node, fault] : faults) {
       auto group = std::ranges::find(by_reason, fault.reason, [](auto& g) { return g.first; });
       if (group == by_reason.end()) group = by_reason.insert(group, {fault.reason, {}});
       group->second.push_back(fault.host);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,14 @@ namespace dslaunch {
 struct Failure {
   v1::Cause cause;
   int exit_code = 0;
+  bool is_of_node = false;
+  int outside_signal = 0;  ///< The signal behind it, if someone else may have sent one.
+  Clock::time_point noticed_at;
 
   [[nodiscard]] v1::Report::Status Status() const;
+
+  /// Adds to the message, unless `line` is empty.
+  void AddLine(const std::string& line);
 };
 
 /// A node that cannot take part.
@@ -21,18 +28,23 @@ struct NodeFault {
   std::string host;
   std::string reason;
   int exit_code = 0;
-  bool is_lost = false;  ///< As opposed to reachable, and saying what is wrong.
+  bool is_lost = false;             ///< As opposed to reachable, and saying what is wrong.
+  Clock::time_point ranks_gone_at;  ///< By when it is certain that none of its ranks runs.
 };
 
 [[nodiscard]] Failure MakeFailure(v1::Cause::Kind kind, int exit_code, const std::string& message);
 
 [[nodiscard]] Failure RankFailure(const v1::RankReport& rank, const v1::RankEnded& end);
 
+/// For a rank that had raised an exception, and was stopped before it got as far as exiting.
+[[nodiscard]] Failure UnfinishedFailure(const v1::RankReport& rank, const v1::RankEnded& end);
+
 /// For a node that fails while the job runs.
 [[nodiscard]] Failure NodeFailure(const NodeFault& fault);
 
 /// Lists every fault, with nodes that share one on the same line.
-[[nodiscard]] Failure StartFailure(const std::vector<NodeFault>& faults, std::size_t node_count);
+[[nodiscard]] Failure StartFailure(const std::map<NodeId, NodeFault>& faults,
+                                   std::size_t node_count);
 
 /// `who` was told to stop.
 [[nodiscard]] Failure Cancellation(const std::string& who, int signal);

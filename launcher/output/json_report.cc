@@ -30,7 +30,10 @@ Json ToJson(const v1::Progress& progress) {
   // NaN and the infinities, which JSON lacks, are written as null.
   const std::map<std::string, double> sorted(progress.values().begin(), progress.values().end());
   for (const auto& [name, value] : sorted) values[ToUtf8(name)] = value;
-  return {{"step", progress.step()}, {"values", values}};
+  return {
+      {"step", progress.step()},
+      {"steps_per_second", OrNull(progress.steps_per_second() > 0, progress.steps_per_second())},
+      {"values", values}};
 }
 
 Json ToJson(const v1::Cause& cause) {
@@ -54,6 +57,16 @@ Json ToJson(const v1::RankReport& rank) {
           {"progress", OrNull(rank.has_progress(), ToJson(rank.progress()))}};
 }
 
+Json ToJson(const v1::AttemptReport& attempt) {
+  return {{"attempt", attempt.attempt()},
+          {"world_size", attempt.world_size()},
+          {"node_count", attempt.node_count()},
+          {"exit_code", attempt.exit_code()},
+          {"cause", OrNull(attempt.has_cause(), ToJson(attempt.cause()))},
+          {"seconds", attempt.seconds()},
+          {"lost_seconds", attempt.lost_seconds()}};
+}
+
 }  // namespace
 
 std::string FormatJsonReport(const v1::Report& report) {
@@ -70,7 +83,9 @@ std::string FormatJsonReport(const v1::Report& report) {
                {"started_at", OrNull(report.started_at_unix_ms() != 0, UtcTimestamp(started))},
                {"seconds", report.seconds()},
                {"log_dir", TextOrNull(report.log_dir())},
+               {"history", Json::array()},
                {"ranks", Json::array()}};
+  for (const auto& attempt : report.history()) json["history"].push_back(ToJson(attempt));
   Json& ranks = json["ranks"];
   for (const v1::RankReport& rank : report.ranks()) ranks.push_back(ToJson(rank));
   return json.dump(2) + '\n';

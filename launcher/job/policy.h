@@ -1,0 +1,51 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "launcher/base/types.h"
+
+namespace dslaunch {
+
+/// What the user has asked of a Job.
+struct JobPolicy {
+  std::optional<Duration> timeout;
+  std::optional<Duration> hang_timeout;
+  Duration shutdown_timeout{};
+  /// How long a job with too few nodes waits for more to join.
+  Duration start_timeout{};
+  /// How long a job with enough nodes waits for the rest, before its first attempt.
+  Duration last_call{};
+  /// How long a node's ranks can outlive its last word with us.
+  Duration lease{};
+
+  std::uint32_t min_nodes = 1;
+  std::uint32_t max_nodes = 1;
+  /// The job is elastic or has spares, so a node's going is no failure and costs no restart.
+  bool outlives_nodes = false;
+  /// Nodes may join at any time.
+  bool is_open = false;
+
+  std::uint32_t max_restarts = 0;
+  std::vector<int> fatal_exit_codes;
+};
+
+/// How long ranks that have lost a peer are left alone, for the culprit to finish speaking.
+inline constexpr Duration kCulpritWait = std::chrono::seconds(5);
+
+/// Without a hang timeout, a silence this long earns a hint.
+inline constexpr Duration kSilenceHint = std::chrono::minutes(10);
+
+/// Past any agent's own limit on collecting stacks.
+inline constexpr Duration kStacksWait = std::chrono::seconds(40);
+
+/// A process in uninterruptible sleep, as on a dead disk or GPU, outlives even SIGKILL.
+inline constexpr Duration kUnkillableAfter = std::chrono::seconds(60);
+
+/// Schedulers and init systems signal every process of a job, in no fixed order and often twice.
+/// Signals this close together are one request.
+inline constexpr Duration kSameRequest = std::chrono::seconds(1);
+
+}  // namespace dslaunch
