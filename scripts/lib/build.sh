@@ -39,8 +39,8 @@ build() {
   case $preset in
     cpu | cuda) ;;
     launcher) variant=$(default_variant) ;;
-    sanitizers) variant=$(default_variant) tests=ON build_dir+=/sanitizers ;;
-    *) die "unknown preset $preset: use cpu, cuda, launcher or sanitizers" ;;
+    sanitizers | threads) variant=$(default_variant) tests=ON build_dir+=/$preset ;;
+    *) die "unknown preset $preset: use cpu, cuda, launcher, sanitizers or threads" ;;
   esac
   prefix=$cache/envs/$variant
 
