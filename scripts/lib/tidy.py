@@ -33,7 +33,8 @@ class Tidy:
             "--extra-arg=-Wno-sign-conversion",
             "--extra-arg=-Wno-unknown-warning-option",
         ]
-        self.settings = [ROOT / ".clang-tidy", *sorted((ROOT / "environments").iterdir())]
+        layers = ("lint", "launcher", "workers", "torch-cpu")
+        self.settings = [ROOT / ".clang-tidy", *(ROOT / f"environments/{n}.txt" for n in layers)]
 
     def inputs(self, source: Path, folders: list[Path]) -> list[Path]:
         found = [source]
@@ -76,12 +77,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("--clang-tidy", "--prefix", "--build-dir", "--cache-dir"):
         parser.add_argument(name, type=Path, required=True)
-    tidy = Tidy(parser.parse_args())
+    parser.add_argument("files", type=Path, nargs="*", help="only these")
+    options = parser.parse_args()
+    tidy = Tidy(options)
     tidy.cache_dir.mkdir(parents=True, exist_ok=True)
 
     entries = json.loads((tidy.build_dir / "compile_commands.json").read_text())
     commands = {Path(entry["file"]): entry["command"] for entry in entries}
     sources = [source for source in commands if not source.is_relative_to(tidy.build_dir)]
+    sources = [file.resolve() for file in options.files] or sources
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(lambda source: tidy.check(source, commands[source]), sources))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
