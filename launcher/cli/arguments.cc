@@ -225,7 +225,7 @@ std::vector<std::string> Arguments::Finish() {
     if (settings.empty()) continue;
     std::string reason = "this job has no use for it";
     if (flag->handling == Handling::kHarmless) reason = flag->help;
-    if (!flag->needs.empty()) reason = fmt::format("that would take {}", flag->needs);
+    if (!flag->needs.empty()) reason = fmt::format("it applies only with {}", flag->needs);
     by_reason[reason].push_back(flag->name);
   }
   for (const auto& [reason, names] : by_reason) Ignore(names, reason);

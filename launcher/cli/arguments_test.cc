@@ -111,7 +111,7 @@ TEST(Arguments, WhatNobodyTookIsSaidOnce) {
   EXPECT_THAT(
       arguments.Finish(),
       ElementsAre("--monitor-interval has no effect: exits are seen at once, without polling",
-                  "--ssh_port has no effect: that would take nodes started by ssh"));
+                  "--ssh_port has no effect: it applies only with nodes started by ssh"));
 }
 
 TEST(Flags, NamesAndLettersAreUniqueInTheirScope) {

@@ -88,7 +88,7 @@ TEST_F(CommandLineTest, TheWorkingDirectoryKeepsTheNameThatTheUserKnows) {
 TEST_F(CommandLineTest, EnvFilesAreReadFromHomeThenHereAndFlagsComeLast) {
   Write("home/.deepspeed_env", "A=home\n");
   Write(".deepspeed_env", "A=here\nRANK=0\n");
-  Write("hosts", "a slots=1\n");
+  Write("hosts", "a slots=1\nb slots=1\n");
   environment["HOME"] = folder / "home";
   const JobDescription job = Job("dslaunch --env A=flag x");
   EXPECT_THAT(VariablesOf(job.setup), ElementsAre("A=home", "A=here", "A=flag"));

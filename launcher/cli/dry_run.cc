@@ -166,7 +166,7 @@ class DryRun {
     assignment.set_master_address(job_->master_address);
     if (job_->master_address.empty()) {
       assignment.set_master_address(job_->method == LaunchMethod::kLocal ? "127.0.0.1"
-                                                                         : "<rank 0's node>");
+                                                                         : "<the node of rank 0>");
     }
     if (job_->method == LaunchMethod::kJoin) {
       assignment.set_node_rank(job_->join.node_rank.value_or(0));
@@ -213,7 +213,7 @@ class DryRun {
   [[nodiscard]] static std::string DescribeRank(const NodeContext& node, std::uint32_t index) {
     Environment variables = RankVariables(node, index);
     if (node.assignment.master_port() == 0) variables["MASTER_PORT"] = "<a free port>";
-    std::string devices = "none chosen";
+    std::string devices = "no GPU is chosen";
     if (const auto visible = Lookup(variables, "CUDA_VISIBLE_DEVICES")) {
       devices = "GPUs " + *visible;
     } else if (!node.devices.gpus.empty()) {

@@ -30,8 +30,9 @@ TIME is seconds, or has units: 90s, 10m, 1h30m.
 )";
 
 constexpr std::string_view kJobClosing = R"(
-Exit status: 0 if every rank exited 0, else that of the rank that failed first (128 + N for signal
-N). 2 bad flags or hostfile, 124 timeout, 125 launcher or node failure, 126 and 127 as in a shell.
+Exit status: 0 if every rank exited 0, else that of the rank that caused the failure (128 + N for
+signal N). 2 bad flags or hostfile, 124 timeout, 125 launcher or node failure, 126 and 127 as in a
+shell.
 )";
 
 constexpr std::string_view kKeygenOpening = R"(Usage: dslaunch keygen [flags]

@@ -145,7 +145,9 @@ void ReadVariables(Arguments& arguments, const Environment& environment, JobDesc
   const bool like_deepspeed_cluster = arguments.Peer() == Owner::kDeepSpeed &&
                                       job.method != LaunchMethod::kJoin &&
                                       (job.method != LaunchMethod::kLocal || job.setup.rehearsal());
-  if (like_deepspeed_cluster) PutWorkingDirectoryOnPythonPath(environment, job);
+  if (like_deepspeed_cluster && job.hosts.size() > 1) {
+    PutWorkingDirectoryOnPythonPath(environment, job);
+  }
   if (like_deepspeed_cluster || !arguments.Peer()) ReadEnvFiles(arguments, environment, job);
   ReadEnvFlags(arguments, environment, job);
 }
