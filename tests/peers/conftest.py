@@ -1,0 +1,30 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+
+CACHE = os.environ.get("DSLAUNCH_CACHE") or (
+    Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dslaunch"
+)
+PREFIX = Path(CACHE) / "envs" / "peers"
+
+
+@pytest.fixture
+def peers(dslaunch):
+    """The folder of the real torchrun and deepspeed. Its Python is the one that the ranks get."""
+    if not (PREFIX / "layers" / "peers-pip.txt").exists():
+        pytest.skip("the real torchrun and deepspeed are not installed: run scripts/setup-peers")
+    dslaunch.environment |= {
+        "PATH": f"{PREFIX / 'bin'}:/usr/bin:/bin",
+        "DS_ACCELERATOR": "cpu",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    return PREFIX / "bin"
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
