@@ -132,6 +132,14 @@ DSLAUNCH_API dslaunch_status dslaunch_report_progress(dslaunch_client* client, i
                                                       const dslaunch_metric* metrics,
                                                       size_t metric_count);
 
+/* ---- Stacks. */
+
+/* Lets dslaunch see this process's main thread in a hang, or in `dslaunch stacks`, with no
+ * debugger. It installs a handler for SIGURG, which like any handler may cut a sleep or a poll
+ * short with EINTR. Returns 1, or 0 if this is not a rank or the program has its own use for
+ * SIGURG. */
+DSLAUNCH_API int dslaunch_enable_stacks(void);
+
 #ifdef __cplusplus
 }
 #endif
