@@ -97,7 +97,7 @@ std::string_view MeaningOf(int signal) {
 }  // namespace
 
 std::string AdviseOn(const v1::RankEnded& end) {
-  if (end.was_stopped() || (end.signal() == 0 && end.exit_code() == 0)) return "";
+  if (!end.was_stopped() && end.signal() == 0 && end.exit_code() == 0) return "";
 
   std::vector<std::string_view> lines(end.last_lines().begin(), end.last_lines().end());
   for (const auto line : std::views::split(end.traceback(), '\n')) {
@@ -110,14 +110,19 @@ std::string AdviseOn(const v1::RankEnded& end) {
       advice.emplace_back(error.advice);
     }
   }
-  // What a signal means in general would only distract from what it meant here.
-  if (!advice.empty()) return fmt::to_string(fmt::join(advice, "\n"));
-  if (end.has_signal()) return std::string(MeaningOf(end.signal()));
-
-  const int signal = end.exit_code() - 128;
-  if (MeaningOf(signal).empty()) return "";
-  return fmt::format("A shell exits with code {} when its command is killed by {}.\n{}",
-                     end.exit_code(), SignalName(signal), MeaningOf(signal));
+  // These two follow from the known errors, so what they mean in general would only distract.
+  const bool is_explained =
+      !end.evidence().empty() ||
+      (!advice.empty() && (end.signal() == SIGABRT || end.signal() == SIGBUS));
+  const int signal = end.has_signal() ? end.signal() : end.exit_code() - 128;
+  if (!is_explained && !end.was_stopped() && !MeaningOf(signal).empty()) {
+    if (!end.has_signal()) {
+      advice.push_back(fmt::format("A shell exits with code {} when its command is killed by {}.",
+                                   end.exit_code(), SignalName(signal)));
+    }
+    advice.emplace_back(MeaningOf(signal));
+  }
+  return fmt::to_string(fmt::join(advice, "\n"));
 }
 
 }  // namespace dslaunch

@@ -153,12 +153,21 @@ std::optional<Finding> ByCollective(const std::vector<StackGroup>& groups) {
 
 /// For waits that no frame gives away, such as work.wait(), and for ranks without stacks.
 std::optional<Finding> ByState(const std::vector<StackGroup>& groups) {
+  // No wait for peers looks like either of these.
+  const auto [idle, rest] = Split(groups, [](const Stack& stack) {
+    return stack.state() == Stack::SLEEPING || stack.state() == Stack::UNINTERRUPTIBLE;
+  });
+  if (idle.IsOne() && !rest.ranks.empty() && !WaitsForPeers(*idle.stack)) {
+    return Odd(*idle.stack, "while " + rest.Does("is", "are") + " not");
+  }
   const auto [blocked, others] =
       Split(groups, [](const Stack& stack) { return stack.state() == Stack::BLOCKED; });
-  if (blocked.ranks.empty() || !others.IsOne() || others.stack->state() == Stack::UNKNOWN ||
+  if (blocked.ranks.empty() || !others.IsOne() || others.stack->state() != Stack::RUNNING ||
       WaitsForPeers(*others.stack)) {
     return std::nullopt;
   }
+  // Of two, the busy one may be waiting on its GPU for a peer that is blocked on something else.
+  if (blocked.IsOne() && others.stack->uses_gpu()) return std::nullopt;
   return Odd(*others.stack, "while " + blocked.Does("is", "are") + " blocked");
 }
 

@@ -4,4 +4,6 @@ dslaunch_library(watch
     stack_handler.cc stack_look.cc stack_text.cc stack_tool.cc
     usage_meter.cc usage_sample.cc
   LINKS dslaunch_base dslaunch_node dslaunch_survey_proto)
-dslaunch_test(watch SOURCES usage_test.cc)
+dslaunch_test(watch
+  SOURCES
+    kernel_evidence_test.cc stack_collector_test.cc stack_text_test.cc usage_test.cc)

@@ -162,12 +162,12 @@ struct KernelEvidence::State {
     }
     if (!counter_rose) return "";
     if (!logged.empty()) {
-      // The victim was another process. It may have been this rank's command or data loader.
+      // The victim was another process, so a SIGKILL to this one came from elsewhere.
       const LoggedKill& last = logged.back();
       if (was_killed || Clock::now() - last.when > kLongestDeath) return "";
       return fmt::format(
-          "Just before, the kernel killed pid {} ({}) in this job's cgroup{}, which was out of "
-          "memory. If that process was this rank's: {}",
+          "Shortly before, the kernel killed pid {} ({}) as out of memory, and this job's cgroup{} "
+          "has lost a process that way. It may have been this rank's command or data loader. {}",
           last.kill.pid, last.kill.name, cgroup.DescribeLimit(), kMemoryAdvice);
     }
     if (!was_killed && !lost_command) return "";

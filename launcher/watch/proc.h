@@ -41,7 +41,7 @@ struct Mapping {
 
 [[nodiscard]] bool Catches(pid_t pid, int signal);
 
-/// What the main thread does at this instant.
+/// What the main thread does at this instant. This one never waits for the process.
 [[nodiscard]] v1::RankStack::State ReadState(pid_t pid);
 
 }  // namespace dslaunch::watch

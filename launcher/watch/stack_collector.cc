@@ -14,6 +14,7 @@
 
 #include "launcher/base/event_loop.h"
 #include "launcher/base/timer.h"
+#include "launcher/watch/proc.h"
 #include "launcher/watch/stack_handler.h"
 #include "launcher/watch/stack_look.h"
 
@@ -56,7 +57,7 @@ struct StackCollector::State {
   struct Request {
     explicit Request(boost::asio::io_context& loop) : deadline(loop) {}
 
-    std::set<Rank> missing;
+    std::map<Rank, pid_t> missing;
     std::vector<v1::RankStack> stacks;
     std::function<void(std::vector<v1::RankStack>)> done;
     Timer deadline;
@@ -88,8 +89,9 @@ struct StackCollector::State {
   void FinishAfter(std::list<Request>::iterator request, Duration delay) {
     request->deadline.StartAfter(delay, [this, request] {
       std::vector<v1::RankStack> stacks = std::move(request->stacks);
-      for (const Rank rank : request->missing) {
+      for (const auto& [rank, pid] : request->missing) {
         stacks.emplace_back().set_rank(rank);
+        stacks.back().set_state(watch::ReadState(pid));
         stacks.back().set_problem("looking at it took too long; it may be stuck in the kernel");
       }
       const auto done = std::move(request->done);
@@ -134,7 +136,7 @@ void StackCollector::Collect(std::vector<WatchedRank> ranks, bool may_harm,
   state_->FinishAfter(request, ranks.empty() ? Duration::zero() : kTimeForAll);
   const Clock::time_point tools_end = Clock::now() + kTimeForTools;
   for (const WatchedRank& rank : std::exchange(ranks, {})) {
-    request->missing.insert(rank.rank);
+    request->missing.emplace(rank.rank, rank.pid);
     state_->Enqueue({.rank = rank, .may_harm = may_harm, .tools_end = tools_end});
   }
 }

@@ -28,6 +28,10 @@ bool Communicates(const std::vector<Mapping>& mappings) {
   });
 }
 
+bool IsGpuDevice(const Mapping& mapping) {
+  return mapping.path.starts_with("/dev/nvidia") || mapping.path == "/dev/kfd";
+}
+
 /// The process that does the rank's work: below its wrappers, and above its data loaders.
 pid_t FindProgram(pid_t root, const std::filesystem::path& folder) {
   constexpr std::size_t kMostProcesses = 64;
@@ -72,6 +76,7 @@ class Examination {
   Stack Run() && {
     if (stack_.state() == Stack::EXITED) return stack_;
     const std::vector<Mapping> mappings = ReadMappings(pid_);
+    stack_.set_uses_gpu(std::ranges::any_of(mappings, IsGpuDevice));
     const bool is_python = IsPython(mappings);
     const bool has_handler = HasStackHandler(context_->folder, pid_);
     const bool is_stopped = stack_.state() == Stack::STOPPED;

@@ -74,6 +74,7 @@ Frames RunStackTool(const StackTool& tool, const std::string& executable, pid_t 
                        .parent_death_signal = SIGKILL};
   options.argv.insert(options.argv.end(), tool.arguments.begin(), tool.arguments.end());
   options.argv.push_back(std::to_string(pid));
+  const bool was_stopped = ReadState(pid) == v1::RankStack::STOPPED;
   EventLoop unused_loop;  // The agent's own belongs to another thread.
   const pid_t child = Spawn(unused_loop.Io(), options);
   pipe.write.Reset();
@@ -88,6 +89,8 @@ Frames RunStackTool(const StackTool& tool, const std::string& executable, pid_t 
   }
   ::kill(-child, SIGKILL);
   ::waitpid(child, nullptr, 0);
+  // A debugger that dies while attaching leaves its SIGSTOP behind.
+  if (!finished && !was_stopped && ReadState(pid) == v1::RankStack::STOPPED) ::kill(pid, SIGCONT);
 
   Frames frames = tool.parse(output);
   if (finished && !frames.empty()) return frames;
