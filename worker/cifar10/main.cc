@@ -66,6 +66,7 @@ std::vector<Score> Test(Net& net, const ImageSet& images, Group& group) {
   group.Sum(total);
 
   std::vector<Score> scores;
+  scores.reserve(ImageSet::kClasses);
   for (std::int64_t label = 0; label < total.size(0); ++label) {
     scores.push_back({correct[label].item<std::int64_t>(), total[label].item<std::int64_t>()});
   }
