@@ -179,7 +179,8 @@ def test_a_killed_launcher_leaves_no_step(slurm, way):
     assert slurm.jobs() == ["1"]
 
 
-def test_scancel_lets_the_ranks_save_and_is_reported_as_a_cancellation(cluster, slurm):
+@pytest.mark.parametrize("how", [[], ["--batch", "--signal=TERM"]], ids=["cancel", "warning"])
+def test_scancel_lets_the_ranks_save_and_is_reported_as_a_cancellation(cluster, slurm, how):
     # Slurm signals every process itself, so a rank hears SIGTERM twice.
     saving = shell("""
         trap 'trap "" TERM; sleep 1; touch saved$RANK; exit' TERM
@@ -190,7 +191,7 @@ def test_scancel_lets_the_ranks_save_and_is_reported_as_a_cancellation(cluster, 
     log = cluster.shared / "log"
     wait_until(lambda: log.exists() and log.read_text().count("] up") == 3, "the ranks are up")
 
-    assert cluster.login.run("1", command=["scancel"]).code == 0
+    assert cluster.login.run(*how, "1", command=["scancel"]).code == 0
 
     wait_until(lambda: slurm.jobs() == [], "the job is gone")
     cluster.wait_until_idle()
