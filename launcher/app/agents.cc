@@ -38,11 +38,11 @@ bool RunsHere(const JobDescription& job, NodeId node) {
 std::unique_ptr<Bootstrap> MakeRemoteBootstrap(BootstrapContext context) {
   switch (context.job->method) {
     case LaunchMethod::kDaemon:
-      return MakeDaemonBootstrap(std::move(context));
+      return MakeDaemonBootstrap(context);
     case LaunchMethod::kSrun:
       return MakeSrunBootstrap(std::move(context));
     default:
-      return MakeSshBootstrap(std::move(context));
+      return MakeSshBootstrap(context);
   }
 }
 

@@ -16,6 +16,6 @@ namespace dslaunch {
 
 /// Starts agents through the hosts' daemons. Throws UsageError if there is no usable key, or a
 /// --stage path cannot be read.
-[[nodiscard]] std::unique_ptr<Bootstrap> MakeDaemonBootstrap(BootstrapContext context);
+[[nodiscard]] std::unique_ptr<Bootstrap> MakeDaemonBootstrap(const BootstrapContext& context);
 
 }  // namespace dslaunch

@@ -40,6 +40,12 @@ class DaemonSession final : public Session {
     if (relay_) relay_->Break();
   }
 
+ protected:
+  // If the agent is gone, the next session will find that out.
+  void OnStreamEnd() override {
+    Finish(Kind::kBroken, "its daemon closed the connection; see the daemon's log");
+  }
+
  private:
   void OnConnection(Connection connection) {
     daemon_->target.hosts = {connection.remote_address};
@@ -72,11 +78,6 @@ class DaemonSession final : public Session {
     }
   }
 
-  // If the agent is gone, the next session will find that out.
-  void OnStreamEnd() override {
-    Finish(Kind::kBroken, "its daemon closed the connection; see the daemon's log");
-  }
-
   DaemonFacts* daemon_;
   Dialer dialer_;
   std::shared_ptr<Relay> relay_;
@@ -106,7 +107,7 @@ class DaemonTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Bootstrap> MakeDaemonBootstrap(BootstrapContext context) {
+std::unique_ptr<Bootstrap> MakeDaemonBootstrap(const BootstrapContext& context) {
   return MakeTunnelBootstrap(context, std::make_unique<DaemonTransport>(context));
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 using testing::HasSubstr;
 
-class DialRouteTest : public testing::Test, public TestLoop {
+class DialRouteTest : public LoopTest {
  public:
   DialRouteTest() { Listen(); }
 

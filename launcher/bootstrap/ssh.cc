@@ -91,9 +91,7 @@ class SshSession final : public Session {
 
   void Cut() override { ssh_->Kill(); }
 
- private:
-  enum class Phase : std::uint8_t { kConnecting, kCopying, kRunning };
-
+ protected:
   void OnWord(const WordReader::Line& line) override {
     if (line.word == word::kLogin) {
       phase_ = Phase::kCopying;
@@ -121,6 +119,9 @@ class SshSession final : public Session {
     has_stream_ended_ = true;
     OnHalfEnded();
   }
+
+ private:
+  enum class Phase : std::uint8_t { kConnecting, kCopying, kRunning };
 
   // A ControlPersist master inherits stderr, so its end is never waited for.
   void ReadErrors() {
@@ -218,9 +219,8 @@ std::unique_ptr<Session> SshTransport::Open(SessionOrders orders) {
 
 }  // namespace
 
-std::unique_ptr<Bootstrap> MakeSshBootstrap(BootstrapContext context) {
-  auto transport = std::make_unique<SshTransport>(context);
-  return MakeTunnelBootstrap(context, std::move(transport));
+std::unique_ptr<Bootstrap> MakeSshBootstrap(const BootstrapContext& context) {
+  return MakeTunnelBootstrap(context, std::make_unique<SshTransport>(context));
 }
 
 }  // namespace dslaunch

@@ -8,6 +8,6 @@ namespace dslaunch {
 
 /// Starts agents with the user's ssh, and tunnels their connections through it. A node that lacks
 /// this build of dslaunch is given a copy. Throws UsageError if a --stage path cannot be read.
-[[nodiscard]] std::unique_ptr<Bootstrap> MakeSshBootstrap(BootstrapContext context);
+[[nodiscard]] std::unique_ptr<Bootstrap> MakeSshBootstrap(const BootstrapContext& context);
 
 }  // namespace dslaunch

@@ -78,7 +78,7 @@ SshGuard::SshGuard(std::size_t capacity) {
                         MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) ThrowErrno("cannot map memory");
   slots_ = std::span(static_cast<Slot*>(memory), capacity);
-  std::uninitialized_value_construct(slots_.begin(), slots_.end());
+  std::ranges::uninitialized_value_construct(slots_);
   const long max_fd = ::sysconf(_SC_OPEN_MAX);
   pid_ = ::fork();
   if (pid_ < 0) ThrowErrno("cannot fork");

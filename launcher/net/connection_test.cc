@@ -18,7 +18,7 @@ using namespace std::chrono_literals;
 using testing::HasSubstr;
 using Kind = DialFailure::Kind;
 
-class Net : public testing::Test, public TestLoop {
+class Net : public LoopTest {
  public:
   void Listen(ListenOptions options) {
     options.address = "127.0.0.1";

@@ -38,19 +38,24 @@ void Require(bool succeeded) {
   throw std::runtime_error(fmt::format("cannot set up TLS: {}", reason.data()));
 }
 
+void Check(long result) { Require(result > 0); }
+
 Certificate SelfSign(EVP_PKEY* key) {
   constexpr std::array<unsigned char, 9> kName = {"dslaunch"};
   Certificate certificate(X509_new(), X509_free);
   const std::unique_ptr<X509_NAME, decltype(&X509_NAME_free)> name(X509_NAME_new(), X509_NAME_free);
   X509* fields = certificate.get();
+  Require(fields != nullptr && name);
+  Check(X509_set_version(fields, X509_VERSION_3));
+  Check(ASN1_INTEGER_set(X509_get_serialNumber(fields), 1));
   // Valid at any time that a node's clock might show.
-  Require(fields != nullptr && name && X509_set_version(fields, X509_VERSION_3) &&
-          ASN1_INTEGER_set(X509_get_serialNumber(fields), 1) &&
-          ASN1_TIME_set_string_X509(X509_getm_notBefore(fields), "19700101000000Z") &&
-          ASN1_TIME_set_string_X509(X509_getm_notAfter(fields), "99991231235959Z") &&
-          X509_NAME_add_entry_by_txt(name.get(), "CN", MBSTRING_ASC, kName.data(), -1, -1, 0) &&
-          X509_set_subject_name(fields, name.get()) && X509_set_issuer_name(fields, name.get()) &&
-          X509_set_pubkey(fields, key) && X509_sign(fields, key, EVP_sha256()) > 0);
+  Check(ASN1_TIME_set_string_X509(X509_getm_notBefore(fields), "19700101000000Z"));
+  Check(ASN1_TIME_set_string_X509(X509_getm_notAfter(fields), "99991231235959Z"));
+  Check(X509_NAME_add_entry_by_txt(name.get(), "CN", MBSTRING_ASC, kName.data(), -1, -1, 0));
+  Check(X509_set_subject_name(fields, name.get()));
+  Check(X509_set_issuer_name(fields, name.get()));
+  Check(X509_set_pubkey(fields, key));
+  Check(X509_sign(fields, key, EVP_sha256()));
   return certificate;
 }
 
@@ -87,9 +92,11 @@ struct Credential::State {
         certificate(SelfSign(key.get())),
         context(SSL_CTX_new(TLS_method())) {
     SSL_CTX* tls = context.get();
-    Require(tls != nullptr && SSL_CTX_set_min_proto_version(tls, TLS1_3_VERSION) &&
-            SSL_CTX_use_certificate(tls, certificate.get()) &&
-            SSL_CTX_use_PrivateKey(tls, key.get()) && SSL_CTX_set_num_tickets(tls, 0));
+    Require(tls != nullptr);
+    Check(SSL_CTX_set_min_proto_version(tls, TLS1_3_VERSION));
+    Check(SSL_CTX_use_certificate(tls, certificate.get()));
+    Check(SSL_CTX_use_PrivateKey(tls, key.get()));
+    Check(SSL_CTX_set_num_tickets(tls, 0));
     SSL_CTX_set_session_cache_mode(tls, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_verify(tls, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
     SSL_CTX_set_cert_verify_callback(tls, AcceptOnlyOurKey, certificate.get());
@@ -137,8 +144,9 @@ SharedCredential Credential::Parse(std::string_view text) {
 
 std::string Credential::Serialize() const {
   const Bio output(BIO_new(BIO_s_mem()), BIO_free);
-  Require(output && PEM_write_bio_PrivateKey(output.get(), state_->key.get(), nullptr, nullptr, 0,
-                                             nullptr, nullptr));
+  Require(output != nullptr);
+  Check(PEM_write_bio_PrivateKey(output.get(), state_->key.get(), nullptr, nullptr, 0, nullptr,
+                                 nullptr));
   char* pem = nullptr;
   const auto size = static_cast<std::size_t>(BIO_get_mem_data(output.get(), &pem));
   return fmt::format("{}{}\n{}", kHeader, kVersion, std::string_view(pem, size));
@@ -146,7 +154,7 @@ std::string Credential::Serialize() const {
 
 std::string Credential::Fingerprint() const {
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-  Require(X509_pubkey_digest(state_->certificate.get(), EVP_sha256(), digest.data(), nullptr) == 1);
+  Check(X509_pubkey_digest(state_->certificate.get(), EVP_sha256(), digest.data(), nullptr));
   return fmt::format("{:02x}", fmt::join(std::span(digest).first(kFingerprintBytes), ""));
 }
 

@@ -48,7 +48,7 @@ RC_GTEST_PROP(Credential, DamageNeverYieldsAnotherKey, (char replacement, bool c
 }
 
 class KeyFile : public testing::Test {
- public:
+ protected:
   void TearDown() override { fs::remove_all(folder); }
 
   void ExpectRefusal(const std::string& words) const {

@@ -11,6 +11,7 @@
 
 #include <array>
 #include <cerrno>
+#include <utility>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/fd.h"
@@ -38,7 +39,7 @@ std::string KeygenCommandFor(const fs::path& key_file) {
 bool IsMountedSecret(int fd) {
   struct statfs mount{};
   return ::fstatfs(fd, &mount) == 0 && (mount.f_flags & ST_RDONLY) != 0 &&
-         (mount.f_type == TMPFS_MAGIC || mount.f_type == RAMFS_MAGIC);
+         (std::cmp_equal(mount.f_type, TMPFS_MAGIC) || std::cmp_equal(mount.f_type, RAMFS_MAGIC));
 }
 
 // Returns an errno. The key appears whole or not at all.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <gtest/gtest.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -14,8 +15,8 @@
 
 namespace dslaunch {
 
-/// An event loop that a test turns by hand.
-class TestLoop {
+/// A test that turns an event loop by hand.
+class LoopTest : public testing::Test {
  public:
   boost::asio::io_context io;
 

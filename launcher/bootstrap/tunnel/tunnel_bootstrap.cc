@@ -175,7 +175,7 @@ class TunnelBootstrap final : public Bootstrap {
     EndTurn(node);
   }
 
-  void OnConnection(Node& node, UniqueFd connection) {
+  void OnConnection(Node& node, UniqueFd connection) const {
     if (node.is_over) return;
     Cut(node.current);
     node.current = std::move(node.pending);

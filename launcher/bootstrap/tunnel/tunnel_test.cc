@@ -13,6 +13,7 @@ namespace dslaunch {
 namespace {
 
 using testing::ElementsAre;
+using TunnelTest = LoopTest;
 
 std::string LineOf(std::string_view words) {
   return std::string(kTunnelMarker) + " " + std::string(words) + "\n";
@@ -45,39 +46,37 @@ TEST(WordReader, EndlessLineIsNotKept) {
   EXPECT_EQ(reader.TakeRest(), "");
 }
 
-TEST(Tunnel, RelaysAfterReadyAndKeepsALocalCloseFromTheNode) {
-  TestLoop loop;
+TEST_F(TunnelTest, RelaysAfterReadyAndKeepsALocalCloseFromTheNode) {
   auto [to_node, node_stdin] = MakeSocketPair();
   auto [from_node, node_stdout] = MakeSocketPair();
   UniqueFd local;
-  Tunnel tunnel(loop.io, std::move(to_node), std::move(from_node),
+  Tunnel tunnel(io, std::move(to_node), std::move(from_node),
                 {.on_ready = [&](UniqueFd fd) { local = std::move(fd); }});
   tunnel.Send("ticket;");
-  loop.Send(node_stdout.Get(), "Welcome!" + LineOf("ready") + "hello");
-  loop.RunUntil([&] { return static_cast<bool>(local); });
-  EXPECT_EQ(loop.Receive(local.Get(), 5), "hello");
+  Send(node_stdout.Get(), "Welcome!" + LineOf("ready") + "hello");
+  RunUntil([&] { return static_cast<bool>(local); });
+  EXPECT_EQ(Receive(local.Get(), 5), "hello");
 
-  loop.Send(local.Get(), "last words");
+  Send(local.Get(), "last words");
   local.Reset();
-  EXPECT_EQ(loop.Receive(node_stdin.Get(), 17), "ticket;last words");
-  loop.io.poll();
+  EXPECT_EQ(Receive(node_stdin.Get(), 17), "ticket;last words");
+  io.poll();
   char byte = 0;
   EXPECT_EQ(::recv(node_stdin.Get(), &byte, 1, MSG_DONTWAIT), -1);
 
   tunnel.HangUpWhenUnused();
-  EXPECT_EQ(loop.Receive(node_stdin.Get()), "");
+  EXPECT_EQ(Receive(node_stdin.Get()), "");
 }
 
-TEST(TunnelRoute, HeedsOnlyTheLatestSession) {
-  TestLoop loop;
+TEST_F(TunnelTest, AgentHeedsOnlyTheLatestSession) {
   const std::string name = "dslaunch-test-" + RandomHex(16);
-  std::unique_ptr<Route> route = MakeTunnelRoute(loop.io, name);
+  std::unique_ptr<Route> route = MakeTunnelRoute(io, name);
   std::vector<std::string> events;
   route->Start({.on_connection = [&](UniqueFd) { events.emplace_back("connection"); },
                 .on_failure = [&](std::string reason) { events.push_back(std::move(reason)); }});
   const auto call = [&](AgentCall what, std::uint32_t serial) {
     auto answer = std::async(std::launch::async, CallAgent, name, what, serial);
-    loop.RunUntil([&] { return answer.wait_for(Duration()) == std::future_status::ready; });
+    RunUntil([&] { return answer.wait_for(Duration()) == std::future_status::ready; });
     return static_cast<bool>(answer.get());
   };
 
