@@ -25,11 +25,11 @@ struct DaemonFacts {
   bool said_goodbye = false;
 };
 
-class DaemonSession final : public Session {
+class DaemonSession final : public NodeSession {
  public:
   DaemonSession(boost::asio::io_context& io, SessionOrders orders, SharedCredential credential,
                 DaemonFacts& daemon)
-      : Session(io, std::move(orders)), daemon_(&daemon), dialer_(io, std::move(credential)) {
+      : NodeSession(io, std::move(orders)), daemon_(&daemon), dialer_(io, std::move(credential)) {
     SetWait(FormatEndpoint(daemon.target.hosts.front(), daemon.target.port) + " has not answered");
     dialer_.Dial(
         daemon.target, [this](Connection connection) { OnConnection(std::move(connection)); },
@@ -94,7 +94,7 @@ class DaemonTransport final : public Transport {
     }
   }
 
-  std::unique_ptr<Session> Open(SessionOrders orders) override {
+  std::unique_ptr<NodeSession> Open(SessionOrders orders) override {
     DaemonFacts& daemon = daemons_.at(orders.node);
     return std::make_unique<DaemonSession>(*io_, std::move(orders), credential_, daemon);
   }

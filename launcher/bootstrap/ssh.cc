@@ -41,7 +41,7 @@ class SshTransport final : public Transport {
  public:
   explicit SshTransport(BootstrapContext context) : context_(std::move(context)) {}
 
-  std::unique_ptr<Session> Open(SessionOrders orders) override;
+  std::unique_ptr<NodeSession> Open(SessionOrders orders) override;
   void Close() override { guard_.reset(); }
 
   const BuildArchive& Archive() {
@@ -59,11 +59,11 @@ class SshTransport final : public Transport {
   std::set<NodeId> needs_master_;
 };
 
-class SshSession final : public Session {
+class SshSession final : public NodeSession {
  public:
   SshSession(boost::asio::io_context& io, SessionOrders orders, SshTransport& transport, Host host,
              bool may_share)
-      : Session(io, std::move(orders)),
+      : NodeSession(io, std::move(orders)),
         io_(&io),
         transport_(&transport),
         host_(std::move(host)),
@@ -111,7 +111,7 @@ class SshSession final : public Session {
       errors_.clear();
       SendTicket();
     } else {
-      Session::OnWord(line);
+      NodeSession::OnWord(line);
     }
   }
 
@@ -193,7 +193,7 @@ class SshSession final : public Session {
   Timer patience_;
 };
 
-std::unique_ptr<Session> SshTransport::Open(SessionOrders orders) {
+std::unique_ptr<NodeSession> SshTransport::Open(SessionOrders orders) {
   Environment environment = CurrentEnvironment();
   const auto ssh = FindOnPath("ssh", Lookup(environment, "PATH").value_or("/usr/bin:/bin"));
   if (!ssh) {

@@ -7,18 +7,18 @@
 
 namespace dslaunch {
 
-Session::Session(boost::asio::io_context& io, SessionOrders orders)
+NodeSession::NodeSession(boost::asio::io_context& io, SessionOrders orders)
     : io_(&io), orders_(std::move(orders)), finish_(io) {}
 
-void Session::HangUp() {
+void NodeSession::HangUp() {
   if (tunnel_) tunnel_->HangUp();
 }
 
-void Session::HangUpWhenUnused() {
+void NodeSession::HangUpWhenUnused() {
   if (tunnel_) tunnel_->HangUpWhenUnused();
 }
 
-Tunnel& Session::OpenTunnel(UniqueFd to_node, UniqueFd from_node) {
+Tunnel& NodeSession::OpenTunnel(UniqueFd to_node, UniqueFd from_node) {
   Tunnel::Events events{
       .on_word = [this](const WordReader::Line& line) { OnWord(line); },
       .on_ready =
@@ -32,7 +32,7 @@ Tunnel& Session::OpenTunnel(UniqueFd to_node, UniqueFd from_node) {
   return tunnel_.emplace(*io_, std::move(to_node), std::move(from_node), std::move(events));
 }
 
-void Session::SendTicket() {
+void NodeSession::SendTicket() {
   v1::Ticket ticket = orders_.ticket;
   if (ticket.has_start()) *ticket.mutable_start()->mutable_staged() = *orders_.staged;
   tunnel_->Send(EncodeTicket(ticket));
@@ -40,7 +40,7 @@ void Session::SendTicket() {
   SetWait("its agent has not started");
 }
 
-void Session::OnWord(const WordReader::Line& line) {
+void NodeSession::OnWord(const WordReader::Line& line) {
   if (line.word == word::kFailed) {
     Finish(SessionEnd::Kind::kFinal, line.text);
   } else if (line.word == word::kNeed) {
@@ -49,7 +49,7 @@ void Session::OnWord(const WordReader::Line& line) {
   }
 }
 
-void Session::Finish(SessionEnd::Kind kind, std::string reason) {
+void NodeSession::Finish(SessionEnd::Kind kind, std::string reason) {
   if (finish_.IsRunning()) return;
   finish_.StartAfter(
       {}, [on_end = orders_.on_end, end = SessionEnd{kind, std::move(reason)}] { on_end(end); });

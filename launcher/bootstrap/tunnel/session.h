@@ -38,12 +38,12 @@ struct SessionOrders {
 
 /// One run of `dslaunch agent` on a node, seen from the launcher. A subclass reaches the node;
 /// this holds the conversation. Destroying it looks to the node like the launcher's exit.
-class Session {
+class NodeSession {
  public:
-  Session(boost::asio::io_context& io, SessionOrders orders);
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  virtual ~Session() = default;
+  NodeSession(boost::asio::io_context& io, SessionOrders orders);
+  NodeSession(const NodeSession&) = delete;
+  NodeSession& operator=(const NodeSession&) = delete;
+  virtual ~NodeSession() = default;
 
   /// Makes the destruction that must follow look like a broken network, so the agent carries on.
   virtual void Cut() = 0;
@@ -87,7 +87,7 @@ class Transport {
   virtual ~Transport() = default;
 
   /// Throws if the session cannot even begin.
-  [[nodiscard]] virtual std::unique_ptr<Session> Open(SessionOrders orders) = 0;
+  [[nodiscard]] virtual std::unique_ptr<NodeSession> Open(SessionOrders orders) = 0;
 
   /// For when every session has been destroyed.
   virtual void Close() {}

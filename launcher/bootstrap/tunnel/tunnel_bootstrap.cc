@@ -34,8 +34,8 @@ struct Node {
 
   NodeId id;
   std::string socket_name = "dslaunch-" + RandomHex(32);
-  std::unique_ptr<Session> current;  ///< Carries the connection.
-  std::unique_ptr<Session> pending;  ///< Has not delivered one yet.
+  std::unique_ptr<NodeSession> current;  ///< Carries the connection.
+  std::unique_ptr<NodeSession> pending;  ///< Has not delivered one yet.
   std::uint32_t serial = 0;
   int failures = 0;  ///< Since it was last heard.
   bool has_agent = false;
@@ -51,7 +51,7 @@ Duration RetryDelay(int earlier_failures) {
   return std::min(kFirstRetry * (1 << std::min(earlier_failures, 8)), kSlowestRetry);
 }
 
-void Cut(std::unique_ptr<Session>& session) {
+void Cut(std::unique_ptr<NodeSession>& session) {
   if (session) session->Cut();
   session.reset();
 }
@@ -184,7 +184,7 @@ class TunnelBootstrap final : public Bootstrap {
     events_.on_connection(std::move(connection));
   }
 
-  void OnEnd(Node& node, std::unique_ptr<Session>& session, const SessionEnd& end) {
+  void OnEnd(Node& node, std::unique_ptr<NodeSession>& session, const SessionEnd& end) {
     const bool was_pending = &session == &node.pending;
     Cut(session);
     if (was_pending) EndTurn(node);
