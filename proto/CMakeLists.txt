@@ -26,3 +26,4 @@ dslaunch_proto(messages_proto messages
 dslaunch_proto(coordinator_proto coordinator GRPC LINKS dslaunch_messages_proto gRPC::grpc++)
 dslaunch_proto(keeper_proto keeper)
 dslaunch_proto(ticket_proto ticket)
+dslaunch_proto(jobs_proto jobs LINKS dslaunch_report_proto dslaunch_survey_proto)

@@ -9,18 +9,10 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/text.h"
 #include "launcher/output/safe_text.h"
+#include "launcher/output/table.h"
 
 namespace dslaunch {
 namespace {
-
-using Row = std::vector<std::string>;
-
-std::string FormatBytes(std::uint64_t bytes) {
-  if (bytes >= 1U << 30U)
-    return fmt::format("{:.1f} GiB", static_cast<double>(bytes) / (1U << 30U));
-  return bytes >= 1U << 20U ? fmt::format("{} MiB", bytes >> 20U)
-                            : fmt::format("{} KiB", bytes >> 10U);
-}
 
 std::string ProgramCell(const v1::Inspection& found, bool has_program) {
   if (found.plan_exit_status() == exit_status::kNotFound) return "missing";
@@ -28,7 +20,7 @@ std::string ProgramCell(const v1::Inspection& found, bool has_program) {
   return has_program && found.rank_count() > 0 ? "ok" : "-";
 }
 
-Row RowOf(const NodeCheck& node, bool has_program) {
+TableRow RowOf(const NodeCheck& node, bool has_program) {
   if (!node.inspection) return {node.host, "no"};
   const v1::Inspection& found = *node.inspection;
   return {
@@ -78,22 +70,6 @@ std::vector<std::string> WarningsOf(const NodeCheck& node) {
   return warnings;
 }
 
-std::string FormatTable(const std::vector<Row>& rows) {
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string table;
-  for (const Row& row : rows) {
-    std::string line;
-    for (std::size_t i = 0; i < widths.size(); ++i) {
-      line += fmt::format("{:<{}}  ", i < row.size() ? row[i] : "-", widths[i]);
-    }
-    table.append(Trim(line)).append("\n");
-  }
-  return table;
-}
-
 }  // namespace
 
 std::vector<std::string> ProblemsOf(const NodeCheck& node) {
@@ -110,8 +86,8 @@ std::vector<std::string> ProblemsOf(const NodeCheck& node) {
 }
 
 std::string FormatChecks(const std::vector<NodeCheck>& nodes, bool has_program) {
-  std::vector<Row> rows = {{"HOST", "REACHABLE", "VERSION", "DIRECTORY", "PROGRAM", "GPUS", "RANKS",
-                            "/dev/shm", "FILES", "MEMLOCK", "CLOCK SKEW", "PEERS"}};
+  std::vector<TableRow> rows = {{"HOST", "REACHABLE", "VERSION", "DIRECTORY", "PROGRAM", "GPUS",
+                                 "RANKS", "/dev/shm", "FILES", "MEMLOCK", "CLOCK SKEW", "PEERS"}};
   std::string remarks;
   std::size_t bad_nodes = 0;
   for (const NodeCheck& node : nodes) {

@@ -20,6 +20,8 @@
 #include "launcher/bootstrap/daemon.h"
 #include "launcher/cli/command_line.h"
 #include "launcher/job/failure.h"
+#include "launcher/jobs/commands.h"
+#include "launcher/jobs/detach.h"
 #include "launcher/net/key_file.h"
 #include "launcher/output/early_failure.h"
 #include "launcher/output/report_files.h"
@@ -61,9 +63,13 @@ struct CommandRunner {
     return RunDaemon(daemon.listen_address, daemon.port, daemon.key_file);
   }
   int operator()(const AgentCommand& /*agent*/) const { return RunAgentCommand(RunAgent); }
+  int operator()(const JobsCommand& jobs) const {
+    return RunJobsCommand(jobs, CurrentEnvironment());
+  }
 };
 
 int FailEarly(const std::vector<std::string>& argv, const Failure& failure) {
+  TellCaller(failure.cause.message());
   AnnounceEarlyFailure(FindReportFiles(argv), ReportOf(failure));
   return failure.exit_code;
 }

@@ -15,6 +15,8 @@
 #include "launcher/base/errors.h"
 #include "launcher/bootstrap/join.h"
 #include "launcher/coordinator/coordinator.h"
+#include "launcher/jobs/detach.h"
+#include "launcher/output/report_files.h"
 
 namespace dslaunch {
 namespace {
@@ -44,10 +46,24 @@ void PauseWithRanks(Coordinator& coordinator) {
   });
 }
 
+Listing::Questions QuestionsFor(std::optional<Coordinator>& coordinator) {
+  return {
+      .snapshot = [&] { return coordinator->Snapshot(); },
+      .measure_usage = [&](auto done) { coordinator->MeasureUsage(std::move(done)); },
+      .collect_stacks =
+          [&](auto done) {
+            coordinator->CollectStacks([done](const StackVerdict& verdict) { done(verdict.text); });
+          }};
+}
+
 }  // namespace
 
 int RunJob(const JobDescription& job) {
+  if (job.detach && !StreamedReports(job.output, {}).empty()) {
+    throw UsageError("a detached job has no stdout or stderr for its report; name a file");
+  }
   BlockSignals(SessionSignals(job));
+  if (const auto callers_status = job.detach ? Detach() : std::nullopt) return *callers_status;
   std::optional<PidFile> pid_file;
   if (job.save_pid) pid_file.emplace();
 
@@ -67,7 +83,8 @@ int RunJob(const JobDescription& job) {
                    .on_signal_to_pass = [&](int signal) { coordinator->PassSignal(signal); },
                    .on_ctrl_z = [&] { PauseWithRanks(*coordinator); },
                    .on_console_room = [&] { coordinator->OnConsoleRoom(); },
-                   .on_stdout_failed = [&](const Failure& why) { coordinator->Abort(why); }});
+                   .on_stdout_failed = [&](const Failure& why) { coordinator->Abort(why); },
+                   .questions = QuestionsFor(coordinator)});
   coordinator.emplace(loop.Io(), job, job_id, std::move(fleet), session.GetConsole(),
                       [&](v1::Report report) { session.Finish(std::move(report)); });
   const int status = session.Run();

@@ -24,6 +24,19 @@ bool IsIgnored(int signal) {
   return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
+/// Nobody sees a detached job's console, so the ranks' lines are not worth rendering.
+OutputOptions ConsoleOptions(const JobDescription& job) {
+  OutputOptions options = job.output;
+  if (job.detach) options.shown_ranks.emplace();
+  return options;
+}
+
+v1::Report ReportWithId(const std::string& job_id) {
+  v1::Report report;
+  report.set_job_id(job_id);
+  return report;
+}
+
 }  // namespace
 
 std::vector<int> SessionSignals(const JobDescription& job) {
@@ -39,7 +52,7 @@ Session::Session(EventLoop& loop, const JobDescription& job, const std::string& 
       job_(&job),
       events_(std::move(events)),
       started_at_unix_ms_(UnixMicroseconds() / 1000),
-      console_(loop.Io(), job.output, job_id, job.run_id.empty() ? job_id : job.run_id,
+      console_(loop.Io(), ConsoleOptions(job), job_id, job.run_id.empty() ? job_id : job.run_id,
                {.on_room =
                     [this] {
                       if (!report_) events_.on_console_room();
@@ -47,17 +60,16 @@ Session::Session(EventLoop& loop, const JobDescription& job, const std::string& 
                 .on_stdout_failed = [this](int error) { OnStdoutFailed(error); }}),
       signals_(loop.Io(), SessionSignals(job), [this](int signal) { OnSignal(signal); }),
       stdout_grace_(loop.Io()),
-      patience_(loop.Io()) {
+      patience_(loop.Io()),
+      listing_(loop.Io(), job, Complete(ReportWithId(job_id)), console_, events_.questions,
+               [this] { OnSignal(SIGTERM); }) {
   for (const std::string& notice : job.notices) spdlog::info("{}", notice);
 }
 
 void Session::Finish(v1::Report report) {
   stdout_grace_.Cancel();
-  report_ = std::move(report);
-  const std::vector<std::string> command = job_->PrintableCommand();
-  report_->mutable_command()->Assign(command.begin(), command.end());
-  report_->set_started_at_unix_ms(started_at_unix_ms_);
-  report_->set_log_dir(console_.LogFolder());
+  report_ = Complete(std::move(report));
+  listing_.OnEnded(*report_);
   SaveReports();
 
   console_.WriteSummary(*report_);
@@ -77,7 +89,16 @@ void Session::Finish(v1::Report report) {
 
 int Session::Run() {
   loop_->Run();
-  return report_.value().exit_code();
+  listing_.Close(report_.value());
+  return report_->exit_code();
+}
+
+v1::Report Session::Complete(v1::Report report) const {
+  const std::vector<std::string> command = job_->PrintableCommand();
+  report.mutable_command()->Assign(command.begin(), command.end());
+  report.set_started_at_unix_ms(started_at_unix_ms_);
+  report.set_log_dir(console_.LogFolder());
+  return report;
 }
 
 void Session::OnSignal(int signal) {

@@ -10,6 +10,7 @@
 #include "launcher/base/timer.h"
 #include "launcher/cli/job_description.h"
 #include "launcher/job/failure.h"
+#include "launcher/jobs/listing.h"
 #include "launcher/output/console.h"
 
 namespace dslaunch {
@@ -27,6 +28,7 @@ class Session {
     std::function<void()> on_ctrl_z;
     std::function<void()> on_console_room;
     std::function<void(const Failure&)> on_stdout_failed;
+    Listing::Questions questions;
   };
 
   Session(EventLoop& loop, const JobDescription& job, const std::string& job_id, Events events);
@@ -40,6 +42,8 @@ class Session {
   [[nodiscard]] int Run();
 
  private:
+  /// Adds what only the command knows.
+  [[nodiscard]] v1::Report Complete(v1::Report report) const;
   void OnSignal(int signal);
   void OnStdoutFailed(int error);
   void GiveUpIfStalledFor(Duration patience, Failure why, Duration stalled = {});
@@ -57,6 +61,7 @@ class Session {
   Timer stdout_grace_;
   Timer patience_;
   std::optional<v1::Report> report_;
+  Listing listing_;
 };
 
 }  // namespace dslaunch

@@ -2,7 +2,7 @@ dslaunch_library(cli
   SOURCES
     arguments.cc command_line.cc dry_run.cc flag_lookup.cc flags.cc help.cc job_description.cc
     job_flags.cc launcher_flags.cc output_flags.cc redaction.cc rendezvous_flags.cc topology.cc
-    slurm.cc slurm_allocation.cc node_count.cc survival_flags.cc user_file.cc values.cc variables.cc
+    slurm.cc slurm_allocation.cc jobs_command.cc node_count.cc survival_flags.cc user_file.cc values.cc variables.cc
   LINKS dslaunch_base dslaunch_node dslaunch_placement dslaunch_setup_proto)
 set_source_files_properties(command_line.cc PROPERTIES
   COMPILE_DEFINITIONS DSLAUNCH_VERSION="${PROJECT_VERSION}")

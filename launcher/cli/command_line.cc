@@ -19,6 +19,11 @@ struct Invocation {
   std::span<const std::string> words;
 };
 
+bool IsSubcommand(std::string_view word) {
+  return word == "check" || word == "keygen" || word == "daemon" || word == "agent" ||
+         FindJobsVerb(word);
+}
+
 Invocation SplitInvocation(std::span<const std::string> argv) {
   if (argv.empty()) return {};
   Invocation invocation{.words = argv.subspan(1)};
@@ -28,11 +33,9 @@ Invocation SplitInvocation(std::span<const std::string> argv) {
   } else if (name == "torchrun") {
     invocation.peer = Owner::kTorchrun;
   }
-  for (const std::string_view subcommand : {"check", "keygen", "daemon", "agent"}) {
-    if (argv.size() > 1 && argv[1] == subcommand) {
-      invocation.subcommand = subcommand;
-      invocation.words = argv.subspan(2);
-    }
+  if (argv.size() > 1 && IsSubcommand(argv[1])) {
+    invocation.subcommand = argv[1];
+    invocation.words = argv.subspan(2);
   }
   return invocation;
 }
@@ -79,6 +82,7 @@ Command ParseJob(const Invocation& invocation, const Environment& environment) {
   }
   const auto dry_run = arguments.Take("dry-run");
   if (is_check && dry_run) RejectTogether({"check", ""}, *dry_run, "check starts no rank anyway");
+  if (is_check) arguments.Ignore({"detach"}, "check starts no job");
   JobDescription job = ReadJob(arguments, environment);
   if (job.stands_aside) return PrintCommand{};
   if (dry_run) return PrintCommand{DescribeDryRun(job, environment)};
@@ -90,6 +94,10 @@ Command ParseJob(const Invocation& invocation, const Environment& environment) {
 
 Command ParseCommandLine(std::span<const std::string> argv, const Environment& environment) {
   const Invocation invocation = SplitInvocation(argv);
+  if (FindJobsVerb(invocation.subcommand)) {
+    if (auto command = ParseJobsCommand(invocation.subcommand, invocation.words)) return *command;
+    return PrintCommand{HelpText(FlagScope::kJobs)};
+  }
   if (invocation.subcommand == "keygen") return ParseKeygen(invocation, environment);
   if (invocation.subcommand == "daemon") return ParseDaemon(invocation, environment);
   if (invocation.subcommand != "agent") return ParseJob(invocation, environment);

@@ -8,6 +8,7 @@
 
 #include "launcher/base/types.h"
 #include "launcher/cli/job_description.h"
+#include "launcher/cli/jobs_command.h"
 
 namespace dslaunch {
 
@@ -41,7 +42,7 @@ struct DaemonCommand {
 struct AgentCommand {};
 
 using Command = std::variant<PrintCommand, RunCommand, CheckCommand, KeygenCommand, DaemonCommand,
-                             AgentCommand>;
+                             AgentCommand, JobsCommand>;
 
 /// Reads the command line, argv[0] included, and the files that it names. Throws UsageError.
 [[nodiscard]] Command ParseCommandLine(std::span<const std::string> argv,

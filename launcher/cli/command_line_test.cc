@@ -175,7 +175,8 @@ TEST_F(CommandLineTest, HelpOpensWithExamplesAndNamesEveryFlag) {
   const std::string help = std::get<PrintCommand>(Parse("dslaunch --help")).text;
   EXPECT_THAT(help, StartsWith("Examples:\n"));
   const std::string all = help + std::get<PrintCommand>(Parse("dslaunch keygen -h")).text +
-                          std::get<PrintCommand>(Parse("dslaunch daemon -h")).text;
+                          std::get<PrintCommand>(Parse("dslaunch daemon -h")).text +
+                          std::get<PrintCommand>(Parse("dslaunch logs -h")).text;
   for (const Flag& flag : AllFlags()) EXPECT_THAT(all, HasSubstr(Spelling(flag)));
   for (const std::string& line : SplitList(all, '\n')) EXPECT_LE(line.size(), 100) << line;
 }

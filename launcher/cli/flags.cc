@@ -224,12 +224,30 @@ constexpr auto kFlags = std::to_array<Flag>({
      .help = "The key (default: DSLAUNCH_KEY_FILE, else the config folder)"},
     {.name = "help", .letter = 'h', .group = kDaemon,
      .help = "Print this help"},
+
+    {.name = "json", .group = kJobs,
+     .help = "ps, status and logs: print JSON"},
+    {.name = "all", .letter = 'a', .group = kJobs,
+     .help = "ps: list every job that is kept, not only the latest 20 that ended"},
+    {.name = "once", .group = kJobs,
+     .help = "status: print the table once, even on a terminal"},
+    {.name = "follow", .letter = 'f', .group = kJobs,
+     .help = "logs: go on until the job ends"},
+    {.name = "rank", .value = "RANKS", .group = kJobs,
+     .help = "logs: only these ranks' output, as in 0,4-7"},
+    {.name = "timestamps", .group = kJobs,
+     .help = "logs: put the time before each line"},
+    {.name = "no-tag", .group = kJobs,
+     .help = "logs: leave out the [rank N] tags"},
+    {.name = "help", .letter = 'h', .group = kJobs,
+     .help = "Print this help"},
 });
 // clang-format on
 
 }  // namespace
 
 FlagScope Flag::Scope() const {
+  if (group == kJobs) return FlagScope::kJobs;
   if (group == kKeygen) return FlagScope::kKeygen;
   return group == kDaemon ? FlagScope::kDaemon : FlagScope::kJob;
 }

@@ -21,10 +21,12 @@ enum class FlagGroup : std::uint8_t {
   kGeneral,
   kKeygen,
   kDaemon,
+  kJobs,
 };
 
 /// The part of the grammar that a flag belongs to. `dslaunch check` takes the flags of a job.
-enum class FlagScope : std::uint8_t { kJob, kKeygen, kDaemon };
+/// kJobs is that of ps, status, logs, wait, stop and stacks.
+enum class FlagScope : std::uint8_t { kJob, kKeygen, kDaemon, kJobs };
 
 enum class Handling : std::uint8_t {
   kWorks,

@@ -22,6 +22,9 @@ constexpr std::string_view kJobOpening = R"(Examples:
 Usage:
   dslaunch [flags] PROGRAM [args]     Run a job. Nothing after PROGRAM is read as a flag
   dslaunch check [flags] [PROGRAM]    Test whether the nodes are ready for that job
+  dslaunch ps                         List your jobs
+  dslaunch status|logs|stacks JOB     Look at one; `dslaunch status --help` says more
+  dslaunch wait|stop JOB              Wait for it to end, or end it
   dslaunch keygen                     Make the key for daemons and joining nodes
   dslaunch daemon                     Start jobs on this node without ssh
 
@@ -45,6 +48,17 @@ constexpr std::string_view kDaemonOpening = R"(Usage: dslaunch daemon [flags]
 Runs the jobs of `dslaunch --launcher daemon` on this node, as this user, for whoever has the key.
 )";
 
+constexpr std::string_view kJobsOpening = R"(Usage:
+  dslaunch ps                   List your jobs, running and ended
+  dslaunch status JOB           A table of its ranks, which is live on a terminal
+  dslaunch logs JOB             What a job started with --detach has printed
+  dslaunch stacks JOB           Where each rank is now; the job is not harmed
+  dslaunch wait JOB             Wait until it ends, and exit with its status
+  dslaunch stop JOB             End it as SIGTERM would, and wait until it has
+
+JOB is an id, or any part of one that no other has.
+)";
+
 std::string_view Title(FlagGroup group) {
   switch (group) {
     case FlagGroup::kRanks:
@@ -63,6 +77,7 @@ std::string_view Title(FlagGroup group) {
       return "General";
     case FlagGroup::kKeygen:
     case FlagGroup::kDaemon:
+    case FlagGroup::kJobs:
       break;
   }
   return "Flags";
@@ -105,6 +120,7 @@ std::string HelpText(FlagScope scope) {
   std::string text(kJobOpening);
   if (scope == FlagScope::kKeygen) text = kKeygenOpening;
   if (scope == FlagScope::kDaemon) text = kDaemonOpening;
+  if (scope == FlagScope::kJobs) text = kJobsOpening;
   std::optional<FlagGroup> group;
   for (const Flag& flag : AllFlags()) {
     if (flag.Scope() != scope || flag.handling != Handling::kWorks) continue;

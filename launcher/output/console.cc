@@ -15,6 +15,7 @@
 #include "launcher/base/timer.h"
 #include "launcher/base/watched_fd.h"
 #include "launcher/output/log_files.h"
+#include "launcher/output/recorder.h"
 #include "launcher/output/renderer.h"
 #include "launcher/output/standard_streams.h"
 #include "launcher/output/summary.h"
@@ -86,6 +87,12 @@ struct Console::State {
     }
   }
 
+  /// Only within Render.
+  void Say(LogLevel level, std::string_view text, WallTime time) {
+    if (recorder != nullptr) recorder->Say(level, text, time);
+    renderer.Say(level, text, time);
+  }
+
   void ScheduleRenderer() {
     const std::scoped_lock lock(renderer_mutex);
     const auto deadline = renderer.Deadline();
@@ -111,8 +118,8 @@ struct Console::State {
     const bool succeeded = report.status() == v1::Report::SUCCEEDED;
     if (succeeded && options.level > LogLevel::kInfo) return;
     Render([&] {
-      renderer.Say(succeeded ? LogLevel::kInfo : LogLevel::kError, FormatSummary(report),
-                   std::chrono::system_clock::now());
+      Say(succeeded ? LogLevel::kInfo : LogLevel::kError, FormatSummary(report),
+          std::chrono::system_clock::now());
       if (!succeeded && !options.json && IsGithubActions(CurrentEnvironment())) {
         renderer.Insert(Stream::kStderr, FormatAnnotation(report) + '\n');
       }
@@ -135,11 +142,11 @@ struct Console::State {
     if (error == 0 || std::exchange(has_warned, true)) return;
     // Logs are being lost, which even --quiet should not hide.
     Render([&] {
-      renderer.Say(LogLevel::kWarning,
-                   fmt::format("cannot write logs in {}: {}; the job goes on, but its log files "
-                               "will be incomplete",
-                               logs->Folder().string(), ErrnoText(error)),
-                   std::chrono::system_clock::now());
+      Say(LogLevel::kWarning,
+          fmt::format("cannot write logs in {}: {}; the job goes on, but its log files "
+                      "will be incomplete",
+                      logs->Folder().string(), ErrnoText(error)),
+          std::chrono::system_clock::now());
     });
   }
 
@@ -178,10 +185,12 @@ struct Console::State {
   std::shared_ptr<const Doorbell> news = std::make_shared<Doorbell>();
   std::vector<std::unique_ptr<WriteQueue>> streams;  // One for each of `fds`.
   std::optional<LogFiles> logs;
-  std::vector<WriteQueue*> queues;  // Those of the streams and the logs.
+  std::vector<std::unique_ptr<WriteQueue>> added_queues;
+  std::vector<WriteQueue*> queues;  // All of the above.
 
   std::mutex renderer_mutex;
   Renderer renderer;
+  Recorder* recorder = nullptr;
 
   WatchedFd news_watch;
   Timer render_timer;
@@ -208,8 +217,8 @@ Console::Console(boost::asio::io_context& io, OutputOptions options, const std::
 
   const auto say = [&state](const spdlog::details::log_msg& message) {
     state.Render([&] {
-      state.renderer.Say(FromSpdlog(message.level),
-                         {message.payload.data(), message.payload.size()}, message.time);
+      state.Say(FromSpdlog(message.level), {message.payload.data(), message.payload.size()},
+                message.time);
     });
   };
   auto logger = std::make_shared<spdlog::logger>(
@@ -228,6 +237,7 @@ Console::~Console() {
 
 void Console::BeginAttempt(Attempt attempt, std::uint32_t node_count,
                            std::vector<NodeRanks> nodes) {
+  if (state_->recorder) state_->recorder->BeginAttempt(attempt, node_count, nodes);
   const Roster roster(attempt, node_count, std::move(nodes));
   state_->holds_back = true;
   state_->Render([&] { state_->renderer.BeginAttempt(roster); });
@@ -237,6 +247,7 @@ void Console::BeginAttempt(Attempt attempt, std::uint32_t node_count,
 void Console::Write(Rank rank, Stream stream, std::string_view bytes,
                     std::chrono::system_clock::time_point time) {
   const Source source{.rank = rank, .stream = stream};
+  if (state_->recorder) state_->recorder->Write(source, bytes, time);
   if (state_->logs) state_->logs->Write(source, bytes);
   const Clock::time_point now = Clock::now();
   while (!bytes.empty()) {
@@ -307,6 +318,16 @@ std::uint32_t Console::ColumnsBesideTag() const {
 
 std::filesystem::path Console::LogFolder() const {
   return state_->logs ? state_->logs->Folder() : std::filesystem::path();
+}
+
+void Console::SetRecorder(Recorder* recorder) {
+  const std::scoped_lock lock(state_->renderer_mutex);
+  state_->recorder = recorder;
+}
+
+WriteQueue& Console::AddQueue(std::unique_ptr<Sink> sink) {
+  state_->added_queues.push_back(std::make_unique<WriteQueue>(std::move(sink), state_->news));
+  return *state_->queues.emplace_back(state_->added_queues.back().get());
 }
 
 }  // namespace dslaunch

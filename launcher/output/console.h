@@ -20,6 +20,10 @@ class io_context;
 
 namespace dslaunch {
 
+class Recorder;
+class Sink;
+class WriteQueue;
+
 /// Everything that the launcher writes while a job runs: ranks' lines, log files and, as spdlog's
 /// default logger for as long as it lives, the launcher's own words. No call ever waits for the
 /// reader. Use it on the io_context's thread, where the callbacks also run. Starts threads,
@@ -79,6 +83,12 @@ class Console {
 
   /// This job's own folder of log files, or empty.
   [[nodiscard]] std::filesystem::path LogFolder() const;
+
+  /// Shows it everything from now on. Null for none.
+  void SetRecorder(Recorder* recorder);
+
+  /// One more queue that IsFull and Drain wait for. Call it before the ranks' output is ended.
+  [[nodiscard]] WriteQueue& AddQueue(std::unique_ptr<Sink> sink);
 
  private:
   struct State;

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+
+#include "dslaunch/v1/jobs.pb.h"
+#include "launcher/base/timer.h"
+#include "launcher/base/watched_fd.h"
+
+namespace dslaunch {
+
+/// The launcher's end of a job's socket. It hangs up on every other user.
+class ControlServer {
+ public:
+  /// May be called later, even when the client or the server is gone.
+  using Respond = std::function<void(const v1::JobReply&)>;
+
+  struct Events {
+    std::function<void(v1::JobRequest::Kind, Respond)> on_request;
+    /// The last client that asked to FOLLOW has left.
+    std::function<void()> on_unfollowed;
+  };
+
+  ControlServer(boost::asio::io_context& io, UniqueFd listener, Events events);
+
+ private:
+  struct Client;
+
+  void Accept();
+  void Serve(UniqueFd socket);
+  void OnFrame(const std::shared_ptr<Client>& client, std::string_view body);
+  void OnClosed(const std::shared_ptr<Client>& client);
+
+  boost::asio::io_context* io_;
+  WatchedFd listener_;
+  Timer retry_;
+  Events events_;
+  std::list<std::shared_ptr<Client>> clients_;
+};
+
+}  // namespace dslaunch
