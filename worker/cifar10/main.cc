@@ -31,7 +31,7 @@ constexpr EngineConfig kConfig{
 // 2. Train. The ranks shuffle alike, split each batch, and meet in Step to sum their gradients.
 double Train(Net& net, const ImageSet& images, const Plan& plan, Job& job, Group& group) {
   Engine engine(net, kConfig, group);
-  TrainingLog log(job, plan, kConfig);
+  TrainingLog log(job, plan, engine);
 
   for (std::int64_t epoch = 0; epoch < plan.Epochs(); ++epoch) {
     const Sampler sampler(Shuffled(images.Size(), plan.seed, epoch), plan.batch_size, group.Rank(),

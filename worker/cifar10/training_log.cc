@@ -9,8 +9,8 @@ constexpr std::int64_t kStepsPerRateLine = 2000;
 
 }  // namespace
 
-TrainingLog::TrainingLog(Job& job, const Plan& plan, const EngineConfig& config)
-    : job_(job), plan_(plan), config_(config), bar_(job.DrawsProgress()) {}
+TrainingLog::TrainingLog(Job& job, const Plan& plan, const Engine& engine)
+    : job_(job), plan_(plan), engine_(engine), bar_(job.DrawsProgress()) {}
 
 void TrainingLog::Record(const Batch& batch, const at::Tensor& loss) {
   const std::int64_t epoch = (steps_ / plan_.steps_per_epoch) + 1;
@@ -24,9 +24,10 @@ void TrainingLog::Record(const Batch& batch, const at::Tensor& loss) {
   if (throttle_.Due() || steps_ == plan_.steps) ShowProgress();
 
   if (steps_ % kStepsPerRateLine == 0) {
+    const EngineConfig& config = engine_.Config();
     Print(fmt::format("step={}, skipped=0, lr=[{}], mom=[[{}, {}]]", steps_,
-                      config_.schedule.RateFor(steps_ + 1), config_.optimizer.beta1,
-                      config_.optimizer.beta2));
+                      config.schedule.RateFor(steps_ + 1), config.optimizer.beta1,
+                      config.optimizer.beta2));
   }
   const bool line_is_due = step_in_epoch % plan_.log_interval == 0;
   if (line_is_due && job_.Rank() == 0) {
@@ -51,7 +52,12 @@ void TrainingLog::ShowProgress() {
     return;
   }
   const double loss = loss_sum_.item<double>() / static_cast<double>(losses_);
-  job_.ReportProgress(steps_, {{"epoch", static_cast<double>(epoch)}, {"loss", loss}});
+  const Metric epoch_metric{"epoch", static_cast<double>(epoch)};
+  if (const auto seconds = engine_.ComputeSeconds()) {
+    job_.ReportProgress(steps_, {epoch_metric, {"loss", loss}, {"compute_seconds", *seconds}});
+  } else {
+    job_.ReportProgress(steps_, {epoch_metric, {"loss", loss}});
+  }
 
   const double fraction = static_cast<double>(steps_) / static_cast<double>(plan_.steps);
   const auto left = static_cast<std::int64_t>(Seconds() * (1 - fraction) / fraction);

@@ -10,7 +10,7 @@
 #include "worker/cifar10/options.h"
 #include "worker/distributed/job.h"
 #include "worker/engine/batch.h"
-#include "worker/engine/config.h"
+#include "worker/engine/engine.h"
 
 namespace dslaunch::worker::cifar10 {
 
@@ -19,7 +19,7 @@ namespace dslaunch::worker::cifar10 {
 /// Reading a loss waits for the GPU, so it is read only when something is about to be shown.
 class TrainingLog {
  public:
-  TrainingLog(Job& job, const Plan& plan, const EngineConfig& config);
+  TrainingLog(Job& job, const Plan& plan, const Engine& engine);
 
   /// Call it after each step, with this rank's mean loss.
   void Record(const Batch& batch, const at::Tensor& loss);
@@ -34,7 +34,7 @@ class TrainingLog {
 
   Job& job_;
   const Plan& plan_;
-  const EngineConfig& config_;
+  const Engine& engine_;
   ProgressBar bar_;
   Throttle throttle_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

@@ -55,6 +55,7 @@ class DslaunchRendezvous final : public Rendezvous {
              .on_one_node = facts.node_count == 1,
              .output_is_terminal = facts.output_is_terminal != 0};
     store_ = c10::make_intrusive<LauncherStore>(client_);
+    dslaunch_enable_stacks();
   }
 
   void Barrier() override {

@@ -38,7 +38,12 @@ void Engine::Backward(const at::Tensor& mean_loss, double fraction) {
 
 void Engine::Step() {
   const at::Tensor& gradients = parameters_.Gradients();
+  if (steps_ > 0 && group_.Device().is_cpu()) {
+    const std::chrono::duration<double> worked = std::chrono::steady_clock::now() - last_sum_end_;
+    compute_seconds_ = worked.count();
+  }
   group_.Sum(gradients);
+  last_sum_end_ = std::chrono::steady_clock::now();
   // The divisor stays a tensor, so that a GPU is not waited for.
   std::optional<at::Tensor> divisor;
   if (config_.gradient_clipping > 0) {

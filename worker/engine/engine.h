@@ -3,7 +3,9 @@
 #include <ATen/core/Tensor.h>
 #include <torch/nn/module.h>
 
+#include <chrono>
 #include <cstdint>
+#include <optional>
 
 #include "worker/distributed/group.h"
 #include "worker/engine/adamw.h"
@@ -29,6 +31,10 @@ class Engine {
   [[nodiscard]] const EngineConfig& Config() const { return config_; }
   [[nodiscard]] std::int64_t Steps() const { return steps_; }
 
+  /// How long this rank worked between its last two sums of gradients, so without any wait for
+  /// peers. Nothing on a GPU, whose work the host's clock does not see.
+  [[nodiscard]] std::optional<double> ComputeSeconds() const { return compute_seconds_; }
+
  private:
   EngineConfig config_;
   Group& group_;
@@ -36,6 +42,8 @@ class Engine {
   AdamW optimizer_;
   at::Tensor loss_weight_;
   std::int64_t steps_ = 0;
+  std::chrono::steady_clock::time_point last_sum_end_;
+  std::optional<double> compute_seconds_;
 };
 
 }  // namespace dslaunch::worker
