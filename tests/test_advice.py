@@ -1,0 +1,138 @@
+"""What dslaunch says about why a rank failed."""
+
+import os
+import socket
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+from support.jobs import DSLAUNCH, wait_until
+from support.ranks import python_rank
+
+GREEDY = "hoard = [b'x' * 2**20 for _ in range(1024)]"
+BLAMES_MEMORY = "out of memory"
+
+
+@pytest.fixture
+def small_cgroup(dslaunch):
+    """A command that runs dslaunch with 128 MiB, in a cgroup below the test's own."""
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    paths = dict(line.split(":", 2)[1:] for line in lines)
+    if "memory" in paths:
+        parent = Path("/sys/fs/cgroup/memory" + paths["memory"])
+        limits = {"memory.limit_in_bytes": 128 << 20, "memory.swappiness": 0}
+    else:
+        parent = Path("/sys/fs/cgroup" + paths.get("", "/"))
+        limits = {"memory.max": 128 << 20, "memory.swap.max": 0}
+    cgroup = parent / f"dslaunch-test-{uuid.uuid4().hex}"
+    try:
+        cgroup.mkdir()
+        for name, value in limits.items():
+            (cgroup / name).write_text(str(value))
+    except OSError as error:
+        if cgroup.exists():
+            cgroup.rmdir()
+        pytest.skip(f"cannot make a memory cgroup: {error}")
+    yield ("/bin/sh", "-c", 'echo $$ > "$0" && exec "$@"', cgroup / "cgroup.procs")
+    for job in dslaunch.jobs:
+        job.destroy()
+    wait_until(lambda: not (cgroup / "cgroup.procs").read_text(), "the cgroup is empty")
+    cgroup.rmdir()
+
+
+def unshared(*flags):
+    command = ("unshare", *flags)
+    if subprocess.run([*command, "true"], capture_output=True).returncode != 0:
+        pytest.skip(f"{' '.join(command)} is not allowed here")
+    return command
+
+
+def needs_kernel_log():
+    try:
+        os.close(os.open("/dev/kmsg", os.O_RDONLY))
+    except OSError as error:
+        pytest.skip(f"cannot read the kernel log: {error}")
+    if os.readlink("/proc/self/ns/pid") != "pid:[4026531836]":
+        pytest.skip("the kernel log's pids are of another namespace")
+
+
+def test_the_kernel_log_proves_an_out_of_memory_kill(dslaunch, small_cgroup):
+    needs_kernel_log()
+    script = python_rank(dslaunch, f"if rank == 1: {GREEDY}\nlinger()")
+    flags = ("--nproc-per-node", 2, "--report", "report.json")
+    result = dslaunch.run(*flags, script, command=(*small_cgroup, DSLAUNCH))
+    assert result.code == 137
+    evidence = "The kernel killed it because its cgroup (limit 128 MiB) ran out of memory."
+    assert result.stderr.count(evidence) == 1
+    cause = dslaunch.read_json("report.json")["cause"]
+    assert cause["rank"] == 1 and evidence in cause["message"]
+
+
+def test_in_a_container_the_cgroups_counter_is_the_evidence(dslaunch, small_cgroup):
+    container = unshared("--pid", "--fork", "--kill-child", "--mount-proc")
+    script = python_rank(dslaunch, GREEDY)
+    result = dslaunch.run(script, command=(*small_cgroup, *container, DSLAUNCH))
+    assert result.code == 137
+    assert "(limit 128 MiB) for being out of memory, probably this one" in result.stderr
+
+
+def test_another_process_running_out_of_memory_is_not_pinned_on_a_rank(dslaunch, small_cgroup):
+    needs_kernel_log()
+    script = python_rank(
+        dslaunch,
+        f"""
+        assert subprocess.run([sys.executable, "-c", "{GREEDY}"]).returncode == -9
+        os.kill(os.getpid(), signal.SIGKILL)
+        """,
+    )
+    result = dslaunch.run(script, command=(*small_cgroup, DSLAUNCH))
+    assert result.code == 137
+    assert "dslaunch did not send this SIGKILL" in result.stderr
+    assert BLAMES_MEMORY not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("KILL", "dslaunch did not send this SIGKILL"), ("SEGV", "an invalid memory access")],
+)
+def test_a_signal_is_explained(dslaunch, name, advice):
+    result = dslaunch.run("sh", "-c", f"ulimit -c 0; kill -{name} $$")
+    assert advice in result.stderr and BLAMES_MEMORY not in result.stderr
+
+
+def test_a_full_dev_shm_is_recognised(dslaunch):
+    mount = 'mount -t tmpfs -o size=1m tmpfs /dev/shm && ulimit -c 0 && exec "$@"'
+    container = (*unshared("--mount", "--map-root-user"), "sh", "-c", mount, "sh")
+    script = python_rank(
+        dslaunch,
+        """
+        import mmap
+        with open("/dev/shm/batch", "w+b") as file:
+            file.truncate(2**21)
+            mmap.mmap(file.fileno(), 0).write(b"x" * 2**21)
+        """,
+    )
+    result = dslaunch.run(script, command=(*container, DSLAUNCH))
+    assert result.code == 135
+    assert "/dev/shm is full (0 MiB free of 1 MiB)" in result.stderr
+
+
+def test_pytorchs_port_in_use_is_recognised(dslaunch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        script = python_rank(
+            dslaunch,
+            f"""
+            import torch.distributed as dist
+            os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="{taken.getsockname()[1]}")
+            dist.init_process_group("gloo")
+            """,
+        )
+        result = dslaunch.run(script)
+    assert result.code == 1
+    assert "A port that it tried to listen on is in use" in result.stderr
+
+
+def test_cuda_out_of_memory_is_recognised_by_its_message(dslaunch):
+    script = python_rank(dslaunch, "raise RuntimeError('CUDA out of memory. Tried to allocate')")
+    assert "The GPU ran out of memory. Try a smaller batch" in dslaunch.run(script).stderr

@@ -1,0 +1,241 @@
+"""Hangs, and the stacks that explain them."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.jobs import BUILD, ROOT, wait_until
+from support.ranks import python_rank
+
+MODULE = {"PYTHONPATH": str(ROOT / "python")}
+WORKER = BUILD / "bin" / "worker_cifar10"
+SEARCHED = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+# Each rank stays at one known line, in a function whose name needs more than ASCII.
+SLEEPER = """
+    import threading
+    threading.Thread(target=linger, daemon=True).start()
+    def étape():
+        print("ready", os.getpid())
+        time.sleep(  # HERE
+            1000)
+    list(map(lambda _: étape(), [0]))
+"""
+
+
+def path_with(dslaunch, *tools):
+    """A PATH that holds Python and these tools only."""
+    folder = dslaunch.folder / "bin"
+    folder.mkdir()
+    (folder / "python3").symlink_to(sys.executable)
+    for tool in tools:
+        (folder / tool).symlink_to(
+            shutil.which(tool, path=SEARCHED) or pytest.skip(f"{tool} is not installed")
+        )
+    return {"PATH": str(folder)}
+
+
+def stacks_of(dslaunch, job):
+    """What `dslaunch stacks` prints for a running job."""
+
+    def job_id():
+        for pid in job.processes():
+            variables = Path(f"/proc/{pid}/environ").read_bytes()
+            if found := re.search(rb"DSLAUNCH_JOB_ID=([^\0]+)", variables):
+                return found[1].decode()
+
+    result = dslaunch.run("stacks", wait_until(job_id, "a rank runs"))
+    assert result.code == 0, result.stderr
+    if "may not attach" in result.stdout:
+        pytest.skip("this machine does not let tools attach to a process")
+    return result.stdout
+
+
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
+def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: state_of(pid) == "T", "the rank has stopped")
+
+
+def start_ranks(dslaunch, count, *command, env):
+    """Returns the job and its ranks' pids, once each has printed "ready PID" and gone to sleep."""
+    job = dslaunch.start("--nproc-per-node", count, *command, env=env)
+    job.wait_for_stdout("ready", count)
+    wait_until(lambda: job.stdout.count("\n") == count, "the lines are whole")
+    pids = [int(line.split()[-1]) for line in sorted(job.stdout.splitlines())]
+    wait_until(lambda: all(state_of(pid) == "S" for pid in pids), "the ranks sleep")
+    return job, pids
+
+
+def frame_of(script):
+    line = script.read_text().partition("# HERE")[0].count("\n") + 1
+    return f"étape ({script}:{line})"
+
+
+@pytest.mark.parametrize(
+    ("fault", "state"),
+    [
+        ("time.sleep(1000)", "sleeping"),
+        ("while True: pass", "busy on the CPU"),
+        ("os.kill(os.getpid(), signal.SIGSTOP)", "stopped"),
+    ],
+    ids=["sleeps", "spins", "stopped"],
+)
+def test_a_hung_pytorch_job_names_the_odd_rank_with_no_tool(dslaunch, fault, state):
+    script = python_rank(
+        dslaunch,
+        f"""
+        # Importing PyTorch may take longer than the timeout.
+        talker = subprocess.Popen(["/bin/sh", "-c", "while :; do echo .; /bin/sleep 0.1; done"])
+        import torch, torch.distributed as dist
+        def go_wrong():
+            {fault}
+        dist.init_process_group("gloo")
+        dist.barrier()
+        talker.kill()
+        if rank == 1:
+            go_wrong()
+        dist.all_reduce(torch.ones(1))
+        """,
+    )
+    flags = ("--nproc-per-node", 2, "--hang-timeout", 2, "--report", "report.json")
+    result = dslaunch.run(*flags, script, env=path_with(dslaunch))
+    assert result.code == 124, result.stderr
+    assert f"rank 1 is the odd one: it is {state} in go_wrong ({script}:" in result.stderr
+    assert "while rank 0 waits in a collective" in result.stderr
+    assert re.search(r"all_reduce \(\S+/distributed_c10d.py:\d+\)", result.stderr)
+    cause = dslaunch.read_json("report.json")["cause"]
+    assert (cause["kind"], cause["rank"]) == ("hang", 1)
+
+
+def test_ranks_that_all_hang_alike_have_no_odd_one(dslaunch):
+    flags = ("--nproc-per-node", 3, "--hang-timeout", 0.5, "--report", "report.json")
+    result = dslaunch.run(*flags, "/bin/sleep", 1000, env=path_with(dslaunch))
+    assert result.code == 124
+    assert "no single rank stands out: all are sleeping" in result.stderr
+    assert result.stderr.count("no stack: install eu-stack (elfutils) or gdb") == 1
+    assert dslaunch.read_json("report.json")["cause"]["rank"] is None
+
+
+@pytest.mark.parametrize("tools", [(), ("py-spy",)], ids=["no-tool", "py-spy"])
+def test_a_live_look_at_python_behind_a_wrapper_does_no_harm(dslaunch, tools):
+    script = python_rank(dslaunch, "\n    if os.fork() == 0: linger()  # A data loader." + SLEEPER)
+    wrapper = ("/bin/sh", "-c", f"python3 -u {script}; exit")
+    job, pids = start_ranks(dslaunch, 3, *wrapper, env=path_with(dslaunch, *tools))
+    stop(pids[1])
+
+    text = stacks_of(dslaunch, job)
+    assert text.startswith(f"rank 1 is the odd one: it is stopped in {frame_of(script)}")
+    assert f"ranks 0,2: sleeping [{tools[0] if tools else 'memory'}]\n  {frame_of(script)}" in text
+    assert text.count("<module>") == 2
+    assert [state_of(pid) for pid in pids] == ["S", "T", "S"]
+    assert job.process.poll() is None and "[rank" not in job.stderr
+
+
+@pytest.mark.parametrize("version", [f"3.{minor}" for minor in range(9, 15)])
+def test_each_python_version_is_read_as_it_describes_itself(dslaunch, version):
+    python = shutil.which(f"python{version}", path=SEARCHED)
+    if not python or subprocess.run([python, "-V"], capture_output=True).returncode != 0:
+        pytest.skip(f"python{version} is not on PATH")
+    locate = [python, "-c", "import sys; print(sys.executable)"]
+    env = path_with(dslaunch)
+    env["PYTHON_EXEC"] = str(dslaunch.folder / "bin" / "other")
+    os.symlink(subprocess.check_output(locate, text=True).strip(), env["PYTHON_EXEC"])
+    # Long gaps, loops and generators use every form that a line table has.
+    gap = "\n" * 300
+    script = python_rank(
+        dslaunch,
+        f"""
+        import traceback
+        def 深い(depth):
+            for _ in range(2):{gap}
+                yield from (深い(depth - 1)
+                    if depth else [rest()])
+        def rest():
+            frames = traceback.extract_stack(sys._getframe(1))[::-1]
+            text = "".join(f"  {{f.name}} ({{f.filename}}:{{f.lineno}})\\n" for f in frames)
+            Path("expected").write_text(text, "utf-8")
+            print("ready", os.getpid())
+            linger()
+        next(深い(2))
+        """,
+    )
+    job, _ = start_ranks(dslaunch, 1, script, env=env)
+    text = stacks_of(dslaunch, job)
+    assert "[memory]\n  linger (" in text
+    assert text.endswith((dslaunch.folder / "expected").read_text())
+
+
+def test_the_module_gives_the_stack_of_an_interpreter_that_cannot_be_read(dslaunch):
+    renamed = shutil.copy(sys.executable, dslaunch.folder / "interpreter")
+    env = path_with(dslaunch) | MODULE | {"PYTHON_EXEC": str(renamed), "PYTHONHOME": sys.prefix}
+    enable = "\n    import dslaunch; assert dslaunch.enable_stacks()"
+    script = python_rank(dslaunch, enable + SLEEPER.replace("étape", "step"))
+    job, _ = start_ranks(dslaunch, 2, script, env=env)
+    for _ in range(2):
+        text = stacks_of(dslaunch, job)
+        assert f"ranks 0-1: sleeping [own handler]\n  step ({script}:" in text
+        assert text.count("<module>") == 1
+    assert job.process.poll() is None and "[rank" not in job.stderr
+
+
+@pytest.mark.parametrize("tool", ["eu-stack", "gdb"])
+def test_a_debugger_shows_a_native_program_and_leaves_it_as_it_was(dslaunch, tool):
+    command = ("/bin/sh", "-c", "echo ready $$; exec /bin/sleep 1000")
+    job, pids = start_ranks(dslaunch, 3, *command, env=path_with(dslaunch, tool))
+    stop(pids[2])
+    text = stacks_of(dslaunch, job)
+    assert text.startswith("rank 2 is the odd one: it is stopped")
+    assert re.search(rf"ranks 0-1: sleeping \[{tool}\]\n  \w*nanosleep ", text)
+    wait_until(lambda: [state_of(pid) for pid in pids] == ["S", "S", "T"], "all are as before")
+
+
+@pytest.mark.skipif(not WORKER.exists(), reason="this build has no workers")
+def test_a_worker_gives_its_own_stack(dslaunch):
+    env = path_with(dslaunch) | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    flags = ("--nproc-per-node", 2, "--hang-timeout", 10, "--report", "report.json")
+    job = dslaunch.start(*flags, "worker_cifar10", "--epochs", 100000, env=env)
+    job.wait_for_stdout("loss:", 3)
+    victim = next(
+        pid
+        for pid in job.processes("worker_cifar10")
+        if b"\0RANK=1\0" in Path(f"/proc/{pid}/environ").read_bytes()
+    )
+    stop(victim)
+    wait_until(lambda: "rank 0 waits in a collective" in stacks_of(dslaunch, job), "rank 0 waits")
+    assert state_of(victim) == "T"
+
+    result = job.wait()
+    assert result.code == 124
+    assert "rank 1 is the odd one: it is stopped" in result.stderr
+    # Now that the job is lost anyway, the stopped rank is asked too.
+    assert result.stderr.count("dslaunch::worker::cifar10::Work (worker_cifar10)") == 2
+    for rank in dslaunch.read_json("report.json")["ranks"]:
+        assert rank["progress"]["values"]["compute_seconds"] > 0
+
+
+def test_a_stalled_reader_is_not_a_hang(dslaunch):
+    script = python_rank(
+        dslaunch,
+        """
+        import select
+        # Prints until it has been unable to for several timeouts.
+        os.set_blocking(1, False)
+        while select.select([], [1], [], 5)[1]:
+            os.write(1, b"x" * 999 + b"\\n")
+        Path("held").touch()
+        """,
+    )
+    job = dslaunch.start("--hang-timeout", 2, script, stdout=subprocess.PIPE)
+    held = dslaunch.folder / "held"
+    wait_until(lambda: held.exists() or "hung" in job.stderr, "the rank has been held back")
+    job.process.communicate()
+    assert job.wait().code == 0, job.stderr
