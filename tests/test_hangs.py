@@ -134,7 +134,9 @@ def test_a_live_look_at_python_behind_a_wrapper_does_no_harm(dslaunch, tools):
 
     text = stacks_of(dslaunch, job)
     assert text.startswith(f"rank 1 is the odd one: it is stopped in {frame_of(script)}")
-    assert f"ranks 0,2: sleeping [{tools[0] if tools else 'memory'}]\n  {frame_of(script)}" in text
+    assert (
+        f"ranks 0,2: sleeping [{tools[0] if tools else 'memory'}]\n  at {frame_of(script)}" in text
+    )
     assert text.count("<module>") == 2
     assert [state_of(pid) for pid in pids] == ["S", "T", "S"]
     assert job.process.poll() is None and "[rank" not in job.stderr
@@ -161,7 +163,7 @@ def test_each_python_version_is_read_as_it_describes_itself(dslaunch, version):
                     if depth else [rest()])
         def rest():
             frames = traceback.extract_stack(sys._getframe(1))[::-1]
-            text = "".join(f"  {{f.name}} ({{f.filename}}:{{f.lineno}})\\n" for f in frames)
+            text = "".join(f"  at {{f.name}} ({{f.filename}}:{{f.lineno}})\\n" for f in frames)
             Path("expected").write_text(text, "utf-8")
             print("ready", os.getpid())
             linger()
@@ -170,7 +172,7 @@ def test_each_python_version_is_read_as_it_describes_itself(dslaunch, version):
     )
     job, _ = start_ranks(dslaunch, 1, script, env=env)
     text = stacks_of(dslaunch, job)
-    assert "[memory]\n  linger (" in text
+    assert "[memory]\n  at linger (" in text
     assert text.endswith((dslaunch.folder / "expected").read_text())
 
 
@@ -182,7 +184,7 @@ def test_the_module_gives_the_stack_of_an_interpreter_that_cannot_be_read(dslaun
     job, _ = start_ranks(dslaunch, 2, script, env=env)
     for _ in range(2):
         text = stacks_of(dslaunch, job)
-        assert f"ranks 0-1: sleeping [own handler]\n  step ({script}:" in text
+        assert f"ranks 0-1: sleeping [own handler]\n  at step ({script}:" in text
         assert text.count("<module>") == 1
     assert job.process.poll() is None and "[rank" not in job.stderr
 
@@ -194,7 +196,7 @@ def test_a_debugger_shows_a_native_program_and_leaves_it_as_it_was(dslaunch, too
     stop(pids[2])
     text = stacks_of(dslaunch, job)
     assert text.startswith("rank 2 is the odd one: it is stopped")
-    assert re.search(rf"ranks 0-1: sleeping \[{tool}\]\n  \w*nanosleep ", text)
+    assert re.search(rf"ranks 0-1: sleeping \[{tool}\]\n  at \w*nanosleep ", text)
     wait_until(lambda: [state_of(pid) for pid in pids] == ["S", "S", "T"], "all are as before")
 
 

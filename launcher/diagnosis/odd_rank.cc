@@ -196,7 +196,7 @@ std::string WhyNone(const std::vector<StackGroup>& groups) {
   if (waiting.ranks.empty() && others.ranks.empty()) return "none is running";
   if (waiting.ranks.size() + others.ranks.size() == 1) {
     const Stack& only = *(waiting.IsOne() ? waiting : others).stack;
-    return fmt::format("only rank {} is left to look at, and it is {}{}", only.rank(),
+    return fmt::format("rank {} is the only one there, and it is {}{}", only.rank(),
                        NameState(only.state()), Where(only));
   }
   if (others.ranks.empty()) {

@@ -61,7 +61,7 @@ std::string Describe(const StackGroup& group) {
       text += fmt::format("\n  ... {} more frames", hidden);
       i += hidden;
     }
-    text += "\n  " + NameFrame(stack.frames(i));
+    text += "\n  at " + NameFrame(stack.frames(i));
   }
   return text;
 }

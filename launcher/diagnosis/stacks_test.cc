@@ -58,10 +58,10 @@ TEST(Stacks, ShowsTheOddRankFirstAndEachStackOnce) {
             "rank 1 is the odd one: it is sleeping in train (train.py:9), while ranks 0,2 wait in "
             "a collective\n"
             "rank 1: sleeping\n"
-            "  train (train.py:9)\n"
+            "  at train (train.py:9)\n"
             "ranks 0,2: blocked\n"
-            "  all_reduce (/site-packages/torch/distributed/distributed_c10d.py:7)\n"
-            "  train (train.py:10)");
+            "  at all_reduce (/site-packages/torch/distributed/distributed_c10d.py:7)\n"
+            "  at train (train.py:10)");
 }
 
 TEST(Stacks, FindsTheOddOneOfTwo) {
@@ -107,7 +107,7 @@ TEST(Stacks, SaysWhenAllAreAlike) {
   ExpectNoOddRank(Judge({InCollective(), InCollective()}), "all wait in the same collective");
   ExpectNoOddRank(Judge({At(Stack::SLEEPING, 3), At(Stack::SLEEPING, 3)}),
                   "all are sleeping in train (train.py:3)");
-  ExpectNoOddRank(Judge({At(Stack::RUNNING, 3)}), "only rank 0");
+  ExpectNoOddRank(Judge({At(Stack::RUNNING, 3)}), "rank 0 is the only one");
   ExpectNoOddRank(Judge({}), "none is running");
 }
 
