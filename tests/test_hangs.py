@@ -9,12 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from peers.conftest import PREFIX as PEERS
 from support.jobs import BUILD, ROOT, wait_until
 from support.ranks import python_rank
 
 MODULE = {"PYTHONPATH": str(ROOT / "python")}
 WORKER = BUILD / "bin" / "worker_cifar10"
-SEARCHED = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+SEARCHED = f"{Path(sys.executable).parent}:{os.environ['PATH']}:{PEERS / 'bin'}"
 
 # Each rank stays at one known line, in a function whose name needs more than ASCII.
 SLEEPER = """
