@@ -23,8 +23,7 @@ SLEEPER = """
     threading.Thread(target=linger, daemon=True).start()
     def étape():
         print("ready", os.getpid())
-        time.sleep(  # HERE
-            1000)
+        time.sleep(1000)  # HERE
     list(map(lambda _: étape(), [0]))
 """
 
