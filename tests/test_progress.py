@@ -23,7 +23,8 @@ def test_a_job_that_only_reports_progress_is_not_hung(dslaunch):
     assert (result.code, result.stdout) == (0, ""), result.stderr
     assert "[rank" not in result.stderr
     progress = dslaunch.read_json("report.json")["ranks"][0]["progress"]
-    assert progress == {"step": 99, "values": {"loss": 0.5, "précision/top 1": 1}}
+    assert progress["step"] == 99
+    assert progress["values"] == {"loss": 0.5, "précision/top 1": 1}
 
 
 def test_a_steadily_slow_rank_earns_one_warning(dslaunch):
