@@ -111,6 +111,9 @@ void Store::Begin(CallId id) {
     case Operation::kBroadcast:
       JoinBroadcast(id);
       break;
+    case Operation::kGet:
+      request.mutable_arguments()->DeleteSubrange(1, request.arguments_size() - 1);
+      [[fallthrough]];
     default:
       AwaitKeys(id);
   }
