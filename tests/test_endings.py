@@ -130,7 +130,8 @@ def test_a_second_ctrl_c_skips_the_wait(dslaunch):
     job = start_ready(dslaunch, 2, STUBBORN + "linger()", *PATIENT)
     job.process.send_signal(signal.SIGINT)
     job.wait_for_stdout("asked", 2)
-    job.process.send_signal(signal.SIGINT)
+    # One that comes within milliseconds of the first counts as the same.
+    wait_until(lambda: job.process.send_signal(signal.SIGINT) or job.process.poll(), "it ends")
     assert finish(dslaunch, job)[0].code == 130
 
 
@@ -171,6 +172,11 @@ def test_ctrl_z_pauses_the_ranks_too(dslaunch):
 def test_the_timeout(dslaunch):
     result, report = finish(dslaunch, start(dslaunch, 2, "linger()", "--timeout", "0.5"))
     assert (result.code, report["cause"]["kind"]) == (124, "timeout")
+
+
+def test_a_filter_that_outlives_its_rank_finishes_the_output(dslaunch):
+    result = dslaunch.run("--no-tag", "bash", "-c", "exec > >(sort); echo b; echo a")
+    assert (result.code, result.stdout) == (0, "a\nb\n")
 
 
 @pytest.mark.parametrize(("ending", "code"), [("pass", 0), ("sys.exit(4)", 4)])

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+import pytest
 from support.jobs import BUILD, ROOT
+
+pytestmark = pytest.mark.full_build
 
 HAS_GPU = Path("/dev/nvidiactl").exists()
 

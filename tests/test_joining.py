@@ -116,6 +116,21 @@ def test_ctrl_z_outlasts_the_heartbeat_timeout(dslaunch, meeting):
     assert [job.wait().code for job in jobs] == [0, 0]
 
 
+def test_a_first_node_that_is_killed_while_paused_leaves_nothing(dslaunch, meeting):
+    script = python_rank(dslaunch, WAITS)
+    jobs = [meeting.static(n, "--heartbeat-timeout", 3, script) for n in range(2)]
+    jobs[1].wait_for_stdout("ready")
+    jobs[0].process.send_signal(signal.SIGTSTP)
+    os.waitid(os.P_PID, jobs[0].process.pid, os.WSTOPPED)
+    jobs[0].process.kill()
+    for job in jobs:
+        job.wait_until_gone()
+
+
+def test_the_timeout_holds_while_a_node_waits_for_the_first(meeting):
+    assert meeting.static(1, "--timeout", 0.3, "true").wait().code == 124
+
+
 def test_nodes_that_never_come_are_named(meeting):
     result = meeting.static(0, "--start-timeout", 1, "true", nodes=3).wait()
     assert result.code == 125

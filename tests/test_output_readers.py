@@ -41,6 +41,7 @@ def check_growth(job, before, what):
     assert SANITIZED or growth < 50e6
 
 
+@pytest.mark.full_build
 def test_a_stalled_reader_loses_nothing_and_costs_little(dslaunch):
     script = printing_rank(
         dslaunch,
@@ -69,6 +70,7 @@ wait_for("end")
     assert job.wait().code == 0
 
 
+@pytest.mark.full_build
 def test_a_400_mib_line_loses_nothing_and_costs_little(dslaunch):
     script = printing_rank(
         dslaunch,

@@ -3,6 +3,8 @@
 import pytest
 from support.ranks import python_rank
 
+pytestmark = pytest.mark.full_build
+
 GLOO_JOB = """
     import atexit, torch, torch.distributed as dist
     dist.init_process_group("gloo")

@@ -15,6 +15,7 @@
 #include "launcher/base/signal_watcher.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
+#include "launcher/job/policy.h"
 #include "launcher/link/greeting.h"
 
 namespace dslaunch {
@@ -39,14 +40,23 @@ Agent::Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
 void Agent::OnStopSignal(int signal) {
   if_dropped_ = {.exit_status = exit_status::ForSignal(signal),
                  .reason = "this node was told to stop (" + SignalName(signal) + ")"};
-  if (!uplink_.IsConnected()) {
+  const bool is_impatient =
+      told_to_stop_at_ && IsImpatient(signal, Clock::now() - *told_to_stop_at_);
+  if (!told_to_stop_at_) told_to_stop_at_ = Clock::now();
+  // Ranks keep their time to save even during a break: the message waits, and the lease bounds it.
+  if (!uplink_.IsConnected() && (!ranks_ || is_impatient)) {
     End(if_dropped_);
     return;
   }
+  if (is_impatient && own_command_ != nullptr) keeper_.Stop(SIGKILL);
   v1::FromAgent message;
   message.mutable_interrupted()->set_signal(signal);
   message.mutable_interrupted()->set_by_user(own_command_ != nullptr);
   Send(Lane::kControl, 0, std::move(message));
+}
+
+void Agent::EndIfAlone(int exit_status, const std::string& reason) {
+  if (!uplink_.IsConnected() && !ranks_) End({.exit_status = exit_status, .reason = reason});
 }
 
 void Agent::ResumeOutput() {

@@ -54,6 +54,8 @@ class Agent {
 
   /// Asks the coordinator to stop the job. If it cannot be asked, the agent ends its own part.
   void OnStopSignal(int signal);
+  /// Does nothing once there is a job to be part of.
+  void EndIfAlone(int exit_status, const std::string& reason);
   void PassSignal(int signal) { keeper_.PassSignal(signal); }
   void ResumeOutput();
 
@@ -82,6 +84,7 @@ class Agent {
   /// What to say if the coordinator drops this node and the job goes on.
   AgentEnd if_dropped_{.exit_status = exit_status::kLauncher,
                        .reason = "this node was dropped from the job"};
+  std::optional<Clock::time_point> told_to_stop_at_;
   KeeperClient keeper_;
   v1::NodeSetup setup_;
   std::optional<NodePlan> plan_;

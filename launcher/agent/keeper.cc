@@ -24,7 +24,9 @@
 namespace dslaunch {
 namespace {
 
-/// How long what the ranks leave behind may take to end, when the job is not being stopped.
+// What the ranks leave behind when nobody stopped them. It may be a `tee` that is about to finish
+// their output, so it is first given time to end by itself.
+constexpr std::chrono::seconds kLeftoverWait{1};
 constexpr std::chrono::seconds kLeftoverGrace{3};
 
 class Keeper {
@@ -134,9 +136,14 @@ class Keeper {
   void EndLeftovers() {
     if (stop_signal_ == SIGKILL) {
       SignalAll(SIGKILL);  // Each death may have handed us new orphans.
-    } else if (stop_signal_ != SIGTERM) {
-      if (stop_signal_ == 0) leftover_grace_.StartAfter(kLeftoverGrace, [this] { Stop(SIGKILL); });
-      SignalAll(SIGTERM);
+    } else if (stop_signal_ != 0 && stop_signal_ != SIGTERM) {
+      SignalAll(SIGTERM);  // A shell's background jobs ignore SIGINT.
+    } else if (stop_signal_ == 0 && !leftover_grace_.IsRunning()) {
+      leftover_grace_.StartAfter(kLeftoverWait, [this] {
+        if (stop_signal_ != 0) return;
+        leftover_grace_.StartAfter(kLeftoverGrace, [this] { Stop(SIGKILL); });
+        SignalAll(SIGTERM);
+      });
     }
   }
 

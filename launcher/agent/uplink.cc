@@ -89,7 +89,10 @@ void Uplink::OnGreeting(const v1::Greeting& coordinator) {
 
 void Uplink::OnBroken() {
   // A connection that never worked is retried at the next beat, lest this spin.
-  if (!closed_ && std::exchange(greeted_, false)) route_->Reconnect(/*broken=*/true);
+  if (closed_ || !std::exchange(greeted_, false)) return;
+  // A paused coordinator keeps its connections, so this one may have been killed.
+  if (suspended_) ExpireAt(Clock::now() + heartbeat_timeout_);
+  route_->Reconnect(/*broken=*/true);
 }
 
 void Uplink::Beat() {
@@ -110,7 +113,11 @@ void Uplink::RenewLease(Clock::time_point from) {
     return;
   }
   events_.on_lease(from + heartbeat_timeout_);
-  deadline_.StartAt(from + heartbeat_timeout_, [this] {
+  ExpireAt(from + heartbeat_timeout_);
+}
+
+void Uplink::ExpireAt(Clock::time_point deadline) {
+  deadline_.StartAt(deadline, [this] {
     Lose(exit_status::kLauncher,
          fmt::format("nothing was heard from the job's first node for {} (--heartbeat-timeout)",
                      FormatDuration(heartbeat_timeout_)));

@@ -51,6 +51,7 @@ class Uplink {
   void OnBroken();
   void Beat();
   void RenewLease(Clock::time_point from);
+  void ExpireAt(Clock::time_point deadline);
   void Lose(int exit_status, const std::string& reason);
 
   boost::asio::io_context* io_;

@@ -45,6 +45,7 @@ class JoinedCommand final : public OwnCommand {
     if (end.dismissal && end.dismissal->has_report()) return end.dismissal->report();
     v1::Cause::Kind kind = assignment_.attempt() > 0 ? v1::Cause::NODE_LOST : v1::Cause::LAUNCHER;
     if (end.exit_status == exit_status::kUsage) kind = v1::Cause::USAGE;
+    if (end.exit_status == exit_status::kTimeout) kind = v1::Cause::TIMEOUT;
     if (end.exit_status > exit_status::ForSignal(0)) kind = v1::Cause::CANCELLED;
     v1::Report report = ReportOf(MakeFailure(kind, end.exit_status, end.reason));
     report.set_job_id(assignment_.job_id());
@@ -86,6 +87,12 @@ int RunJoinedNode(EventLoop& loop, const JobDescription& job, const SharedCreden
                                .start_timeout = job.timeouts.start,
                                .own_command = &command},
                 [&](const AgentEnd& end) { session.Finish(command.ReportFor(end)); });
+  Timer timeout(loop.Io());
+  if (job.timeouts.job) {
+    timeout.StartAfter(*job.timeouts.job, [&] {
+      agent->EndIfAlone(exit_status::kTimeout, "timed out (--timeout) waiting for the first node");
+    });
+  }
   return session.Run();
 }
 

@@ -71,6 +71,7 @@ void Coordinator::PassSignal(int signal) {
 }
 
 void Coordinator::Suspend(bool suspended, std::function<void()> done) {
+  if (fleet_.IsDismissed()) return;
   v1::FromCoordinator message;
   message.mutable_suspend()->set_suspended(suspended);
   fleet_.SendToAll(message);

@@ -33,7 +33,8 @@ class Coordinator {
   void PassSignal(int signal);
   void OnConsoleRoom() { fleet_.ReleaseOutput(); }
 
-  /// Pauses or resumes the ranks and their leases, and calls back once the agents know.
+  /// Pauses or resumes the ranks and their leases, and calls back once the agents know. Does
+  /// nothing when the job is over.
   void Suspend(bool suspended, std::function<void()> done);
 
   /// The job so far.

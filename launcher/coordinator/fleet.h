@@ -54,6 +54,7 @@ class Fleet {
   void Send(NodeId node, Lane lane, v1::FromCoordinator message);
   void SendToAll(const v1::FromCoordinator& message);
 
+  [[nodiscard]] bool IsDismissed() const { return dismissed_; }
   [[nodiscard]] bool IsLocal(NodeId node) const { return nodes_[node].group->is_local; }
   [[nodiscard]] std::size_t UnacknowledgedBytes(NodeId node, Lane lane) const;
 

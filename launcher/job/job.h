@@ -123,7 +123,7 @@ class Job {
 
   /// Why the job ends, once it is certain that no attempt will follow.
   std::optional<Failure> verdict_;
-  Clock::time_point decided_at_;
+  std::optional<Clock::time_point> told_to_stop_at_;
   std::vector<action::Action> actions_;
 };
 

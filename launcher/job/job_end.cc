@@ -125,20 +125,19 @@ void Job::Suspect(Failure failure, Blame blame) {
 
 void Job::Cancel(const std::string& who, int signal) {
   if (phase_ == Phase::kFinished) return;
-  const bool is_impatient = signal == SIGINT || signal == SIGQUIT ||
-                            (verdict_ && verdict_->Status() == v1::Report::CANCELLED &&
-                             now_ - decided_at_ >= kSameRequest);
-  const bool was_stopping = phase_ == Phase::kStopping;
-  const bool is_first = !verdict_;
+  if (told_to_stop_at_) {
+    if (phase_ == Phase::kStopping && IsImpatient(signal, now_ - *told_to_stop_at_)) Stop(SIGKILL);
+    return;
+  }
+  told_to_stop_at_ = now_;
   // The same request may merely have reached a rank or an agent before it reached us.
-  const bool came_late = is_first && HasRanks() && attempt_->Cause() &&
+  const bool came_late = !verdict_ && HasRanks() && attempt_->Cause() &&
                          attempt_->Cause()->outside_signal == signal &&
                          now_ - attempt_->Cause()->noticed_at < kSameRequest;
   if (came_late) attempt_->ForgetCause();
-  Decide(Cancellation(who, signal), signal);
-  if (was_stopping && is_impatient && !came_late) {
-    Stop(SIGKILL);
-  } else if (is_first && signal == SIGINT && phase_ == Phase::kStopping) {
+  // SIGPIPE stands for a joined node's closed stdout, and would not stop Python.
+  Decide(Cancellation(who, signal), signal == SIGPIPE ? SIGTERM : signal);
+  if (signal == SIGINT && phase_ == Phase::kStopping) {
     Say("stopping the ranks; press Ctrl-C again to kill them");
   }
 }
@@ -148,7 +147,6 @@ void Job::Decide(const Failure& verdict, int signal) {
   // A failure that was already ending the job stays its cause.
   if (HasRanks() && attempt_->Cause() && !WouldRestart()) attempt_->MakeCauseFinal();
   verdict_ = verdict;
-  decided_at_ = now_;
   if (!HasRanks()) {
     Finish();
   } else if (phase_ < Phase::kStopping) {

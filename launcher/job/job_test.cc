@@ -180,6 +180,19 @@ TEST_F(JobTest, ADoubledSigtermDoesNotCutTheGraceShort) {
   EXPECT_THAT(signals, ElementsAre(SIGTERM, SIGKILL));
 }
 
+TEST_F(JobTest, OnlyASecondCtrlCSkipsTheWaitAfterAFailure) {
+  Begin(3);
+  Exit(0, 3);
+  Wait(5s);
+  job->OnStopSignal(SIGINT);
+  job->OnStopSignal(SIGINT);  // As `timeout` doubles it.
+  Wait(200ms);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  job->OnStopSignal(SIGINT);
+  Settle();
+  EXPECT_THAT(signals, ElementsAre(SIGTERM, SIGKILL));
+}
+
 TEST_F(JobTest, SilenceEarnsOneHintAndNoKill) {
   Begin(3);
   for (int hour = 0; hour < 3; ++hour) Wait(1h);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <csignal>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -47,5 +48,11 @@ inline constexpr Duration kUnkillableAfter = std::chrono::seconds(60);
 /// Schedulers and init systems signal every process of a job, in no fixed order and often twice.
 /// Signals this close together are one request.
 inline constexpr Duration kSameRequest = std::chrono::seconds(1);
+
+/// Whether a stop signal that follows another by `gap` asks us not to wait. A person can press
+/// Ctrl-C twice quickly, but not as quickly as `timeout` signals a process and then its group.
+constexpr bool IsImpatient(int signal, Clock::duration gap) {
+  return gap >= (signal == SIGINT || signal == SIGQUIT ? Duration(20) : kSameRequest);
+}
 
 }  // namespace dslaunch

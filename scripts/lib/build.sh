@@ -33,7 +33,7 @@ in_toolchain() {
 
 # build PRESET TESTS [TARGET...], where TESTS is ON or OFF. Sets $prefix and $build_dir.
 build() {
-  local preset=$1 tests=$2 variant=$1 layers=(launcher) configured=
+  local preset=$1 tests=$2 variant=$1
   shift 2
   build_dir=${DSLAUNCH_BUILD_DIR:-$root/build}
   case $preset in
@@ -44,6 +44,16 @@ build() {
   esac
   prefix=$cache/envs/$variant
 
+  mkdir -p "$build_dir"
+  (
+    flock 9
+    update "$preset" "$variant" "$tests" "$@" 9>&-
+  ) 9>"$build_dir/lock" </dev/null >&2
+}
+
+update() {
+  local preset=$1 variant=$2 tests=$3 layers=(launcher) configured=
+  shift 3
   # A folder never loses a part it has, so that scripts/run and scripts/test can take turns in it.
   [[ ! -f $build_dir/configured ]] || configured=$(<"$build_dir/configured")
   [[ $preset != launcher || $configured != "$prefix $variant "* ]] || preset=$variant
@@ -54,14 +64,10 @@ build() {
   [[ $tests == OFF || $preset != "$variant" ]] || layers+=(oracles)
   ensure_environment "$prefix" "${layers[@]}"
 
-  mkdir -p "$build_dir"
-  (
-    flock 9
-    [[ $configured == "$prefix $preset $tests" ]] || configure "$preset" "$tests" "$configured"
-    [[ $(in_toolchain ninja -C "$build_dir" -n "$@" 2>&1) != *"no work to do"* ]] || exit 0
-    say "building ${*:-everything} ($preset)"
-    in_toolchain ninja -C "$build_dir" -j "$(nproc)" "$@" 9>&- || die "the build failed"
-  ) 9>"$build_dir/lock" </dev/null >&2
+  [[ $configured == "$prefix $preset $tests" ]] || configure "$preset" "$tests" "$configured"
+  [[ $(in_toolchain ninja -C "$build_dir" -n "$@" 2>&1) != *"no work to do"* ]] || return 0
+  say "building ${*:-everything} ($preset)"
+  in_toolchain ninja -C "$build_dir" -j "$(nproc)" "$@" || die "the build failed"
 }
 
 configure() {
