@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 namespace dslaunch::watch {
 namespace {
@@ -38,7 +39,7 @@ std::vector<Record> ElfFile::ReadTable(std::uint64_t offset, std::uint64_t count
   std::vector<Record> records(count);
   const std::size_t size = count * sizeof(Record);
   const ssize_t got = ::pread(file_.Get(), records.data(), size, static_cast<off_t>(offset));
-  if (got != static_cast<ssize_t>(size)) return {};
+  if (std::cmp_not_equal(got, size)) return {};
   return records;
 }
 

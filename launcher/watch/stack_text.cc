@@ -62,11 +62,10 @@ std::string ShortenFunction(std::string_view demangled) {
   for (const char c : demangled.substr(0, demangled.find('@'))) {
     const std::size_t stem = name.find_last_not_of(kOperatorSigns) + 1;
     const bool in_operator = depth == 0 && name.substr(0, stem).ends_with("operator");
-    if (in_operator && kOperatorSigns.find(c) != kNowhere) {
-      name += c;
-    } else if (c == '<' || c == '(' || c == '[') {
+    const bool is_sign = in_operator && kOperatorSigns.find(c) != kNowhere;
+    if (!is_sign && (c == '<' || c == '(' || c == '[')) {
       ++depth;
-    } else if (c == '>' || c == ')' || c == ']') {
+    } else if (!is_sign && (c == '>' || c == ')' || c == ']')) {
       depth = std::max(depth - 1, 0);
     } else if (depth == 0) {
       name += c;
