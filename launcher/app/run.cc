@@ -51,7 +51,7 @@ Listing::Questions QuestionsFor(std::optional<Coordinator>& coordinator) {
       .snapshot = [&] { return coordinator->Snapshot(); },
       .measure_usage = [&](auto done) { coordinator->MeasureUsage(std::move(done)); },
       .collect_stacks =
-          [&](auto done) {
+          [&](const auto& done) {
             coordinator->CollectStacks([done](const StackVerdict& verdict) { done(verdict.text); });
           }};
 }

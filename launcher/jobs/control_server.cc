@@ -49,7 +49,7 @@ void ControlServer::Serve(UniqueFd socket) {
           .on_closed = [this, client] { OnClosed(client.lock()); }});
 }
 
-void ControlServer::OnFrame(const std::shared_ptr<Client>& client, std::string_view body) {
+void ControlServer::OnFrame(const std::shared_ptr<Client>& client, std::string_view body) const {
   v1::JobRequest request;
   if (!request.ParseFromString(body)) request.Clear();
   client->follows |= request.kind() == v1::JobRequest::FOLLOW;

@@ -29,7 +29,7 @@ class ControlServer {
 
   void Accept();
   void Serve(UniqueFd socket);
-  void OnFrame(const std::shared_ptr<Client>& client, std::string_view body);
+  void OnFrame(const std::shared_ptr<Client>& client, std::string_view body) const;
   void OnClosed(const std::shared_ptr<Client>& client);
 
   boost::asio::io_context* io_;
