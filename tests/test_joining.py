@@ -76,6 +76,7 @@ def test_deepspeeds_no_ssh(dslaunch, meeting):
     flags = ("-H", hosts, "--no_ssh", "--master_addr", "127.0.0.1", "--master_port", meeting.port)
     jobs = [dslaunch.start(*flags, "--node_rank", rank, "printenv", "RANK") for rank in (1, 0)]
     assert [words(job) for job in jobs] == [["1", "2"], ["0"]]
+    assert "[rank 2 b] 2" in jobs[0].stdout
 
 
 def test_every_node_exits_with_the_jobs_status_and_cause(dslaunch, meeting):

@@ -129,6 +129,15 @@ def test_a_stop_signal_ends_a_job_whose_reader_never_reads(dslaunch):
     job.process.stdout.close()
 
 
+def test_a_stop_signal_while_output_still_waits_is_not_a_success(dslaunch):
+    job = dslaunch.start("--report", "report.json", "seq", 50_000, stdout=subprocess.PIPE)
+    await_files(dslaunch, "report.json")
+    job.process.send_signal(signal.SIGINT)
+    assert job.wait().code == 130
+    assert dslaunch.read_json("report.json")["status"] == "cancelled"
+    job.process.stdout.close()
+
+
 @pytest.mark.parametrize("afterwards", ["linger()", "while True: out('more\\n')"])
 def test_head_ends_the_job(dslaunch, afterwards):
     script = printing_rank(dslaunch, f"out('first\\n')\n{afterwards}")

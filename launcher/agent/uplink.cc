@@ -27,7 +27,7 @@ Uplink::Uplink(boost::asio::io_context& io, std::unique_ptr<Route> route, v1::Gr
       heartbeat_(io),
       deadline_(io) {
   greeting_.set_agent_id(RandomHex(32));
-  greeting_.set_host_name(HostName());
+  if (greeting_.host_name().empty()) greeting_.set_host_name(HostName());
   deadline_.StartAfter(start_timeout, [this, start_timeout] {
     Lose(exit_status::kLauncher,
          fmt::format("no answer from the job's first node within {} (--start-timeout): {}",

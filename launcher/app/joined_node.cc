@@ -77,6 +77,7 @@ int RunJoinedNode(EventLoop& loop, const JobDescription& job, const SharedCreden
 
   v1::Greeting greeting = MakeGreeting();
   greeting.set_job_name(JoinName(job));
+  greeting.set_host_name(job.hosts.front().name);
   greeting.set_node_count(job.join.node_count);
   if (job.join.node_rank) greeting.set_node(*job.join.node_rank);
   agent.emplace(loop.Io(), std::move(keeper),

@@ -8,6 +8,7 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
+#include "launcher/job/policy.h"
 #include "launcher/output/report_files.h"
 
 namespace dslaunch {
@@ -61,6 +62,7 @@ Session::Session(EventLoop& loop, const JobDescription& job, const std::string& 
       signals_(loop.Io(), SessionSignals(job), [this](int signal) { OnSignal(signal); }),
       stdout_grace_(loop.Io()),
       patience_(loop.Io()),
+      last_moment_(loop.Io()),
       listing_(loop.Io(), job, Complete(ReportWithId(job_id)), console_, events_.questions,
                [this] { OnSignal(SIGTERM); }) {
   for (const std::string& notice : job.notices) spdlog::info("{}", notice);
@@ -83,7 +85,7 @@ void Session::Finish(v1::Report report) {
   // Like any program we wait for our reader, but not for ever once we were meant to be gone.
   const v1::Cause::Kind kind = report_->cause().kind();
   if (kind == v1::Cause::CANCELLED || kind == v1::Cause::TIMEOUT) {
-    GiveUpIfStalledFor(std::max(job_->timeouts.shutdown, kShortPatience), {});
+    GiveUpIfStalledFor(std::max(job_->timeouts.shutdown, kShortPatience));
   }
 }
 
@@ -104,8 +106,17 @@ v1::Report Session::Complete(v1::Report report) const {
 void Session::OnSignal(int signal) {
   const bool stops = signal == SIGINT || signal == SIGTERM ||
                      std::ranges::find(job_->stop_signals, signal) != job_->stop_signals.end();
+  const bool is_impatient =
+      told_to_stop_at_ && IsImpatient(signal, Clock::now() - *told_to_stop_at_);
+  if (stops && !told_to_stop_at_) told_to_stop_at_ = Clock::now();
   if (report_) {
-    if (stops) GiveUpIfStalledFor(kShortPatience, Cancellation("dslaunch", signal));
+    if (!stops) return;
+    Overrule(Cancellation("dslaunch", signal));
+    GiveUpIfStalledFor(kShortPatience);
+    // Even a reader that keeps moving gets only a moment more.
+    if (is_impatient && !last_moment_.IsRunning()) {
+      last_moment_.StartAfter(kShortPatience, [this] { loop_->Stop(); });
+    }
   } else if (stops) {
     events_.on_stop_signal(signal);
   } else if (signal == SIGTSTP) {
@@ -122,17 +133,16 @@ void Session::OnStdoutFailed(int error) {
                            [this] { events_.on_stdout_failed(*stdout_failure_); });
 }
 
-void Session::GiveUpIfStalledFor(Duration patience, Failure why, Duration stalled) {
+void Session::GiveUpIfStalledFor(Duration patience, Duration stalled) {
   if (stalled >= patience) {
-    Overrule(why);
     loop_->Stop();
     return;
   }
-  patience_.StartAfter(kShortPatience, [this, patience, why = std::move(why), stalled,
-                                        written = console_.BytesWritten()] {
-    const bool has_moved = console_.BytesWritten() != written;
-    GiveUpIfStalledFor(patience, why, has_moved ? Duration(0) : stalled + kShortPatience);
-  });
+  patience_.StartAfter(
+      kShortPatience, [this, patience, stalled, written = console_.BytesWritten()] {
+        const bool has_moved = console_.BytesWritten() != written;
+        GiveUpIfStalledFor(patience, has_moved ? Duration(0) : stalled + kShortPatience);
+      });
 }
 
 void Session::Overrule(const Failure& failure) {

@@ -46,7 +46,7 @@ class Session {
   [[nodiscard]] v1::Report Complete(v1::Report report) const;
   void OnSignal(int signal);
   void OnStdoutFailed(int error);
-  void GiveUpIfStalledFor(Duration patience, Failure why, Duration stalled = {});
+  void GiveUpIfStalledFor(Duration patience, Duration stalled = {});
   /// A success that turns out not to be one.
   void Overrule(const Failure& failure);
   void SaveReports();
@@ -60,6 +60,8 @@ class Session {
   std::optional<Failure> stdout_failure_;
   Timer stdout_grace_;
   Timer patience_;
+  Timer last_moment_;
+  std::optional<Clock::time_point> told_to_stop_at_;
   std::optional<v1::Report> report_;
   Listing listing_;
 };

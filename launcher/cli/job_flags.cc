@@ -123,8 +123,12 @@ void ReadStdin(Arguments& arguments, JobDescription& job) {
       RejectTogether(*setting, {"--detach", ""}, "a detached job has no standard input");
     }
     job.stdin_rank.reset();
+  } else if (job.join.node_rank.value_or(0) != 0) {
+    if (setting)
+      job.notices.emplace_back("--stdin has no effect here: only the first node's counts");
+    job.stdin_rank.reset();
   } else if (!setting) {
-    if (job.join.node_rank.value_or(0) != 0) job.stdin_rank.reset();
+    return;
   } else if (LowerCase(setting->text) == "none") {
     job.stdin_rank.reset();
   } else {

@@ -12,6 +12,8 @@ from cluster.ways import KEY, share_key
 WORKER = BUILD / "bin" / "worker_cifar10"
 FITTED = [f"rank {rank} of 3: y = 3.00 x + 2.00" for rank in range(3)]
 
+pytestmark = pytest.mark.full_build
+
 needs_pytorch = pytest.mark.skipif(
     importlib.util.find_spec("torch") is None, reason="PyTorch is not installed"
 )
