@@ -28,7 +28,7 @@ bool IsLineEnd(std::string_view text) {
 /// Turns a value as written, with its quotes and escapes, into the input of ExpandVariables.
 class ValueReader {
  public:
-  ValueReader(const Source& source, std::string_view text)
+  ValueReader(const SourceText& source, std::string_view text)
       : source_(source), start_(text), rest_(text) {}
 
   std::string Read() {
@@ -97,14 +97,14 @@ class ValueReader {
     rest_.remove_prefix(1);
   }
 
-  Source source_;
+  SourceText source_;
   std::string_view start_;
   std::string_view rest_;
   std::string value_;
   bool has_references_ = false;
 };
 
-v1::Variable ParseAssignment(const Source& source, std::string_view line) {
+v1::Variable ParseAssignment(const SourceText& source, std::string_view line) {
   constexpr std::string_view kExport = "export";
   if (line.starts_with(kExport) && SpaceAt(line.substr(kExport.size())) > 0) {
     line.remove_prefix(kExport.size());
@@ -141,7 +141,7 @@ v1::Variable ParseAssignment(const Source& source, std::string_view line) {
 
 std::vector<v1::Variable> ParseEnvFile(std::string_view bytes, std::string_view file_name) {
   const std::string text = DecodeText(bytes, file_name);
-  const Source source = Source::File(file_name, text);
+  const SourceText source = SourceText::File(file_name, text);
   std::vector<v1::Variable> variables;
   for (std::string_view rest = text; !rest.empty();) {
     std::string_view line = rest.substr(0, rest.find('\n'));

@@ -49,7 +49,7 @@ std::string ListNames(const std::vector<Host>& hosts) {
 class FilterParser {
  public:
   FilterParser(const std::vector<Host>& hosts, std::string_view flag, std::string_view filter)
-      : hosts_(hosts), source_(Source::Value(flag, filter)), filter_(filter) {
+      : hosts_(hosts), source_(SourceText::Value(flag, filter)), filter_(filter) {
     for (std::size_t i = 0; i < hosts.size(); ++i) {
       positions_[LowerCase(hosts[i].name)].push_back(i);
       if (!hosts[i].user.empty()) users_.insert(hosts[i].user);
@@ -109,7 +109,7 @@ class FilterParser {
   }
 
   const std::vector<Host>& hosts_;
-  Source source_;
+  SourceText source_;
   std::string_view filter_;
   std::unordered_map<std::string, std::vector<std::size_t>> positions_;
   std::set<std::string_view> users_;

@@ -10,7 +10,7 @@ namespace dslaunch {
 /// Splits a hostfile into lines of words, without its comments. "=" is a word of its own.
 class HostWords {
  public:
-  HostWords(const Source& source, std::string_view text) : source_(source), rest_(text) {}
+  HostWords(const SourceText& source, std::string_view text) : source_(source), rest_(text) {}
 
   /// The next line that has any words; empty at the end.
   [[nodiscard]] std::vector<std::string_view> NextLine();
@@ -19,7 +19,7 @@ class HostWords {
   /// Stops at a word or a line end.
   void SkipSpaceAndComments();
 
-  Source source_;
+  SourceText source_;
   std::string_view rest_;
 };
 

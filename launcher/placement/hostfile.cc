@@ -78,7 +78,7 @@ bool IsIpv6(std::string_view text) {
 
 class HostfileParser {
  public:
-  explicit HostfileParser(const Source& source) : source_(source) {}
+  explicit HostfileParser(const SourceText& source) : source_(source) {}
 
   void AddLine(std::span<const std::string_view> words) {
     if (words.front() == "=" || (words.size() > 1 && words[1] == "=")) {
@@ -270,7 +270,7 @@ class HostfileParser {
     slots = slots.value_or(1) + host.slots.value_or(1);
   }
 
-  Source source_;
+  SourceText source_;
   std::vector<Host> hosts_;
   std::unordered_map<std::string, FirstMention> mentions_;
   std::uint64_t ranks_ = 0;
@@ -280,7 +280,7 @@ class HostfileParser {
 
 std::vector<Host> ParseHostfile(std::string_view bytes, std::string_view file_name) {
   const std::string text = DecodeText(bytes, file_name);
-  const Source source = Source::File(file_name, text);
+  const SourceText source = SourceText::File(file_name, text);
   HostWords words(source, text);
   HostfileParser parser(source);
   for (auto line = words.NextLine(); !line.empty(); line = words.NextLine()) parser.AddLine(line);

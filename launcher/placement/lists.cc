@@ -13,7 +13,7 @@
 namespace dslaunch {
 
 std::vector<std::string> ExpandNodeList(std::string_view text, std::string_view origin) {
-  const Source source = Source::Value(origin, text);
+  const SourceText source = SourceText::Value(origin, text);
   std::vector<NamePattern> patterns;
   std::uint32_t total = 0;
   for (std::string_view rest = Trim(text);; rest.remove_prefix(1)) {
@@ -33,7 +33,7 @@ std::vector<std::string> ExpandNodeList(std::string_view text, std::string_view 
 }
 
 std::vector<std::uint32_t> ExpandCounts(std::string_view text, std::string_view origin) {
-  const Source source = Source::Value(origin, text);
+  const SourceText source = SourceText::Value(origin, text);
   std::vector<std::uint32_t> counts;
   for (const std::string_view piece : Split(text, ',')) {
     const std::string_view item = Trim(piece);
@@ -57,7 +57,7 @@ std::vector<std::uint32_t> ExpandCounts(std::string_view text, std::string_view 
 }
 
 std::vector<std::uint32_t> ParseCoreList(std::string_view text, std::string_view origin) {
-  const Source source = Source::Value(origin, text);
+  const SourceText source = SourceText::Value(origin, text);
   std::vector<std::uint32_t> cores;
   for (const std::string_view piece : Split(text, ',')) {
     const std::size_t dash = piece.find('-');

@@ -13,7 +13,7 @@ namespace {
 
 constexpr auto kNowhere = std::string_view::npos;
 
-void CheckCharacters(const Source& source, std::string_view text) {
+void CheckCharacters(const SourceText& source, std::string_view text) {
   for (std::size_t i = 0; i < text.size(); ++i) {
     const auto byte = static_cast<unsigned char>(text[i]);
     if (byte < ' ' || byte > '~') {
@@ -41,7 +41,7 @@ std::string_view TakeListItem(std::string_view& list) {
   return item;
 }
 
-NamePattern::NamePattern(const Source& source, std::string_view text) {
+NamePattern::NamePattern(const SourceText& source, std::string_view text) {
   if (text.empty()) source.Fail(text, "expected a host name");
   // ssh would take it for an option.
   if (text.starts_with('-')) source.Fail(text, "a host name cannot start with '-'");
@@ -65,7 +65,7 @@ NamePattern::NamePattern(const Source& source, std::string_view text) {
   }
 }
 
-NamePattern::Range NamePattern::ParseRange(const Source& source, std::string_view text) {
+NamePattern::Range NamePattern::ParseRange(const SourceText& source, std::string_view text) {
   const std::size_t dash = text.find('-');
   const std::string_view first_text = text.substr(0, dash);
   const auto first = ParseNumber<std::uint64_t>(first_text);
@@ -77,7 +77,7 @@ NamePattern::Range NamePattern::ParseRange(const Source& source, std::string_vie
   return {.first = *first, .last = *last, .width = first_text.size()};
 }
 
-std::size_t NamePattern::AddRanges(const Source& source, std::string_view list) {
+std::size_t NamePattern::AddRanges(const SourceText& source, std::string_view list) {
   std::uint64_t numbers = 0;
   std::size_t digits = 0;
   for (const std::string_view text : Split(list, ',')) {

@@ -17,7 +17,7 @@ namespace dslaunch {
 class NamePattern {
  public:
   /// Fails on a bad character, a name that is too long, or more than kMaxHosts names.
-  NamePattern(const Source& source, std::string_view text);
+  NamePattern(const SourceText& source, std::string_view text);
 
   [[nodiscard]] std::uint32_t Size() const { return size_; }
 
@@ -35,9 +35,9 @@ class NamePattern {
     std::vector<Range> ranges;  ///< Empty for plain text at the end.
   };
 
-  static Range ParseRange(const Source& source, std::string_view text);
+  static Range ParseRange(const SourceText& source, std::string_view text);
   /// Returns the most digits that a number of this bracket has.
-  std::size_t AddRanges(const Source& source, std::string_view list);
+  std::size_t AddRanges(const SourceText& source, std::string_view list);
 
   std::vector<Part> parts_;
   std::uint32_t size_ = 1;

@@ -114,7 +114,7 @@ std::string DecodeText(std::string_view bytes, std::string_view file_name) {
   }
   std::string text = NormalizeLines(bytes);
   if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
-    Source::File(file_name, text)
+    SourceText::File(file_name, text)
         .FailHidingRest(std::string_view(text).substr(zero),
                         "found a zero byte, so the file is not text or mixes encodings; "
                         "save it as UTF-8");
@@ -151,23 +151,25 @@ std::vector<std::string_view> Split(std::string_view text, char separator) {
   }
 }
 
-std::size_t Source::OffsetOf(std::string_view at) const {
+std::size_t SourceText::OffsetOf(std::string_view at) const {
   // Trim gives a view with no address for blank text.
   if (at.data() == nullptr) return text_.size();
   return std::min(static_cast<std::size_t>(at.data() - text_.data()), text_.size());
 }
 
-std::size_t Source::LineOf(std::string_view at) const {
+std::size_t SourceText::LineOf(std::string_view at) const {
   return 1 + static_cast<std::size_t>(std::ranges::count(text_.substr(0, OffsetOf(at)), '\n'));
 }
 
-void Source::Fail(std::string_view at, std::string_view message) const { Throw(at, message, true); }
+void SourceText::Fail(std::string_view at, std::string_view message) const {
+  Throw(at, message, true);
+}
 
-void Source::FailHidingRest(std::string_view at, std::string_view message) const {
+void SourceText::FailHidingRest(std::string_view at, std::string_view message) const {
   Throw(at, message, false);
 }
 
-void Source::Throw(std::string_view at, std::string_view message, bool show_rest) const {
+void SourceText::Throw(std::string_view at, std::string_view message, bool show_rest) const {
   std::string_view before = text_.substr(0, OffsetOf(at));
   std::string_view after = text_.substr(before.size());
   before.remove_prefix(before.rfind('\n') + 1);  // npos + 1 is 0.

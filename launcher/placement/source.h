@@ -24,13 +24,13 @@ namespace dslaunch {
 [[nodiscard]] std::vector<std::string_view> Split(std::string_view text, char separator);
 
 /// Text being parsed. Parsers pass views into it around, and a view's address is its position.
-class Source {
+class SourceText {
  public:
-  [[nodiscard]] static Source File(std::string_view name, std::string_view text) {
+  [[nodiscard]] static SourceText File(std::string_view name, std::string_view text) {
     return {name, text, true};
   }
   /// The value of a flag or a variable, which has no line numbers.
-  [[nodiscard]] static Source Value(std::string_view origin, std::string_view text) {
+  [[nodiscard]] static SourceText Value(std::string_view origin, std::string_view text) {
     return {origin, text, false};
   }
 
@@ -44,7 +44,7 @@ class Source {
   [[noreturn]] void FailHidingRest(std::string_view at, std::string_view message) const;
 
  private:
-  Source(std::string_view origin, std::string_view text, bool is_file)
+  SourceText(std::string_view origin, std::string_view text, bool is_file)
       : origin_(origin), text_(text), is_file_(is_file) {}
 
   [[nodiscard]] std::size_t OffsetOf(std::string_view at) const;
