@@ -45,7 +45,7 @@ void Job::OnActivity(Attempt attempt, NodeId node, const v1::Activity& activity)
   if (!IsCurrent(attempt)) return;
   if (phase_ == Phase::kRunning) last_activity_ = now_;
   for (const auto& [rank, progress] : activity.progress()) {
-    attempt_->RecordProgress(node, rank, progress);
+    attempt_->RecordProgress(node, rank, progress, now_);
   }
 }
 
@@ -68,7 +68,7 @@ v1::Report Job::MakeReport() const {
   report.set_attempts(latest.attempt());
   report.set_node_count(latest.node_count());
   report.set_world_size(latest.world_size());
-  report.mutable_ranks()->Assign(attempt_->Ranks().begin(), attempt_->Ranks().end());
+  for (v1::RankReport& rank : attempt_->RanksAsOf(now_)) *report.add_ranks() = std::move(rank);
   report.mutable_history()->Assign(history_.begin(), history_.end());
   if (HasRanks()) *report.add_history() = latest;
   return report;
