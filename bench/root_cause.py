@@ -26,7 +26,16 @@ def run(command: list[str]) -> str:
 def ask_dslaunch(job: list[str]) -> int | None:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        run([str(DSLAUNCH), "--report", str(report), *job])
+        run(
+            [
+                "env",
+                f"DSLAUNCH_JOBS_DIR={folder}/jobs",
+                str(DSLAUNCH),
+                "--report",
+                str(report),
+                *job,
+            ]
+        )
         rank: int | None = json.loads(report.read_text())["cause"]["rank"]
         return rank
 

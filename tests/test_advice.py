@@ -118,6 +118,7 @@ def test_a_full_dev_shm_is_recognised(dslaunch):
     assert "/dev/shm is full (0 MiB free of 1 MiB)" in result.stderr
 
 
+@pytest.mark.full_build
 def test_pytorchs_port_in_use_is_recognised(dslaunch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         script = python_rank(

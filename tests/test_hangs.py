@@ -89,6 +89,7 @@ def frame_of(script):
     ],
     ids=["sleeps", "spins", "stopped"],
 )
+@pytest.mark.full_build
 def test_a_hung_pytorch_job_names_the_odd_rank_with_no_tool(dslaunch, fault, state):
     script = python_rank(
         dslaunch,

@@ -7,28 +7,18 @@
 
 #include <cerrno>
 #include <csignal>
-#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "launcher/base/text.h"
+#include "launcher/watch/proc.h"
 
 namespace dslaunch {
 namespace {
 
-/// The numbered entries of a folder in /proc, which may vanish at any moment.
-std::vector<pid_t> ListIds(const std::string& folder) {
-  std::vector<pid_t> ids;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (const auto id = ParseNumber<pid_t>(entry->path().filename().native())) ids.push_back(*id);
-  }
-  return ids;
-}
+using watch::ListIds;
 
 void AppendChildren(pid_t parent, std::vector<pid_t>& found) {
   for (const pid_t thread : ListIds(fmt::format("/proc/{}/task", parent))) {

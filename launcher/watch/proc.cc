@@ -15,16 +15,6 @@
 namespace dslaunch::watch {
 namespace {
 
-std::vector<pid_t> ListIds(const std::string& folder) {
-  std::vector<pid_t> ids;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (const auto id = ParseNumber<pid_t>(entry->path().filename().native())) ids.push_back(*id);
-  }
-  return ids;
-}
-
 bool WaitsOnlyForTime(pid_t pid) {
   if (ReadProc(pid, "wchan").find("nanosleep") != std::string::npos) return true;
   std::istringstream call(ReadProc(pid, "syscall"));
@@ -41,6 +31,16 @@ bool WaitsOnlyForTime(pid_t pid) {
 }
 
 }  // namespace
+
+std::vector<pid_t> ListIds(const std::string& folder) {
+  std::vector<pid_t> ids;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (const auto id = ParseNumber<pid_t>(entry->path().filename().native())) ids.push_back(*id);
+  }
+  return ids;
+}
 
 std::vector<std::string_view> SplitLines(std::string_view text) {
   std::vector<std::string_view> lines;

@@ -14,6 +14,9 @@
 // the process is stuck in the kernel.
 namespace dslaunch::watch {
 
+/// The numbered entries of a folder in /proc.
+[[nodiscard]] std::vector<pid_t> ListIds(const std::string& folder);
+
 [[nodiscard]] std::vector<std::string_view> SplitLines(std::string_view text);
 
 /// The rest of the first line that starts with `key`, trimmed.
