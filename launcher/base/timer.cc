@@ -21,11 +21,11 @@ Timer::~Timer() = default;
 void Timer::StartAt(Clock::time_point when, std::function<void()> callback) {
   state_->callback = std::move(callback);
   state_->timer.expires_at(when);
-  state_->timer.async_wait([weak = std::weak_ptr(state_),
-                            generation = ++state_->generation](boost::system::error_code) {
-    const auto state = weak.lock();
-    if (state && state->generation == generation) std::exchange(state->callback, nullptr)();
-  });
+  state_->timer.async_wait(
+      [weak = std::weak_ptr(state_), generation = ++state_->generation](boost::system::error_code) {
+        const auto state = weak.lock();
+        if (state && state->generation == generation) std::exchange(state->callback, nullptr)();
+      });
 }
 
 void Timer::StartAfter(Clock::duration delay, std::function<void()> callback) {
