@@ -5,6 +5,7 @@ option(DSLAUNCH_LAUNCHER "Build the launcher, which needs gRPC" ON)
 option(DSLAUNCH_WORKERS "Build the workers, which need LibTorch" ON)
 option(DSLAUNCH_CUDA "Build the workers for CUDA and NCCL" OFF)
 option(DSLAUNCH_TESTS "Build the tests and examples" OFF)
+option(DSLAUNCH_UNITY "Compile each target as one unit; off suits editors and small edits" ON)
 set(DSLAUNCH_SANITIZERS "" CACHE STRING "A value for -fsanitize=")
 
 include(cmake/Conventions.cmake)

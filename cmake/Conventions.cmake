@@ -29,10 +29,20 @@ if(DSLAUNCH_TESTS)
   include(GoogleTest)
 endif()
 
+# The libraries' headers take far longer to compile and to lint than our code does, so each target
+# is one unit. Names in a target's anonymous namespaces must therefore differ.
+function(dslaunch_build_as_one_unit target)
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ${DSLAUNCH_UNITY} UNITY_BUILD_BATCH_SIZE 0 UNITY_BUILD_RELOCATABLE ON)
+  # GCC takes the included source files for headers.
+  target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
+endfunction()
+
 # dslaunch_library(NAME SOURCES ... LINKS ...) makes the static library dslaunch_NAME.
 function(dslaunch_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
   add_library(dslaunch_${name} STATIC ${arg_SOURCES})
+  dslaunch_build_as_one_unit(dslaunch_${name})
   target_include_directories(dslaunch_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(dslaunch_${name} PUBLIC ${arg_LINKS})
 endfunction()
@@ -44,6 +54,7 @@ function(dslaunch_test name)
   endif()
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
   add_executable(${name}_test ${arg_SOURCES})
+  dslaunch_build_as_one_unit(${name}_test)
   set_target_properties(${name}_test PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   # Test bodies compile several times faster unoptimised, and run just as well.

@@ -5,20 +5,6 @@ find_package(LibArchive REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 include(LibTorch.cmake)
 
-# LibTorch's headers take longer to compile than all of our code, so a target that includes them is
-# built as one unit. A twin that is never built gives clang-tidy and editors each file's command.
-function(dslaunch_build_as_one_unit target)
-  if(NOT TARGET ${target})
-    return()
-  endif()
-  set_target_properties(${target} PROPERTIES
-    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
-  get_target_property(sources ${target} SOURCES)
-  get_target_property(links ${target} LINK_LIBRARIES)
-  add_library(${target}_files OBJECT EXCLUDE_FROM_ALL ${sources})
-  target_link_libraries(${target}_files PRIVATE ${links})
-endfunction()
-
 dslaunch_library(worker_base
   SOURCES base/console.cc base/flags.cc base/system.cc
   LINKS fmt::fmt)
@@ -42,9 +28,7 @@ dslaunch_library(worker_engine
     engine/safetensors.cc
   # LibTorch leads: the prefix that has the other libraries may hold a second LibTorch's headers.
   LINKS dslaunch::torch dslaunch_worker_data dslaunch::client Threads::Threads)
-dslaunch_build_as_one_unit(dslaunch_worker_engine)
 dslaunch_test(worker_engine SOURCES distributed/device_choice_test.cc engine/engine_test.cc)
-dslaunch_build_as_one_unit(worker_engine_test)
 
 # These tests need a launcher, so pytest runs them as the ranks of a job.
 if(DSLAUNCH_TESTS)

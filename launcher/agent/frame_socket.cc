@@ -112,6 +112,7 @@ void FrameSocket::WriteSome() {
     ControlBuffer control;
     if (!next.descriptors.empty()) {
       std::vector<int> numbers;
+      numbers.reserve(next.descriptors.size());
       for (const UniqueFd& descriptor : next.descriptors) numbers.push_back(descriptor.Get());
       const std::size_t size = numbers.size() * sizeof(int);
       message.msg_control = control.bytes.data();

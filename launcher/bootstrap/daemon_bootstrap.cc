@@ -17,7 +17,7 @@ namespace {
 using Kind = SessionEnd::Kind;
 
 // TCP's own retries grow far apart, so a fresh try finds a healed network sooner.
-constexpr std::chrono::seconds kRedialTimeout(3);
+constexpr std::chrono::seconds kDaemonRedialTimeout(3);
 
 /// What one node's sessions have learnt about its daemon.
 struct DaemonFacts {
@@ -49,7 +49,7 @@ class DaemonSession final : public NodeSession {
  private:
   void OnConnection(Connection connection) {
     daemon_->target.hosts = {connection.remote_address};
-    daemon_->target.timeout = kRedialTimeout;
+    daemon_->target.timeout = kDaemonRedialTimeout;
     daemon_->said_goodbye = false;
     relay_ = std::move(connection.relay);
     relay_->WhenEnded(

@@ -11,8 +11,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kFirstRetry = 20ms;
-constexpr Duration kSlowestRetry = 500ms;
+constexpr Duration kFirstRedial = 20ms;
+constexpr Duration kSlowestRedial = 500ms;
 // TCP's own retries grow far apart, so a fresh try finds a healed network sooner.
 constexpr Duration kRedialTimeout = 3s;
 
@@ -49,7 +49,7 @@ class DialRoute final : public Route {
     target_.timeout = kRedialTimeout;
     is_broken_ = false;
     was_closed_there_ = false;
-    delay_ = kFirstRetry;
+    delay_ = kFirstRedial;
     if (relay_) relay_->WhenEnded(nullptr);
     relay_ = std::move(connection.relay);
     relay_->WhenEnded([this](Relay::End end) {
@@ -66,7 +66,7 @@ class DialRoute final : public Route {
       Fail("the coordinator has exited");
     } else if (is_broken_) {
       retry_.StartAfter(delay_, [this] { Dial(); });
-      delay_ = std::min(delay_ * 2, kSlowestRetry);
+      delay_ = std::min(delay_ * 2, kSlowestRedial);
     }
   }
 
@@ -81,7 +81,7 @@ class DialRoute final : public Route {
   Events events_;
   std::shared_ptr<Relay> relay_;
   std::string last_failure_ = "the coordinator has not answered";
-  Duration delay_ = kFirstRetry;
+  Duration delay_ = kFirstRedial;
   bool is_broken_ = true;  // A connection that is only silent may recover by itself.
   bool was_closed_there_ = false;
   bool has_failed_ = false;

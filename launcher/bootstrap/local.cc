@@ -20,7 +20,7 @@
 namespace dslaunch {
 namespace {
 
-constexpr Duration kExitPatience = std::chrono::seconds(5);
+constexpr Duration kAgentExitPatience = std::chrono::seconds(5);
 
 class InheritedRoute final : public Route {
  public:
@@ -112,7 +112,7 @@ class LocalAgents final : public Bootstrap {
 
   void Close(std::function<void()> done) override {
     on_closed_ = std::move(done);
-    patience_.StartAfter(children_.empty() ? Duration(0) : kExitPatience, [this] {
+    patience_.StartAfter(children_.empty() ? Duration(0) : kAgentExitPatience, [this] {
       for (const auto& [node, child] : children_) Abandon(node);
       on_closed_();
     });

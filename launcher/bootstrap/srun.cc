@@ -30,7 +30,7 @@ using namespace std::chrono_literals;
 
 // srun may announce a task's death before it passes on the task's last words.
 constexpr Duration kLastWordsDelay = 250ms;
-constexpr Duration kExitPatience = 3s;
+constexpr Duration kSrunExitPatience = 3s;
 // srun waits for tasks on nodes that are gone, even once it has been told to stop.
 constexpr Duration kKillDelay = 1s;
 
@@ -97,7 +97,7 @@ class SrunBootstrap final : public Bootstrap {
       return;
     }
     // An agent that was given up on, or never came, has not been told to exit.
-    close_timer_.StartAfter(any_abandoned_ ? kKillDelay : kExitPatience, [this] {
+    close_timer_.StartAfter(any_abandoned_ ? kKillDelay : kSrunExitPatience, [this] {
       ::kill(srun_, SIGTERM);
       close_timer_.StartAfter(kKillDelay, [this] { FinishClosing(); });
     });

@@ -44,7 +44,7 @@ const std::array<KnownError, 3> kKnownErrors = {{
      "picks a free one."},
 }};
 
-bool Shows(const KnownError& error, std::string_view line) {
+bool ShowsSignOf(const KnownError& error, std::string_view line) {
   return std::ranges::any_of(error.signs, [&](const auto& sign) {
     return line.find(sign[0]) != std::string_view::npos &&
            line.find(sign[1]) != std::string_view::npos;
@@ -106,7 +106,8 @@ std::string AdviseOn(const v1::RankEnded& end) {
   std::vector<std::string> advice;
   if (const auto evidence = Trim(end.evidence()); !evidence.empty()) advice.emplace_back(evidence);
   for (const KnownError& error : kKnownErrors) {
-    if (std::ranges::any_of(lines, [&](std::string_view line) { return Shows(error, line); })) {
+    if (std::ranges::any_of(lines,
+                            [&](std::string_view line) { return ShowsSignOf(error, line); })) {
       advice.emplace_back(error.advice);
     }
   }

@@ -46,7 +46,7 @@ UniqueFd ListenOn(const SocketAddress& address, int& error) {
 }
 
 UniqueFd Listen(const std::string& host, std::uint16_t port) {
-  using Kind = ListenError::Kind;
+  using Why = ListenError::Kind;
   const std::string failure = "cannot listen on " + (host.empty() ? fmt::format("port {}", port)
                                                                   : FormatEndpoint(host, port));
   const Resolution resolution =
@@ -54,17 +54,17 @@ UniqueFd Listen(const std::string& host, std::uint16_t port) {
                                               *SocketAddress::Parse("0.0.0.0", port)}}
                    : Resolve(host, port);
   if (resolution.addresses.empty()) {
-    throw ListenError(Kind::kNotOurAddress, failure + ": " + resolution.problem);
+    throw ListenError(Why::kNotOurAddress, failure + ": " + resolution.problem);
   }
   int error = 0;
   for (const SocketAddress& address : resolution.addresses) {
     if (UniqueFd fd = ListenOn(address, error)) return fd;
-    if (error == EADDRINUSE) throw ListenError(Kind::kAddressInUse, failure + ": it is in use");
+    if (error == EADDRINUSE) throw ListenError(Why::kAddressInUse, failure + ": it is in use");
   }
   if (error == EADDRNOTAVAIL) {
-    throw ListenError(Kind::kNotOurAddress, failure + ": it is not an address of this machine");
+    throw ListenError(Why::kNotOurAddress, failure + ": it is not an address of this machine");
   }
-  throw ListenError(Kind::kOther, failure + ": " + ErrnoText(error));
+  throw ListenError(Why::kOther, failure + ": " + ErrnoText(error));
 }
 
 }  // namespace

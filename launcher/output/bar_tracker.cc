@@ -11,13 +11,12 @@
 namespace dslaunch {
 namespace {
 
-constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::string_view kCursorUp = "\x1b[A";
 
 /// In binary data, \r is just a byte.
 bool IsBinaryWithReturn(std::string_view line) {
-  return line.find('\r') != kNone &&
-         (line.find('\0') != kNone ||
+  return line.find('\r') != std::string_view::npos &&
+         (line.find('\0') != std::string_view::npos ||
           !IsUtf8(line.substr(0, line.size() - CutCharacterSize(line))));
 }
 
@@ -31,7 +30,8 @@ BarTracker::BarTracker(Options options, Output output)
 void BarTracker::Add(Source source, std::string_view bytes, WallTime time, Clock::time_point now) {
   Line& line = lines_[source];
   line.time = time;
-  if (options_.bare && !line.is_bar && bytes.find('\0') != kNone) line.is_data = true;
+  if (options_.bare && !line.is_bar && bytes.find('\0') != std::string_view::npos)
+    line.is_data = true;
   if (line.is_data) {
     PassOnText(source, line, bytes);
     return;
@@ -40,15 +40,18 @@ void BarTracker::Add(Source source, std::string_view bytes, WallTime time, Clock
     if (!line.is_bar) {
       // Everything before the first line with a \r goes on in one piece: the hot path.
       const std::size_t carriage = bytes.find('\r');
-      const std::size_t plain = carriage == kNone ? bytes.size() : bytes.rfind('\n', carriage) + 1;
+      const std::size_t plain =
+          carriage == std::string_view::npos ? bytes.size() : bytes.rfind('\n', carriage) + 1;
       PassOnText(source, line, bytes.substr(0, plain));
       bytes.remove_prefix(plain);
       if (bytes.empty()) break;
     }
     const std::size_t newline = bytes.find('\n');
-    const std::string_view whole = bytes.substr(0, newline == kNone ? kNone : newline + 1);
+    const std::string_view whole =
+        bytes.substr(0, newline == std::string_view::npos ? std::string_view::npos : newline + 1);
     bytes.remove_prefix(whole.size());
-    const std::size_t end = newline == kNone ? whole.size() : whole.find_last_not_of("\r\n") + 1;
+    const std::size_t end =
+        newline == std::string_view::npos ? whole.size() : whole.find_last_not_of("\r\n") + 1;
     if (!line.is_bar && IsBinaryWithReturn(whole.substr(0, end))) {
       PassOnText(source, line, whole);
     } else {
@@ -60,7 +63,8 @@ void BarTracker::Add(Source source, std::string_view bytes, WallTime time, Clock
 
 void BarTracker::AddLine(Source source, Line& line, std::string_view text,
                          std::string_view ending) {
-  for (std::size_t carriage = text.find('\r'); carriage != kNone; carriage = text.find('\r')) {
+  for (std::size_t carriage = text.find('\r'); carriage != std::string_view::npos;
+       carriage = text.find('\r')) {
     if (line.text_is_open) {
       PassOnText(source, line, text.substr(0, carriage));
     } else {

@@ -11,7 +11,6 @@
 namespace dslaunch {
 namespace {
 
-constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::string_view kReset = "\x1b[0m";
 constexpr std::string_view kRed = "1;31";
 constexpr std::string_view kYellow = "1;33";
@@ -30,13 +29,14 @@ std::size_t CutSequenceSize(std::string_view text) {
   const std::string_view tail = text.substr(std::min(text.rfind('\x1b'), text.size()));
   const bool is_cut =
       tail == "\x1b" || (tail.starts_with("\x1b[") && tail.size() < kMaxColourBytes &&
-                         tail.find_first_not_of("0123456789;:?", 2) == kNone);
+                         tail.find_first_not_of("0123456789;:?", 2) == std::string_view::npos);
   return is_cut ? tail.size() : CutCharacterSize(text);
 }
 
 /// Updates the sequences in force with those in `text`.
 void TrackColour(std::string& colour, std::string_view text) {
-  for (std::size_t at = text.find('\x1b'); at != kNone; at = text.find('\x1b', at + 1)) {
+  for (std::size_t at = text.find('\x1b'); at != std::string_view::npos;
+       at = text.find('\x1b', at + 1)) {
     const std::string_view sequence = text.substr(at, ControlSequenceSize(text.substr(at)));
     if (!sequence.ends_with('m')) continue;
     if (sequence.find_first_not_of("0;", 2) == sequence.size() - 1) {
@@ -68,20 +68,22 @@ void TextPrinter::Print(const Origin& origin, std::string_view bytes) {
   if (open_ != source) EndOpenLine();
 
   const std::string prefix = Prefix(origin);
-  const bool coloured = style_.terminal && (pens_.contains(source) || bytes.find('\x1b') != kNone);
+  const bool coloured =
+      style_.terminal && (pens_.contains(source) || bytes.find('\x1b') != std::string_view::npos);
   bool at_start = !open_;
   if (out_.empty()) out_.reserve(bytes.size() + (bytes.size() / 4) + prefix.size());
   while (!bytes.empty()) {
     const std::size_t newline = bytes.find('\n');
-    const std::string_view line = bytes.substr(0, newline == kNone ? kNone : newline + 1);
+    const std::string_view line =
+        bytes.substr(0, newline == std::string_view::npos ? std::string_view::npos : newline + 1);
     if (at_start) out_ += prefix;
     if (coloured) {
-      AppendColoured(origin, line.substr(0, newline), newline != kNone);
+      AppendColoured(origin, line.substr(0, newline), newline != std::string_view::npos);
     } else {
       out_ += line;
     }
     bytes.remove_prefix(line.size());
-    at_start = newline != kNone;
+    at_start = newline != std::string_view::npos;
   }
   open_ = at_start ? std::nullopt : std::optional(source);
 }
@@ -137,9 +139,9 @@ void TextPrinter::ShowBars(std::span<const BarRow> rows, bool changed, std::size
         Prefix({.ranks = {&row.source.rank, 1}, .stream = row.source.stream, .time = row.time})
             .append(row.text);
     // A row that wrapped could not be erased, so the terminal is told to cut it off instead.
-    const bool may_wrap = text.size() >= columns || row.text.find('\t') != kNone;
+    const bool may_wrap = text.size() >= columns || row.text.find('\t') != std::string_view::npos;
     out_ += may_wrap ? "\x1b[?7l" + text + "\x1b[?7h" : text;
-    if (row.text.find('\x1b') != kNone) out_ += kReset;
+    if (row.text.find('\x1b') != std::string_view::npos) out_ += kReset;
   }
 }
 

@@ -17,7 +17,7 @@ Environment Apply(std::string_view text, Environment environment = {}) {
   return environment;
 }
 
-std::string ErrorOf(std::string_view text) {
+std::string EnvFileErrorOf(std::string_view text) {
   return UsageErrorOf([&] { return Apply(text); });
 }
 
@@ -67,7 +67,7 @@ TEST(EnvFile, AVariableFromElsewhereIsNotExpanded) {
 }
 
 TEST(EnvFile, AMistakeGetsFileLineAndCaret) {
-  EXPECT_EQ(ErrorOf("A=1\nB=\"open\n"),
+  EXPECT_EQ(EnvFileErrorOf("A=1\nB=\"open\n"),
             "env:2: the value has a \" that is never closed\n"
             "  B=...\n"
             "    ^");
@@ -77,7 +77,8 @@ TEST(EnvFile, NoErrorShowsAValue) {
   for (const char* text : {"TOKEN hunter2", "TOKEN: hunter2", "TOKEN='hunter2", "=hunter2",
                            "1A=hunter2", "TOKEN=${hunter2", "TOKEN=${hunter2%x}",
                            "TOKEN=${}hunter2", "TOKEN=\xE2\x80\x9Chunter2\xE2\x80\x9D"}) {
-    EXPECT_THAT(ErrorOf(text), AllOf(HasSubstr("env:1: "), Not(HasSubstr("hunter2")))) << text;
+    EXPECT_THAT(EnvFileErrorOf(text), AllOf(HasSubstr("env:1: "), Not(HasSubstr("hunter2"))))
+        << text;
   }
 }
 
@@ -88,8 +89,9 @@ TEST(EnvFile, RefusesRunawayGrowthAndNesting) {
     doubling += "A=$A$A\n";
     nested += "${B:-";
   }
-  EXPECT_THAT(ErrorOf(doubling), HasSubstr("cannot set \"A\": it is longer than the 128 KiB"));
-  EXPECT_THAT(ErrorOf(nested), HasSubstr("nested more than 16 deep"));
+  EXPECT_THAT(EnvFileErrorOf(doubling),
+              HasSubstr("cannot set \"A\": it is longer than the 128 KiB"));
+  EXPECT_THAT(EnvFileErrorOf(nested), HasSubstr("nested more than 16 deep"));
 }
 
 }  // namespace

@@ -15,8 +15,6 @@
 namespace dslaunch {
 namespace {
 
-constexpr auto kNowhere = std::string_view::npos;
-
 /// The slots named for each host, by its position. No slots means the whole host.
 using Selection = std::map<std::size_t, std::set<std::uint32_t>>;
 

@@ -8,41 +8,41 @@
 namespace dslaunch {
 namespace {
 
-using Hosts = std::vector<Host>;
+using PoolOfHosts = std::vector<Host>;
 using ::testing::HasSubstr;
 
-Hosts Lab() { return ParseHostfile("a slots=2\nb slots=4\nc", "hosts"); }
+PoolOfHosts Lab() { return ParseHostfile("a slots=2\nb slots=4\nc", "hosts"); }
 
 TEST(Include, AHostWithoutSlotsIsTakenWhole) {
-  EXPECT_EQ(IncludeHosts(Lab(), "B"), (Hosts{{.name = "b", .slots = 4}}));
+  EXPECT_EQ(IncludeHosts(Lab(), "B"), (PoolOfHosts{{.name = "b", .slots = 4}}));
 }
 
 TEST(Include, KeepsFileOrderAndMergesAndSortsSlots) {
   EXPECT_EQ(IncludeHosts(Lab(), "b:3,1@a@b:1,0@a:1"),
-            (Hosts{{.name = "a", .slots = 2, .included_slots = {1}},
-                   {.name = "b", .slots = 4, .included_slots = {0, 1, 3}}}));
+            (PoolOfHosts{{.name = "a", .slots = 2, .included_slots = {1}},
+                         {.name = "b", .slots = 4, .included_slots = {0, 1, 3}}}));
 }
 
 TEST(Include, MayNameSlotsBeyondTheHostfile) {
   EXPECT_EQ(IncludeHosts(Lab(), "a:4,5"),
-            (Hosts{{.name = "a", .slots = 2, .included_slots = {4, 5}}}));
+            (PoolOfHosts{{.name = "a", .slots = 2, .included_slots = {4, 5}}}));
 }
 
 TEST(Include, NamesHostsAsTheHostfileDoes) {
-  const Hosts hosts = ParseHostfile("me@a\nyou@a\n::1\n::2", "hosts");
+  const PoolOfHosts hosts = ParseHostfile("me@a\nyou@a\n::1\n::2", "hosts");
   EXPECT_EQ(IncludeHosts(hosts, "you@a:1@::1@[::2]:0"),
-            (Hosts{{.name = "a", .user = "you", .included_slots = {1}},
-                   {.name = "::1"},
-                   {.name = "::2", .included_slots = {0}}}));
+            (PoolOfHosts{{.name = "a", .user = "you", .included_slots = {1}},
+                         {.name = "::1"},
+                         {.name = "::2", .included_slots = {0}}}));
 }
 
 TEST(Exclude, DropsHostsThatAreNamedWholeOrLeftEmpty) {
   EXPECT_EQ(ExcludeHosts(Lab(), "c@a:0,1@b:2"),
-            (Hosts{{.name = "b", .slots = 4, .excluded_slots = {2}}}));
+            (PoolOfHosts{{.name = "b", .slots = 4, .excluded_slots = {2}}}));
 }
 
 TEST(Exclude, LeavesTheSlotsOfABareHostToItsNode) {
-  EXPECT_EQ(ExcludeHosts(Lab(), "a@b@c:7"), (Hosts{{.name = "c", .excluded_slots = {7}}}));
+  EXPECT_EQ(ExcludeHosts(Lab(), "a@b@c:7"), (PoolOfHosts{{.name = "c", .excluded_slots = {7}}}));
 }
 
 TEST(Filters, AnUnknownHostIsShownBesideTheKnownOnes) {

@@ -23,8 +23,6 @@
 namespace dslaunch {
 namespace {
 
-constexpr auto kNowhere = std::string_view::npos;
-
 enum class Key : std::uint8_t { kSlots, kMaxSlots, kPort, kUser, kMpiOnly };
 
 struct NamedKey {

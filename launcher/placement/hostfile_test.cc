@@ -19,7 +19,7 @@ using ::testing::HasSubstr;
 
 Hosts Parse(std::string_view text) { return ParseHostfile(text, "hosts"); }
 
-std::string ErrorOf(std::string_view text) {
+std::string HostfileErrorOf(std::string_view text) {
   return UsageErrorOf([&] { return Parse(text); });
 }
 
@@ -97,7 +97,7 @@ TEST(Hostfile, PortsTellNodesAtOneAddressApart) {
 }
 
 TEST(Hostfile, AMistakeGetsFileLineAndCaret) {
-  EXPECT_EQ(ErrorOf("# lab\r\ngpu-a slots=4\r\n\tgpu-b slots=four\r\n"),
+  EXPECT_EQ(HostfileErrorOf("# lab\r\ngpu-a slots=4\r\n\tgpu-b slots=four\r\n"),
             "hosts:3: slots must be a whole number, got \"four\"\n"
             "   gpu-b slots=four\n"
             "               ^");
@@ -105,7 +105,7 @@ TEST(Hostfile, AMistakeGetsFileLineAndCaret) {
 
 TEST(Hostfile, ALongLineIsShownOnlyAroundTheCaret) {
   const std::string error =
-      ErrorOf("a" + std::string(5000, ' ') + "slots=" + std::string(5000, 'x'));
+      HostfileErrorOf("a" + std::string(5000, ' ') + "slots=" + std::string(5000, 'x'));
   EXPECT_THAT(error, HasSubstr("slots=xxx"));
   EXPECT_LT(error.size(), 500);
 }
@@ -147,7 +147,7 @@ TEST(Hostfile, NamesEachKindOfMistake) {
            {std::string(256, 'a'), "at most 255 characters"},
            {"a" + std::string(100, '='), "over 64 words"},
        }) {
-    EXPECT_THAT(ErrorOf(text), HasSubstr(message)) << text;
+    EXPECT_THAT(HostfileErrorOf(text), HasSubstr(message)) << text;
   }
 }
 
@@ -160,13 +160,13 @@ TEST(Hostfile, AcceptsExactlyTheLimits) {
 TEST(Hostfile, RefusesWhatIsPastTheLimits) {
   for (const char* text : {"n[0-100000]", "n[1-100000]\nx", "n[0-18446744073709551615]",
                            "a[1-9999]b[1-9999]c[1-9999]d[1-9999]e[1-9999]"}) {
-    EXPECT_THAT(ErrorOf(text), HasSubstr("limit of 100000 hosts")) << text;
+    EXPECT_THAT(HostfileErrorOf(text), HasSubstr("limit of 100000 hosts")) << text;
   }
   for (const char* text :
        {"a:1000001", "a:1000000\nb", "n[1-100000] slots=11", "a slots=99999999999999999999999"}) {
-    EXPECT_THAT(ErrorOf(text), HasSubstr("limit of 1000000 ranks")) << text;
+    EXPECT_THAT(HostfileErrorOf(text), HasSubstr("limit of 1000000 ranks")) << text;
   }
-  EXPECT_THAT(ErrorOf(std::string(kMaxFileBytes + 1, '\n')), HasSubstr("limit of 64 MiB"));
+  EXPECT_THAT(HostfileErrorOf(std::string(kMaxFileBytes + 1, '\n')), HasSubstr("limit of 64 MiB"));
 }
 
 }  // namespace

@@ -11,8 +11,6 @@
 namespace dslaunch {
 namespace {
 
-constexpr auto kNowhere = std::string_view::npos;
-
 void CheckCharacters(const SourceText& source, std::string_view text) {
   for (std::size_t i = 0; i < text.size(); ++i) {
     const auto byte = static_cast<unsigned char>(text[i]);

@@ -1,7 +1,7 @@
-"""Runs clang-tidy on every file of ours that the build knows.
+"""Runs clang-tidy on every unit that the build compiles, generated code aside.
 
-A file that has passed is skipped until it, a header of ours that it includes, its flags, the
-checks or the pinned packages change.
+A unit that has passed is skipped until a file of ours that it includes, its flags, the checks
+or the pinned packages change.
 """
 
 import argparse
@@ -26,6 +26,7 @@ class Tidy:
         self.command = [
             str(options.clang_tidy),
             "--quiet",
+            f"--config-file={ROOT}/.clang-tidy",
             f"-p={self.build_dir}",
             f"--extra-arg=--gcc-toolchain={options.prefix}",
             f"--extra-arg=--sysroot={options.prefix}/x86_64-conda-linux-gnu/sysroot",
@@ -77,18 +78,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("--clang-tidy", "--prefix", "--build-dir", "--cache-dir"):
         parser.add_argument(name, type=Path, required=True)
-    parser.add_argument("files", type=Path, nargs="*", help="only these")
-    options = parser.parse_args()
-    tidy = Tidy(options)
+    tidy = Tidy(parser.parse_args())
     tidy.cache_dir.mkdir(parents=True, exist_ok=True)
 
     entries = json.loads((tidy.build_dir / "compile_commands.json").read_text())
     commands = {Path(entry["file"]): entry["command"] for entry in entries}
-    sources = [source for source in commands if not source.is_relative_to(tidy.build_dir)]
-    sources = [file.resolve() for file in options.files] or sources
+    generated = tidy.build_dir / "generated"
+    sources = [source for source in commands if not source.is_relative_to(generated)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(lambda source: tidy.check(source, commands[source]), sources))
-    print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} units are clean")
     return 0 if passed and all(passed) else 1
 
 

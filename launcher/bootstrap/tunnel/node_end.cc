@@ -117,8 +117,8 @@ bool Serve(const std::string& socket_name, std::uint32_t serial, int errors) {
   return is_gone;
 }
 
-int BecomeAgent(const std::string& socket_name, AgentOrders orders, const AgentMain& agent_main,
-                UniqueFd errors, UniqueFd listening) {
+int BecomeDetachedAgent(const std::string& socket_name, AgentOrders orders,
+                        const AgentMain& agent_main, UniqueFd errors, UniqueFd listening) {
   ::setsid();
   UniqueFd null = OpenDevNull();
   ::dup2(null.Get(), STDIN_FILENO);
@@ -155,8 +155,8 @@ int StartAgent(const std::string& socket_name, AgentOrders orders, const AgentMa
   if (agent == 0) {
     errors.read.Reset();
     listening.read.Reset();
-    return BecomeAgent(socket_name, std::move(orders), agent_main, std::move(errors.write),
-                       std::move(listening.write));
+    return BecomeDetachedAgent(socket_name, std::move(orders), agent_main, std::move(errors.write),
+                               std::move(listening.write));
   }
   ::prctl(PR_SET_NAME, "dslaunch-tunnel");
   errors.write.Reset();
