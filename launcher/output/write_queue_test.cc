@@ -92,6 +92,7 @@ TEST_F(QueueToPipe, NoticesTheReaderLeaveWithNothingToWrite) {
 }
 
 TEST_F(QueueToPipe, DiscardsTheBacklogOnceTheReaderHasLeft) {
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));  // As main does.
   Flood();
   queue.RingWhenIdle();
   pipe.read.Reset();
