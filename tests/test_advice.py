@@ -57,6 +57,7 @@ def needs_kernel_log():
         pytest.skip("the kernel log's pids are of another namespace")
 
 
+@pytest.mark.full_build
 def test_the_kernel_log_proves_an_out_of_memory_kill(dslaunch, small_cgroup):
     needs_kernel_log()
     script = python_rank(dslaunch, f"if rank == 1: {GREEDY}\nlinger()")
@@ -69,6 +70,7 @@ def test_the_kernel_log_proves_an_out_of_memory_kill(dslaunch, small_cgroup):
     assert cause["rank"] == 1 and evidence in cause["message"]
 
 
+@pytest.mark.full_build
 def test_in_a_container_the_cgroups_counter_is_the_evidence(dslaunch, small_cgroup):
     container = unshared("--pid", "--fork", "--kill-child", "--mount-proc")
     script = python_rank(dslaunch, GREEDY)
@@ -77,6 +79,7 @@ def test_in_a_container_the_cgroups_counter_is_the_evidence(dslaunch, small_cgro
     assert "(limit 128 MiB) for being out of memory, probably this one" in result.stderr
 
 
+@pytest.mark.full_build
 def test_another_process_running_out_of_memory_is_not_pinned_on_a_rank(dslaunch, small_cgroup):
     needs_kernel_log()
     script = python_rank(

@@ -95,7 +95,7 @@ class LocalAgents final : public Bootstrap {
     events_ = std::move(events);
     for (auto& [node, child] : children_) {
       events_.on_connection(std::move(child.socket));
-      child.words->WhenReadable([this, node] { ReadWords(node); });
+      child.words->WhenReadable([this, id = node] { ReadWords(id); });
     }
   }
 

@@ -13,7 +13,7 @@ void Put(std::string& bytes, Number number) {
 template <typename Number>
 bool Take(std::string_view& bytes, Number& number) {
   if (bytes.size() < sizeof number) return false;
-  std::memcpy(&number, bytes.data(), sizeof number);
+  bytes.copy(reinterpret_cast<char*>(&number), sizeof number);
   bytes.remove_prefix(sizeof number);
   return true;
 }

@@ -238,17 +238,17 @@ void Fleet::Admit(NodeId node, const v1::Greeting& agent) {
   nodes_[node].group->bootstrap->OnHeard(node);
 }
 
-void Fleet::Receive(NodeId id, v1::Packet& packet) {
-  Node& node = nodes_[id];
-  if (node.dropped) return;
-  node.last_heard = Clock::now();
-  if (packet.has_heartbeat()) node.link->SendHeartbeat(packet.heartbeat().agent_clock_ns());
+void Fleet::Receive(NodeId node, v1::Packet& packet) {
+  Node& state = nodes_[node];
+  if (state.dropped) return;
+  state.last_heard = Clock::now();
+  if (packet.has_heartbeat()) state.link->SendHeartbeat(packet.heartbeat().agent_clock_ns());
   if (dismissed_) return;
-  if (node.reconnecting && node.link->IsConnected()) {
-    node.reconnecting = false;
-    node.group->bootstrap->OnHeard(id);
+  if (state.reconnecting && state.link->IsConnected()) {
+    state.reconnecting = false;
+    state.group->bootstrap->OnHeard(node);
   }
-  if (packet.has_from_agent()) events_.on_message(id, *packet.mutable_from_agent());
+  if (packet.has_from_agent()) events_.on_message(node, *packet.mutable_from_agent());
 }
 
 void Fleet::Lose(NodeId node, const std::string& reason) {

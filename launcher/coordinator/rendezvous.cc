@@ -83,7 +83,7 @@ void RendezvousSearch::Conclude() {
   Rendezvous::View& own = found_.views[Master().node];
   for (const auto& [node, result] : results_) {
     Rendezvous::View& view = found_.views[node];
-    const auto best = std::ranges::find_if(candidates, [&](auto& h) { return PathVia(result, h); });
+    const auto best = std::ranges::find_if(candidates, std::bind_front(PathVia, std::cref(result)));
     if (best == candidates.end()) {
       const std::string why = candidates.empty() ? "it has no address to try" : result.failure();
       cut_off[node] = {.reason = fmt::format("cannot reach {}, where rank 0 runs ({}); check the "

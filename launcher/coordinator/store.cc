@@ -194,7 +194,7 @@ void Store::Arrive(CallId id) {
 void Store::JoinBroadcast(CallId id) {
   Call& call = calls_.at(id);
   const std::int64_t root = call.request.number();
-  if (root < 0 || root >= world_size_) {
+  if (root < 0 || std::cmp_greater_equal(root, world_size_)) {
     Reply(id, DSLAUNCH_INVALID_ARGUMENT, 0,
           fmt::format("the root is {}, but the job has {}", root, Count(world_size_, "rank")));
     return;
@@ -208,7 +208,7 @@ void Store::JoinBroadcast(CallId id) {
   }
   call.round = broadcast.next_round[call.request.rank()];
   Round& round = broadcast.rounds[call.round];
-  if (call.request.rank() == root) {
+  if (std::cmp_equal(call.request.rank(), root)) {
     round.data = std::move(*call.request.mutable_arguments(1));
     for (const CallId waiter : std::exchange(round.waiting, {})) Deliver(waiter);
   }

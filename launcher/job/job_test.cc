@@ -18,8 +18,8 @@ constexpr const char* kLostPeer = "gloo/transport/tcp/pair.cc: Connection closed
 class JobTest : public testing::Test {
  protected:
   void Begin(std::uint32_t node_count) {
-    std::vector<std::string> hosts;
-    for (NodeId node = 0; node < node_count; ++node) hosts.push_back(Host(node));
+    std::vector<std::string> hosts(node_count);
+    for (NodeId node = 0; node < node_count; ++node) hosts[node] = Host(node);
     job.emplace(policy, hosts, now);
     for (NodeId node = 0; node < node_count; ++node) Join(node);
   }

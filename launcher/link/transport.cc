@@ -21,6 +21,7 @@ namespace {
 /// What the client's and the server's side of a stream have in common. gRPC calls in on its own
 /// threads. Reads are handed to the io thread one at a time; writes go on without it.
 template <typename GrpcReactor>
+// NOLINTNEXTLINE(misc-multiple-inheritance): the second base is only a mix-in.
 class Reactor : public GrpcReactor, public std::enable_shared_from_this<Reactor<GrpcReactor>> {
  public:
   explicit Reactor(boost::asio::io_context& io) : io_(&io) {}
@@ -107,7 +108,7 @@ class ServerReactor final : public Reactor<grpc::ServerBidiReactor<v1::Packet, v
   using Reactor::Reactor;
   void OnDone() override { LetGo(); }
 
- private:
+ protected:
   void End() override { Finish(grpc::Status::OK); }
 };
 
@@ -135,12 +136,13 @@ class ClientReactor final : public Reactor<grpc::ClientBidiReactor<v1::Packet, v
 
   void OnDone(const grpc::Status& /*status*/) override { LetGo(); }
 
- private:
+ protected:
   void End() override {
     context_.TryCancel();
     RemoveHold();
   }
 
+ private:
   std::shared_ptr<v1::Coordinator::Stub> stub_;
   grpc::ClientContext context_;
 };

@@ -19,7 +19,16 @@ DSLAUNCH = BUILD / "bin" / "dslaunch"
 DEADLINE = 120
 
 MARKER = "TEST_JOB_MARKER"
-INHERITED = ("LANG", "LC_ALL", "TMPDIR", "USER", "LOGNAME", "ASAN_OPTIONS", "UBSAN_OPTIONS")
+INHERITED = (
+    "LANG",
+    "LC_ALL",
+    "TMPDIR",
+    "USER",
+    "LOGNAME",
+    "ASAN_OPTIONS",
+    "UBSAN_OPTIONS",
+    "TSAN_OPTIONS",
+)
 
 
 def wait_until(condition, what, deadline=DEADLINE):
