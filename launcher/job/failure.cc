@@ -102,8 +102,8 @@ Failure RankFailure(const v1::RankReport& rank, const v1::RankEnded& end) {
 }
 
 Failure UnfinishedFailure(const v1::RankReport& rank, const v1::RankEnded& end) {
-  constexpr int kPythonsExitCode = 1;
-  return OfRank(MakeFailure(v1::Cause::EXIT, kPythonsExitCode,
+  // 1 is what Python would have exited with.
+  return OfRank(MakeFailure(v1::Cause::EXIT, /*exit_code=*/1,
                             NameOf(rank) + " raised an exception, and had not yet exited when its "
                                            "peers failed and it was stopped"),
                 rank, end);
