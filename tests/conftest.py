@@ -1,5 +1,14 @@
+import signal
+
 import pytest
 from support.jobs import Launcher
+
+
+def pytest_configure():
+    # Under nohup or in a shell's background, every job would inherit these as ignored.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_addoption(parser):
