@@ -63,6 +63,7 @@ update() {
   [[ $tests == OFF ]] || layers+=(tests)
   [[ $tests == OFF || $preset != "$variant" ]] || layers+=(oracles)
   ensure_environment "$prefix" "${layers[@]}"
+  [[ ${layers[-1]} != oracles ]] || ensure_pip_layer "$prefix" oracles-pip --no-deps
 
   [[ $configured == "$prefix $preset $tests" ]] || configure "$preset" "$tests" "$configured"
   [[ $(in_toolchain ninja -C "$build_dir" -n "$@" 2>&1) != *"no work to do"* ]] || return 0

@@ -95,3 +95,19 @@ install_layers() {
   mkdir -p "$prefix/layers"
   for layer; do cp "$root/environments/$layer.txt" "$prefix/layers/"; done
 }
+
+# ensure_pip_layer PREFIX LAYER [PIP_FLAGS...]: installs what conda-forge lacks, with PREFIX's pip.
+ensure_pip_layer() {
+  local prefix=$1 layer=$2
+  shift 2
+  if has_layers "$prefix" "$layer"; then return; fi
+  (
+    flock 9
+    if has_layers "$prefix" "$layer"; then exit; fi
+    say "installing $layer into $prefix"
+    env -u PYTHONPATH -u PYTHONHOME PATH="$prefix/bin:$PATH" PYTHONNOUSERSITE=1 \
+      python -m pip install --no-cache-dir "$@" --requirement "$root/environments/$layer.txt" ||
+      die "pip could not install $layer; its own message is above"
+    cp "$root/environments/$layer.txt" "$prefix/layers/"
+  ) 9>"$prefix.lock" </dev/null >&2
+}
