@@ -1,6 +1,6 @@
 #include "worker/base/flags.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -28,6 +28,25 @@ std::int64_t ParseInteger(const std::string& flag, const std::string& text, std:
                                  minimum, maximum, text));
   }
   return value;
+}
+
+double ParseNumber(const std::string& flag, const std::string& text, double minimum,
+                   double maximum) {
+  double value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const bool in_range = value >= minimum && value <= maximum;  // false for NaN
+  if (error != std::errc() || stop != end || !in_range) {
+    throw UsageError(fmt::format(R"({} must be a number from {} to {}, got "{}")", flag, minimum,
+                                 maximum, text));
+  }
+  return value;
+}
+
+/// The long name among `names`, for messages.
+std::string LongName(const std::string& names) {
+  const std::string from_long = names.substr(names.find("--"));
+  return from_long.substr(0, from_long.find(','));
 }
 
 std::filesystem::path ParsePath(const std::string& flag, const std::string& text) {
@@ -61,11 +80,8 @@ Flags::Flags(const std::string& program, const std::string& description, CommonO
     : parser_(std::make_unique<Parser>()) {
   parser_->app.name(program)->description(description);
   parser_->app.option_defaults()->take_last();
-  parser_->Add("--data", "DIR", "Where the data set is",
-               [&common](const std::string& text) { common.data = ParsePath("--data", text); });
-  parser_->Add(
-      "--output-dir", "DIR", "Write the weights and results here (default: write nothing)",
-      [&common](const std::string& text) { common.output_dir = ParsePath("--output-dir", text); });
+  AddPath("--data", "DIR", common.data, "Where the data set is");
+  AddPath("--output-dir", "DIR", common.output_dir, "Write the weights and results here");
   parser_->Add("--seed", "N", "Seeds the weights and the order of the data (default: 0)",
                [&common](const std::string& text) {
                  common.seed = static_cast<std::uint32_t>(
@@ -90,10 +106,56 @@ void Flags::AddText(const std::string& names, const std::string& placeholder, st
 
 void Flags::AddCount(const std::string& names, std::int64_t minimum,
                      std::optional<std::int64_t>& value, const std::string& help) {
-  const std::string flag = names.substr(names.find("--"));
-  parser_->Add(names, "N", help, [flag, minimum, &value](const std::string& text) {
-    value = ParseInteger(flag, text, minimum, kMaxCount);
+  parser_->Add(names, "N", help, [names, minimum, &value](const std::string& text) {
+    value = ParseInteger(LongName(names), text, minimum, kMaxCount);
   });
+}
+
+void Flags::AddNumber(const std::string& names, double minimum, double maximum,
+                      std::optional<double>& value, const std::string& help) {
+  parser_->Add(names, "X", help, [names, minimum, maximum, &value](const std::string& text) {
+    value = ParseNumber(LongName(names), text, minimum, maximum);
+  });
+}
+
+void Flags::AddChoice(const std::string& names, const std::vector<std::string>& choices,
+                      std::string& value, const std::string& help) {
+  const std::string placeholder = fmt::to_string(fmt::join(choices, "|"));
+  parser_->Add(names, placeholder, help, [names, choices, &value](const std::string& text) {
+    if (std::ranges::find(choices, text) == choices.end()) {
+      throw UsageError(fmt::format(R"({} must be one of {}, got "{}")", LongName(names),
+                                   fmt::join(choices, ", "), text));
+    }
+    value = text;
+  });
+}
+
+void Flags::AddPath(const std::string& names, const std::string& placeholder,
+                    std::filesystem::path& value, const std::string& help) {
+  parser_->Add(names, placeholder, help, [names, &value](const std::string& text) {
+    value = ParsePath(LongName(names), text);
+  });
+}
+
+void Flags::AddCounts(const std::string& names, std::int64_t minimum,
+                      std::vector<std::int64_t>& values, const std::string& help) {
+  const auto take = [names, minimum, &values](const std::vector<std::string>& texts) {
+    values.clear();
+    for (const std::string& text : texts) {
+      values.push_back(ParseInteger(LongName(names), text, minimum, kMaxCount));
+    }
+  };
+  parser_->app.add_option_function<std::vector<std::string>>(names, take, help)
+      ->type_name("N")
+      ->take_all();
+}
+
+void Flags::AddOptionalPath(const std::string& names, const std::string& placeholder,
+                            std::optional<std::filesystem::path>& value, const std::string& help) {
+  const auto take = [names, &value](const std::string& text) {
+    value = text.empty() ? std::filesystem::path() : ParsePath(LongName(names), text);
+  };
+  parser_->Add(names, "[" + placeholder + "]", help, take)->expected(0, 1);
 }
 
 void Flags::Parse(std::span<const char* const> arguments) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace dslaunch::worker {
 
@@ -33,6 +34,21 @@ class Flags {
                const std::string& help);
   void AddCount(const std::string& names, std::int64_t minimum, std::optional<std::int64_t>& value,
                 const std::string& help);
+
+  void AddNumber(const std::string& names, double minimum, double maximum,
+                 std::optional<double>& value, const std::string& help);
+  void AddChoice(const std::string& names, const std::vector<std::string>& choices,
+                 std::string& value, const std::string& help);
+  void AddPath(const std::string& names, const std::string& placeholder,
+               std::filesystem::path& value, const std::string& help);
+
+  /// A flag that takes one number or more, as in `--flag 2 4`.
+  void AddCounts(const std::string& names, std::int64_t minimum, std::vector<std::int64_t>& values,
+                 const std::string& help);
+
+  /// A flag whose path may be left out, which makes `value` an empty path.
+  void AddOptionalPath(const std::string& names, const std::string& placeholder,
+                       std::optional<std::filesystem::path>& value, const std::string& help);
 
   /// `arguments` leaves out the program's name. Throws UsageError or HelpRequest.
   void Parse(std::span<const char* const> arguments);

@@ -15,12 +15,20 @@ using testing::ThrowsMessage;
 
 struct Parsed : CommonOptions {
   std::optional<std::int64_t> max_steps;
+  std::optional<double> rate;
+  std::string size;
+  std::vector<std::int64_t> widths;
+  std::optional<std::filesystem::path> resume;
 };
 
 Parsed Parse(const std::vector<const char*>& arguments) {
   Parsed parsed;
   Flags flags("worker", "Does work.", parsed);
   flags.AddCount("-m,--max-steps", 1, parsed.max_steps, "How long");
+  flags.AddNumber("--rate", 0, 1, parsed.rate, "How fast");
+  flags.AddChoice("--size", {"small", "large"}, parsed.size, "How big");
+  flags.AddCounts("--widths", 1, parsed.widths, "How wide");
+  flags.AddOptionalPath("--resume", "DIR", parsed.resume, "From where");
   flags.Parse(arguments);
   return parsed;
 }
@@ -49,6 +57,26 @@ TEST(Flags, ABadValueIsNamedWithWhatIsAllowed) {
   EXPECT_THAT([] { Parse({"--seed", "1.5"}); }, IsRefused(R"(got "1.5")"));
   EXPECT_THAT([] { Parse({"--device", "gpu"}); }, IsRefused(R"(auto, cpu or cuda, got "gpu")"));
   EXPECT_THAT([] { Parse({"--epoch", "2"}); }, IsRefused("--epoch"));
+}
+
+TEST(Flags, NumbersAndChoicesAreChecked) {
+  EXPECT_EQ(Parse({"--rate", "2e-4"}).rate, 2e-4);
+  EXPECT_EQ(Parse({"--size", "large"}).size, "large");
+  EXPECT_THAT([] { Parse({"--rate", "nan"}); }, IsRefused(R"(from 0 to 1, got "nan")"));
+  EXPECT_THAT([] { Parse({"--size", "huge"}); }, IsRefused(R"(small, large, got "huge")"));
+}
+
+TEST(Flags, AListEndsAtTheNextFlag) {
+  const Parsed parsed = Parse({"--widths", "2", "4", "-m", "1"});
+  EXPECT_THAT(parsed.widths, testing::ElementsAre(2, 4));
+  EXPECT_EQ(parsed.max_steps, 1);
+}
+
+TEST(Flags, AnOptionalPathMayBeLeftOut) {
+  EXPECT_EQ(Parse({}).resume, std::nullopt);
+  EXPECT_EQ(Parse({"--resume", "-m", "1"}).resume, "");
+  EXPECT_EQ(Parse({"--resume"}).resume, "");
+  EXPECT_EQ(Parse({"--resume", "here"}).resume, "here");
 }
 
 TEST(Flags, AnUnsetShellVariableIsNotTakenForNoData) {
