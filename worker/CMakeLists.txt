@@ -2,7 +2,9 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(CURL 7.85 REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(LibArchive REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(libjpeg-turbo 3 CONFIG REQUIRED)
+find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
+find_package(PNG REQUIRED)
 include(LibTorch.cmake)
 
 dslaunch_library(worker_base
@@ -14,11 +16,14 @@ set_source_files_properties(base/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
 dslaunch_test(worker_base SOURCES base/console_test.cc base/flags_test.cc)
 
 dslaunch_library(worker_data
-  SOURCES data/archive_reader.cc data/cifar10_files.cc data/demo_set.cc data/download.cc
-    data/image_set.cc data/sampler.cc data/sha256.cc
-  LINKS dslaunch_worker_base CURL::libcurl LibArchive::LibArchive OpenSSL::Crypto)
+  SOURCES data/archive_reader.cc data/checksum.cc data/cifar10_files.cc data/demo_set.cc
+    data/download.cc data/image_set.cc data/picture.cc data/picture_orientation.cc data/sampler.cc
+    data/sha256.cc
+  LINKS dslaunch_worker_base CURL::libcurl LibArchive::LibArchive libjpeg-turbo::turbojpeg
+    OpenSSL::Crypto PNG::PNG)
 dslaunch_test(worker_data
-  SOURCES data/cifar10_files_test.cc data/demo_set_test.cc data/download_test.cc data/sampler_test.cc)
+  SOURCES data/cifar10_files_test.cc data/demo_set_test.cc data/download_test.cc
+    data/picture_test.cc data/sampler_test.cc)
 
 dslaunch_library(worker_engine
   SOURCES data/cifar10_source.cc

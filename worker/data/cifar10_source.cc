@@ -57,31 +57,13 @@ std::string ArchiveUrl(std::string mirror) {
   return fmt::format("{}{}{}", mirror, mirror.ends_with('/') ? "" : "/", cifar10::kArchiveName);
 }
 
-/// Shows a bar if it may, else a line for each fifth.
-void FetchWithProgress(const Download& download, bool draw_bar) {
-  PrintLine(fmt::format("Downloading {} to {}", PrintableUrl(download.url),
-                        download.target.parent_path().string()));
-  ProgressBar bar(draw_bar);
-  Throttle throttle;
-  int fifths_shown = 0;
-  Fetch(download, [&](std::uint64_t done, std::uint64_t total) {
-    const double fraction = total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 0;
-    const std::string amount = fmt::format("{:.1f} MB", static_cast<double>(done) / 1e6);
-    if (draw_bar) {
-      if (throttle.Due()) bar.Draw("download", fraction, amount);
-    } else if (const auto fifths = static_cast<int>(fraction * 5); fifths > fifths_shown) {
-      fifths_shown = fifths;
-      PrintLine(FormatBar("download", fraction, amount));
-    }
-  });
-}
-
 void DownloadInto(const fs::path& root, const Cifar10Source& source, bool draw_bar) {
   MakeWritableFolder(root);
   const FileLock lock = LockFolder(root);
   if (cifar10::FindFolder(root)) return;
   const Download download{.url = ArchiveUrl(source.mirror),
-                          .sha256 = source.sha256.empty() ? kOfficialSha256 : source.sha256,
+                          .checksum = {Checksum::Kind::kSha256,
+                                       source.sha256.empty() ? kOfficialSha256 : source.sha256},
                           .max_size = kMaxArchiveSize,
                           .target = root / cifar10::kArchiveName};
   if (!fs::exists(download.target)) {
@@ -91,11 +73,11 @@ void DownloadInto(const fs::path& root, const Cifar10Source& source, bool draw_b
       throw Failure(
           fmt::format("{}\nTry again, or name another source with --mirror URL.", failure.what()));
     }
-  } else if (const std::string sum = Sha256OfFile(download.target); sum != download.sha256) {
+  } else if (const auto mismatch = download.checksum.Mismatch(download.target)) {
     throw Failure(
-        fmt::format("{} has the wrong checksum: SHA-256 {}, not {}\n"
+        fmt::format("{} has the wrong checksum: {}\n"
                     "Remove it to download it again.",
-                    download.target.string(), sum, download.sha256));
+                    download.target.string(), *mismatch));
   }
   PrintLine("Unpacking " + download.target.string());
   cifar10::Unpack(download.target, root / cifar10::kFolderName);

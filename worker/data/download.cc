@@ -10,9 +10,9 @@
 #include <memory>
 #include <thread>
 
+#include "worker/base/console.h"
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
-#include "worker/data/sha256.h"
 
 namespace dslaunch::worker {
 namespace {
@@ -103,11 +103,16 @@ class Transfer {
     curl_off_t length = -1;
     curl_easy_getinfo(curl_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
     const std::uint64_t total = length < 0 ? 0 : offset_ + static_cast<std::uint64_t>(length);
+    const bool first = size_ == offset_;
     size_ += bytes.size();
     if (std::max(size_, total) > download_.max_size) {
       partial_.Truncate();
       throw Failure(fmt::format("{} is larger than {} bytes, so it is not the file wanted",
                                 PrintableUrl(download_.url), download_.max_size));
+    }
+    if (first && total > 0) {
+      RequireFreeSpace(std::filesystem::absolute(download_.target).parent_path(), total - offset_,
+                       "downloading " + PrintableUrl(download_.url));
     }
     partial_.Write(bytes);
     progress_(size_, total);
@@ -155,20 +160,55 @@ void Fetch(const Download& download, const DownloadProgress& progress) {
   File partial(path, O_WRONLY | O_CREAT | O_APPEND);
   const bool resumed = partial.Size() > 0;
   FetchRest(download, partial, progress);
-  std::string actual = Sha256OfFile(path);
-  if (actual != download.sha256 && resumed) {
+  auto mismatch = download.checksum.Mismatch(path);
+  if (mismatch && resumed) {
     // The earlier bytes may be the bad ones: from another mirror, say.
     partial.Truncate();
     FetchRest(download, partial, progress);
-    actual = Sha256OfFile(path);
+    mismatch = download.checksum.Mismatch(path);
   }
-  if (actual != download.sha256) {
+  if (mismatch) {
     std::filesystem::remove(path);
-    throw Failure(fmt::format("{} has the wrong checksum and was discarded: SHA-256 {}, not {}",
-                              PrintableUrl(download.url), actual, download.sha256));
+    throw Failure(fmt::format("{} has the wrong checksum and was discarded: {}",
+                              PrintableUrl(download.url), *mismatch));
   }
   partial.Sync();
   std::filesystem::rename(path, download.target);
+}
+
+void FetchWithProgress(const Download& download, bool draw_bar) {
+  PrintLine(fmt::format("Downloading {} to {}", PrintableUrl(download.url),
+                        download.target.parent_path().string()));
+  ProgressBar bar(draw_bar);
+  Throttle throttle;
+  int fifths_shown = 0;
+  Fetch(download, [&](std::uint64_t done, std::uint64_t total) {
+    const double fraction = total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 0;
+    const std::string amount = FormatSize(done);
+    if (draw_bar) {
+      if (throttle.Due()) bar.Draw("download", fraction, amount);
+    } else if (const auto fifths = static_cast<int>(fraction * 5); fifths > fifths_shown) {
+      fifths_shown = fifths;
+      PrintLine(FormatBar("download", fraction, amount));
+    }
+  });
+}
+
+void RequireFreeSpace(const std::filesystem::path& folder, std::uint64_t bytes,
+                      std::string_view purpose) {
+  std::error_code error;
+  const std::filesystem::space_info space = std::filesystem::space(folder, error);
+  // Some network file systems report no size at all.
+  if (error || space.capacity == 0 || space.available >= bytes) return;
+  throw Failure(fmt::format("{} needs {}, but {} has {} free; make room, or choose another folder",
+                            purpose, FormatSize(bytes), folder.string(),
+                            FormatSize(space.available)));
+}
+
+std::string FormatSize(std::uint64_t bytes) {
+  const double megabytes = static_cast<double>(bytes) / 1e6;
+  return megabytes < 1000 ? fmt::format("{:.1f} MB", megabytes)
+                          : fmt::format("{:.1f} GB", megabytes / 1000);
 }
 
 std::string PrintableUrl(const std::string& url) {
