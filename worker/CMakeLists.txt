@@ -16,9 +16,9 @@ set_source_files_properties(base/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
 dslaunch_test(worker_base SOURCES base/console_test.cc base/flags_test.cc)
 
 dslaunch_library(worker_data
-  SOURCES data/archive_reader.cc data/checksum.cc data/cifar10_files.cc data/demo_set.cc
-    data/download.cc data/image_set.cc data/picture.cc data/picture_orientation.cc data/sampler.cc
-    data/sha256.cc
+  SOURCES data/archive_reader.cc data/cache.cc data/checksum.cc data/cifar10_files.cc
+    data/demo_set.cc data/download.cc data/image_set.cc data/picture.cc data/picture_orientation.cc
+    data/sampler.cc data/sha256.cc
   LINKS dslaunch_worker_base CURL::libcurl LibArchive::LibArchive libjpeg-turbo::turbojpeg
     OpenSSL::Crypto PNG::PNG)
 dslaunch_test(worker_data

@@ -49,6 +49,18 @@ std::optional<std::string> ArchiveReader::Next() {
 
 void ArchiveReader::Extract(const std::filesystem::path& target, std::uint64_t max_size) {
   File file(target, O_WRONLY | O_CREAT | O_TRUNC);
+  ForEachBlock(max_size, [&file](std::string_view block) { file.Write(block); });
+  file.Sync();
+}
+
+std::string ArchiveReader::Read(std::uint64_t max_size) {
+  std::string bytes;
+  ForEachBlock(max_size, [&bytes](std::string_view block) { bytes += block; });
+  return bytes;
+}
+
+void ArchiveReader::ForEachBlock(std::uint64_t max_size,
+                                 const std::function<void(std::string_view)>& take) {
   std::vector<char> block(kBlockSize);
   std::uint64_t size = 0;
   while (const la_ssize_t count = archive_read_data(archive_.get(), block.data(), block.size())) {
@@ -58,9 +70,8 @@ void ArchiveReader::Extract(const std::filesystem::path& target, std::uint64_t m
       throw Failure(fmt::format("{} in {} is larger than the {} bytes that it should have",
                                 current_, path_.string(), max_size));
     }
-    file.Write({block.data(), static_cast<std::size_t>(count)});
+    take({block.data(), static_cast<std::size_t>(count)});
   }
-  file.Sync();
 }
 
 void ArchiveReader::ThrowDamaged() const {

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 struct archive;
 
@@ -24,7 +26,11 @@ class ArchiveReader {
   /// Writes out the current file, unless it is larger than `max_size` bytes.
   void Extract(const std::filesystem::path& target, std::uint64_t max_size);
 
+  /// The current file's bytes, under the same limit.
+  [[nodiscard]] std::string Read(std::uint64_t max_size);
+
  private:
+  void ForEachBlock(std::uint64_t max_size, const std::function<void(std::string_view)>& take);
   [[noreturn]] void ThrowDamaged() const;
 
   std::filesystem::path path_;

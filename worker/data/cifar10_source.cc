@@ -9,6 +9,7 @@
 #include "worker/base/console.h"
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
+#include "worker/data/cache.h"
 #include "worker/data/cifar10_files.h"
 #include "worker/data/demo_set.h"
 #include "worker/data/download.h"
@@ -24,25 +25,6 @@ constexpr const char* kOfficialSite = "https://www.cs.toronto.edu/~kriz/";
 constexpr const char* kOfficialSha256 =
     "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd";
 constexpr std::uint64_t kMaxArchiveSize = 1'000'000'000;
-
-/// Beside the build environments of scripts/run. Nothing if the user has no home.
-std::optional<fs::path> FindCache() {
-  if (const auto cache = Variable("DSLAUNCH_CACHE")) return fs::path(*cache) / "data";
-  if (const auto cache = Variable("XDG_CACHE_HOME")) return fs::path(*cache) / "dslaunch/data";
-  if (const auto home = Variable("HOME")) return fs::path(*home) / ".cache/dslaunch/data";
-  return std::nullopt;
-}
-
-fs::path MakeCache() {
-  try {
-    const auto cache = FindCache();
-    if (!cache) throw Failure("HOME is not set");
-    MakeWritableFolder(*cache);
-    return *cache;
-  } catch (const Failure& failure) {
-    throw Failure(fmt::format("{}; set DSLAUNCH_CACHE to a writable folder", failure.what()));
-  }
-}
 
 /// Other jobs, and other nodes on a shared disk, may be after the same files.
 FileLock LockFolder(const fs::path& folder) {
