@@ -1,19 +1,21 @@
 find_package(CLI11 CONFIG REQUIRED)
+find_package(Crc32c CONFIG REQUIRED)
 find_package(CURL 7.85 REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(libjpeg-turbo 3 CONFIG REQUIRED)
+find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 find_package(PNG REQUIRED)
 include(LibTorch.cmake)
 
 dslaunch_library(worker_base
-  SOURCES base/console.cc base/flags.cc base/system.cc
-  LINKS fmt::fmt)
+  SOURCES base/console.cc base/flags.cc base/json_file.cc base/signals.cc base/system.cc
+  LINKS fmt::fmt nlohmann_json::nlohmann_json)
 target_link_libraries(dslaunch_worker_base PRIVATE CLI11::CLI11)
 # CLI11 runs once, and optimising it takes longer than the rest of this library.
 set_source_files_properties(base/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
-dslaunch_test(worker_base SOURCES base/console_test.cc base/flags_test.cc)
+dslaunch_test(worker_base SOURCES base/console_test.cc base/flags_test.cc base/json_file_test.cc)
 
 dslaunch_library(worker_data
   SOURCES data/archive_reader.cc data/cache.cc data/checksum.cc data/cifar10_files.cc
@@ -28,11 +30,15 @@ dslaunch_test(worker_data
 dslaunch_library(worker_engine
   SOURCES data/cifar10_source.cc
     distributed/backends.cc distributed/device_choice.cc distributed/group.cc distributed/job.cc
-    distributed/launcher_store.cc distributed/rendezvous.cc
-    engine/adamw.cc engine/batch.cc engine/config.cc engine/engine.cc engine/flat_parameters.cc
-    engine/safetensors.cc
+    distributed/launcher_store.cc distributed/rendezvous.cc distributed/shared_memory_sum.cc
+    engine/batch.cc engine/batch_sizes.cc engine/bucket.cc engine/checkpoint_folder.cc
+    engine/checkpoint_state.cc engine/checkpoints.cc engine/config_section.cc
+    engine/deepspeed_config.cc engine/engine.cc engine/expert_routing.cc engine/gradient_reducer.cc
+    engine/layout.cc engine/loss_scale.cc engine/metrics_log.cc engine/mixture_of_experts.cc
+    engine/optimizer.cc engine/safetensors.cc engine/schedule.cc engine/tensorboard.cc
+    engine/weight_gatherer.cc engine/weights.cc
   # LibTorch leads: the prefix that has the other libraries may hold a second LibTorch's headers.
-  LINKS dslaunch::torch dslaunch_worker_data dslaunch::client Threads::Threads)
+  LINKS dslaunch::torch dslaunch_worker_data dslaunch::client Crc32c::crc32c Threads::Threads)
 dslaunch_test(worker_engine SOURCES distributed/device_choice_test.cc engine/engine_test.cc)
 
 # These tests need a launcher, so pytest runs them as the ranks of a job.
@@ -45,6 +51,8 @@ if(DSLAUNCH_TESTS)
 endif()
 
 add_executable(worker_cifar10
-  cifar10/main.cc cifar10/options.cc cifar10/result.cc cifar10/training_log.cc)
+  cifar10/augmentation.cc cifar10/conv_relu_pool.cc cifar10/conv_relu_pool_kernel.cc
+  cifar10/convnet.cc cifar10/lenet.cc cifar10/main.cc cifar10/options.cc cifar10/plan.cc
+  cifar10/result.cc cifar10/training_log.cc)
 target_link_libraries(worker_cifar10 PRIVATE dslaunch_worker_engine)
 dslaunch_build_as_one_unit(worker_cifar10)

@@ -6,8 +6,6 @@ from support.jobs import BUILD
 
 from workers import cifar
 
-WORKER = BUILD / "bin" / "worker_cifar10"
-
 
 @pytest.fixture(scope="session", autouse=True)
 def workers_are_built():
@@ -17,11 +15,10 @@ def workers_are_built():
 
 
 class Worker:
-    """Runs worker_cifar10: under dslaunch if given `ranks` or launcher `flags`, else bare."""
+    """Runs a worker: under dslaunch if given `ranks` or launcher `flags`, else bare."""
 
-    path = WORKER
-
-    def __init__(self, launcher):
+    def __init__(self, launcher, name="worker_cifar10"):
+        self.path = BUILD / "bin" / name
         self.launcher = launcher
         self.cache = launcher.folder / "home/.cache/dslaunch/data"
         launcher.environment |= {
@@ -36,8 +33,8 @@ class Worker:
         if ranks:
             flags = ("--nproc-per-node", ranks, *flags)
         if flags:
-            return self.launcher.start(*flags, "worker_cifar10", *args, **options)
-        return self.launcher.start(*args, command=[WORKER], **options)
+            return self.launcher.start(*flags, self.path.name, *args, **options)
+        return self.launcher.start(*args, command=[self.path], **options)
 
     def run(self, *args, **options):
         return self.start(*args, **options).wait()

@@ -93,13 +93,17 @@ void MakeWritableFolder(const fs::path& folder) {
 }
 
 void WriteAtomically(const fs::path& path, std::string_view bytes) {
+  WriteAtomically(path, [bytes](File& file) { file.Write(bytes); });
+}
+
+void WriteAtomically(const fs::path& path, const std::function<void(File&)>& write) {
   const fs::path partial = fmt::format("{}.{}.part", path.string(), ::getpid());
   try {
     File file(partial, O_WRONLY | O_CREAT | O_TRUNC);
-    file.Write(bytes);
+    write(file);
     file.Sync();
     if (::rename(partial.c_str(), path.c_str()) != 0) ThrowFileError("write", path);
-  } catch (const Failure&) {
+  } catch (const std::exception&) {
     ::unlink(partial.c_str());
     throw;
   }

@@ -65,5 +65,6 @@ void MakeWritableFolder(const std::filesystem::path& folder);
 
 /// Readers see the old file or the whole new one, even after a crash.
 void WriteAtomically(const std::filesystem::path& path, std::string_view bytes);
+void WriteAtomically(const std::filesystem::path& path, const std::function<void(File&)>& write);
 
 }  // namespace dslaunch::worker

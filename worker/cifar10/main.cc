@@ -2,55 +2,59 @@
 //
 //   dslaunch --num_gpus 2 worker_cifar10 --download --epochs 2
 //
-// Every rank runs this file, holds the whole model and sees its own share of each batch.
+// Every rank runs this file, and sees its own share of each batch. plan.cc has the recipes.
 
 #include <fmt/format.h>
 #include <torch/utils.h>
 
 #include "worker/base/system.h"
-#include "worker/cifar10/net.h"
+#include "worker/cifar10/augmentation.h"
 #include "worker/cifar10/options.h"
+#include "worker/cifar10/plan.h"
 #include "worker/cifar10/result.h"
 #include "worker/cifar10/training_log.h"
 #include "worker/distributed/group.h"
 #include "worker/distributed/job.h"
 #include "worker/engine/batch.h"
+#include "worker/engine/checkpoints.h"
 #include "worker/engine/engine.h"
-#include "worker/engine/safetensors.h"
 
 namespace dslaunch::worker::cifar10 {
 namespace {
 
-// 1. Config: how the engine turns gradients into updates.
-constexpr EngineConfig kConfig{
-    .optimizer = {.beta1 = 0.8, .beta2 = 0.999, .epsilon = 1e-8, .weight_decay = 3e-7},
-    .schedule = {.min_rate = 0, .max_rate = 1e-3, .steps = 1000},
-    .gradient_clipping = 1.0,
-};
-
-// 2. Train. The ranks shuffle alike, split each batch, and meet in Step to sum their gradients.
-double Train(Net& net, const ImageSet& images, const Plan& plan, Job& job, Group& group) {
-  Engine engine(net, kConfig, group);
-  TrainingLog log(job, plan, engine);
-
-  for (std::int64_t epoch = 0; epoch < plan.Epochs(); ++epoch) {
+// The ranks shuffle alike, split each batch, and meet in the engine to sum their gradients. The
+// place in the data follows from the engine's step, so a resumed run needs nothing else.
+void Train(Classifier& net, const ImageSet& images, const Plan& plan, Engine& engine,
+           TrainingLog& log, Checkpoints& checkpoints) {
+  const Group& group = engine.Ranks();
+  while (engine.Steps() < plan.steps) {
+    const std::int64_t epoch = engine.Steps() / plan.steps_per_epoch;
     const Sampler sampler(Shuffled(images.Size(), plan.seed, epoch), plan.batch_size, group.Rank(),
                           group.Size());
-    for (std::size_t i = 0; i < sampler.BatchCount() && engine.Steps() < plan.steps; ++i) {
-      const Batch batch = LoadBatch(images, sampler.ShareOf(i), group.Device());
-      const torch::Tensor loss = torch::cross_entropy_loss(net.Forward(batch.images), batch.labels);
-      engine.Backward(loss, batch.fraction);
+    while (engine.Steps() < std::min(plan.steps, (epoch + 1) * plan.steps_per_epoch)) {
+      const Share share =
+          sampler.ShareOf(static_cast<std::size_t>(engine.Steps() % plan.steps_per_epoch));
+      for (std::size_t pass = 0; pass < plan.accumulation; ++pass) {
+        const Share part = share.Part(pass, plan.accumulation);
+        Batch batch = LoadBatch(images, part, group.Device());
+        if (plan.augments) batch.images = Augment(batch.images, part.items, plan.seed, epoch);
+        const at::Tensor loss = net.Loss(batch.images.to(engine.InputType()), batch.labels);
+        engine.Backward(loss, batch.fraction, /*last=*/pass + 1 == plan.accumulation);
+      }
       engine.Step();
-      log.Record(batch, loss);
+      log.Record(share.batch_size);
+      checkpoints.AfterStep();
     }
   }
-  return log.Finish();
+  checkpoints.Finish();
 }
 
-// 3. Test. Each image goes to one rank, and the ranks add up their counts at the end.
-std::vector<Score> Test(Net& net, const ImageSet& images, Group& group) {
+// Each image goes to one rank, and the ranks add up their counts at the end.
+std::vector<Score> Test(Classifier& net, const ImageSet& images, Engine& engine) {
+  Group& group = engine.Ranks();
   const torch::NoGradGuard no_grad;
   net.eval();
+  engine.ShareBuffers();
   const auto counters = torch::dtype(torch::kLong).device(group.Device());
   const torch::Tensor correct = torch::zeros({ImageSet::kClasses}, counters);
   const torch::Tensor total = torch::zeros({ImageSet::kClasses}, counters);
@@ -58,7 +62,8 @@ std::vector<Score> Test(Net& net, const ImageSet& images, Group& group) {
   const Sampler sampler(InOrder(images.Size()), /*batch_size=*/500, group.Rank(), group.Size());
   for (std::size_t i = 0; i < sampler.BatchCount(); ++i) {
     const Batch batch = LoadBatch(images, sampler.ShareOf(i), group.Device());
-    const torch::Tensor hits = net.Forward(batch.images).argmax(1).eq(batch.labels);
+    const torch::Tensor hits =
+        net.Scores(batch.images.to(engine.InputType())).argmax(1).eq(batch.labels);
     correct.index_add_(0, batch.labels, hits.to(torch::kLong));
     total.index_add_(0, batch.labels, torch::ones_like(batch.labels));
   }
@@ -84,27 +89,43 @@ void Work(Job& job, std::span<const char* const> arguments) {
   Group& group = job.Connect(options.device);
   const DataSet data = LoadCifar10(job, options.data, options.source);
 
-  const Plan plan(options, data);
+  std::optional<Plan> planned;
+  job.Together([&] { planned.emplace(options, data, group); });
+  const Plan& plan = *planned;
   job.RequireSame("the run", plan.Describe(), "Give every node the same flags.");
+  job.RequireSame("the config", options.config.content, "Give every node the same file.");
   job.Print(fmt::format("Training: {}; {}", group.Describe(), plan.Describe()));
+  if (!options.config.notice.empty()) job.Notice(options.config.notice);
   if (std::cmp_less(plan.batch_size, group.Size())) {
     job.Notice(fmt::format("a batch of {} leaves some of the {} ranks idle: raise --batch-size",
                            plan.batch_size, group.Size()));
   }
 
   torch::manual_seed(plan.seed);
-  Net net;
-  Result result{.world_size = group.Size(), .steps = plan.steps};
-  result.images_per_second = Train(net, data.train, plan, job, group);
-  result.classes = Test(net, data.test, group);
+  std::unique_ptr<Classifier> net;
+  job.Together([&] { net = MakeModel(options, data, group); });
+  Engine engine(*net, plan.engine, group);
+  // The ranks began with one seed, for the weights. Their noise should differ.
+  torch::manual_seed((std::uint64_t{plan.seed} * 1'000'003) +
+                     static_cast<std::uint64_t>(group.Rank()) + 1);
+  Checkpoints checkpoints(job, engine, options.checkpoints, options.output_dir, plan.identity);
+  MetricsLog metrics(saves ? options.output_dir : "", engine.Steps());
 
+  TrainingLog log(job, plan, engine, metrics);
+  Train(*net, data.train, plan, engine, log, checkpoints);
+  Result result{
+      .world_size = group.Size(), .steps = engine.Steps(), .images_per_second = log.Finish()};
+  result.classes = Test(*net, data.test, engine);
+
+  const Metric accuracy{"accuracy", result.Overall().Percent() / 100};
   job.Print(FormatAccuracy(result, data));
-  job.ReportProgress(plan.steps, {{"accuracy", result.Overall().Percent() / 100},
-                                  {"images_per_second", result.images_per_second}});
+  job.ReportProgress(result.steps, {accuracy, {"images_per_second", result.images_per_second}});
+  metrics.Write(result.steps, {accuracy});
+  const NamedTensors weights = engine.Weights();
   if (saves) {
-    SaveParameters(net, options.output_dir / "model.safetensors");
+    SaveSafetensors(weights, options.output_dir / "model.safetensors");
     WriteAtomically(options.output_dir / "result.json", FormatJson(result, data));
-    job.Print("Saved model.safetensors and result.json in " + options.output_dir.string());
+    job.Print("Saved the model, result and metrics in " + options.output_dir.string());
   }
 }
 

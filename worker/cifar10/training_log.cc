@@ -2,76 +2,99 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <vector>
+
 namespace dslaunch::worker::cifar10 {
 namespace {
 
-constexpr std::int64_t kStepsPerRateLine = 2000;
+// Enough points for a curve, however rare the loss lines are.
+constexpr std::int64_t kMaxStepsPerRecord = 100;
 
 }  // namespace
 
-TrainingLog::TrainingLog(Job& job, const Plan& plan, const Engine& engine)
-    : job_(job), plan_(plan), engine_(engine), bar_(job.DrawsProgress()) {}
+TrainingLog::TrainingLog(Job& job, const Plan& plan, const Engine& engine, MetricsLog& metrics)
+    : job_(job),
+      plan_(plan),
+      engine_(engine),
+      metrics_(metrics),
+      bar_(job.DrawsProgress()),
+      first_step_(engine.Steps()) {}
 
-void TrainingLog::Record(const Batch& batch, const at::Tensor& loss) {
-  const std::int64_t epoch = (steps_ / plan_.steps_per_epoch) + 1;
-  const std::int64_t step_in_epoch = (steps_ % plan_.steps_per_epoch) + 1;
-  ++steps_;
-  images_ += batch.whole_size;
-  if (batch.fraction > 0) {
-    loss_sum_ = losses_ == 0 ? loss.detach().to(at::kDouble) : loss_sum_.add_(loss.detach());
-    ++losses_;
-  }
-  if (throttle_.Due() || steps_ == plan_.steps) ShowProgress();
+void TrainingLog::Record(std::size_t images) {
+  const std::int64_t step = engine_.Steps();
+  const std::int64_t epoch = ((step - 1) / plan_.steps_per_epoch) + 1;
+  const std::int64_t step_in_epoch = ((step - 1) % plan_.steps_per_epoch) + 1;
+  images_ += images;
+  line_loss_.Add(engine_.Loss());
+  record_loss_.Add(engine_.Loss());
 
-  if (steps_ % kStepsPerRateLine == 0) {
-    const EngineConfig& config = engine_.Config();
-    Print(fmt::format("step={}, skipped=0, lr=[{}], mom=[[{}, {}]]", steps_,
-                      config.schedule.RateFor(steps_ + 1), config.optimizer.beta1,
-                      config.optimizer.beta2));
-  }
+  const bool is_last = step == plan_.steps;
+  if (throttle_.Due() || is_last) ShowProgress(epoch);
+  if (step % std::min(plan_.log_interval, kMaxStepsPerRecord) == 0 || is_last) WriteMetrics(epoch);
+  if (step % plan_.steps_per_print == 0) PrintOptimizer();
+
   const bool line_is_due = step_in_epoch % plan_.log_interval == 0;
-  if (line_is_due && job_.Rank() == 0) {
-    Print(fmt::format("[{: d}, {: 5d}] loss: {: .3f}", epoch, step_in_epoch,
-                      loss_sum_.item<double>() / static_cast<double>(losses_)));
+  if (line_is_due) {
+    bar_.Erase();
+    job_.Print(
+        fmt::format("[{: d}, {: 5d}] loss: {: .3f}", epoch, step_in_epoch, line_loss_.Value()));
   }
-  if (line_is_due || step_in_epoch == plan_.steps_per_epoch) losses_ = 0;
+  if (line_is_due || step_in_epoch == plan_.steps_per_epoch) line_loss_ = {};
 }
 
 double TrainingLog::Finish() {
-  const double seconds = Seconds();
+  const double seconds = stopwatch_.Seconds();
   const double rate = static_cast<double>(images_) / seconds;
-  Print("Finished Training");
-  Print(fmt::format("Throughput: {:.0f} images/s ({} images in {:.1f} s)", rate, images_, seconds));
+  bar_.Erase();
+  job_.Print("Finished Training");
+  job_.Print(
+      fmt::format("Throughput: {:.0f} images/s ({} images in {:.1f} s)", rate, images_, seconds));
   return rate;
 }
 
-void TrainingLog::ShowProgress() {
-  const std::int64_t epoch = ((steps_ - 1) / plan_.steps_per_epoch) + 1;
-  if (losses_ == 0) {
-    job_.ReportProgress(steps_, {{"epoch", static_cast<double>(epoch)}});
-    return;
-  }
-  const double loss = loss_sum_.item<double>() / static_cast<double>(losses_);
+void TrainingLog::ShowProgress(std::int64_t epoch) {
+  const std::int64_t step = engine_.Steps();
   const Metric epoch_metric{"epoch", static_cast<double>(epoch)};
+  const Metric loss{"loss", line_loss_.Value()};
   if (const auto seconds = engine_.ComputeSeconds()) {
-    job_.ReportProgress(steps_, {epoch_metric, {"loss", loss}, {"compute_seconds", *seconds}});
+    job_.ReportProgress(step, {epoch_metric, loss, {"compute_seconds", *seconds}});
   } else {
-    job_.ReportProgress(steps_, {epoch_metric, {"loss", loss}});
+    job_.ReportProgress(step, {epoch_metric, loss});
   }
 
-  const double fraction = static_cast<double>(steps_) / static_cast<double>(plan_.steps);
-  const auto left = static_cast<std::int64_t>(Seconds() * (1 - fraction) / fraction);
-  bar_.Draw(fmt::format("epoch {}/{}", epoch, plan_.Epochs()), fraction,
-            fmt::format("loss {:.3f}, {}:{:02} left", loss, left / 60, left % 60));
+  const double seconds_per_step = stopwatch_.Seconds() / static_cast<double>(step - first_step_);
+  const auto left =
+      static_cast<std::int64_t>(seconds_per_step * static_cast<double>(plan_.steps - step));
+  bar_.Draw(fmt::format("epoch {}/{}", epoch, plan_.Epochs()),
+            static_cast<double>(step) / static_cast<double>(plan_.steps),
+            fmt::format("loss {:.3f}, {}:{:02} left", loss.value, left / 60, left % 60));
 }
 
-void TrainingLog::Print(const std::string& line) {
+void TrainingLog::WriteMetrics(std::int64_t epoch) {
+  std::vector<Metric> metrics{
+      {"epoch", static_cast<double>(epoch)},
+      {"loss", record_loss_.Value()},
+      {"learning_rate", engine_.Rate()},
+      {"gradient_norm", engine_.GradientNorm()},
+      {"images_per_second", static_cast<double>(images_) / stopwatch_.Seconds()}};
+  if (plan_.engine.precision == Precision::kFp16) {
+    metrics.push_back({"loss_scale", engine_.SoFar().loss_scale.value});
+    metrics.push_back({"skipped", static_cast<double>(engine_.SoFar().skipped)});
+  }
+  metrics_.Write(engine_.Steps(), metrics);
+  record_loss_ = {};
+}
+
+void TrainingLog::PrintOptimizer() {
+  const OptimizerConfig& optimizer = plan_.engine.optimizer;
+  const std::string momentum = optimizer.kind == OptimizerConfig::Kind::kSgd
+                                   ? fmt::to_string(optimizer.momentum)
+                                   : fmt::format("[{}, {}]", optimizer.beta1, optimizer.beta2);
   bar_.Erase();
-  job_.Print(line);
-}
-
-double TrainingLog::Seconds() const {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  job_.Print(fmt::format("step={}, skipped={}, lr=[{}], mom=[{}]", engine_.Steps(),
+                         engine_.SoFar().skipped, plan_.engine.schedule(engine_.Updates() + 1),
+                         momentum));
 }
 
 }  // namespace dslaunch::worker::cifar10

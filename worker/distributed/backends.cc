@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 #include <iostream>
-#include <numeric>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
@@ -22,11 +21,9 @@
 namespace dslaunch::worker {
 namespace {
 
-/// What c10d's logs and flight recorder call the group of all ranks.
-void NameWorldGroup(c10d::Backend::Options& options, int world_size) {
-  options.group_name = "0";
-  options.global_ranks_in_group.resize(static_cast<std::size_t>(world_size));
-  std::iota(options.global_ranks_in_group.begin(), options.global_ranks_in_group.end(), 0U);
+void NameGroup(c10d::Backend::Options& options, const Members& members) {
+  options.group_name = members.name;
+  options.global_ranks_in_group = members.ranks;
 }
 
 /// While it lives, new threads start as SCHED_BATCH: they get their share of a core, but do not
@@ -66,7 +63,7 @@ class MutedCout {
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Backend> ConnectGloo(const RankInfo& info,
+c10::intrusive_ptr<c10d::Backend> ConnectGloo(const RankInfo& info, const Members& members,
                                               const c10::intrusive_ptr<c10d::Store>& store) {
   using Gloo = c10d::ProcessGroupGloo;
   const PoliteThreads polite;
@@ -79,7 +76,7 @@ c10::intrusive_ptr<c10d::Backend> ConnectGloo(const RankInfo& info,
   } else {
     options = Gloo::Options::create_default();
   }
-  NameWorldGroup(*options, info.world_size);
+  NameGroup(*options, members);
   return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", store), info.rank,
                                    info.world_size, options);
 }
@@ -95,12 +92,12 @@ void SelectGpu(c10::Device gpu) {
   at::globalContext().lazyInitDevice(c10::kCUDA);
 }
 
-c10::intrusive_ptr<c10d::Backend> ConnectNccl(const RankInfo& info,
+c10::intrusive_ptr<c10d::Backend> ConnectNccl(const RankInfo& info, const Members& members,
                                               const c10::intrusive_ptr<c10d::Store>& store,
                                               c10::Device gpu) {
   if (info.on_one_node) ::setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
   const auto options = c10d::ProcessGroupNCCL::Options::create();
-  NameWorldGroup(*options, info.world_size);
+  NameGroup(*options, members);
   auto nccl = c10::make_intrusive<c10d::ProcessGroupNCCL>(
       c10::make_intrusive<c10d::PrefixStore>("nccl", store), info.rank, info.world_size, options);
   // Rank 0's ncclUniqueId goes through the store now, so that a bad set-up fails before a download.
@@ -115,7 +112,7 @@ int CountGpus() { return GpuSurvey::kBuiltWithoutCuda; }
 
 void SelectGpu(c10::Device /*gpu*/) { throw Failure("this worker was built without CUDA"); }
 
-c10::intrusive_ptr<c10d::Backend> ConnectNccl(const RankInfo& /*info*/,
+c10::intrusive_ptr<c10d::Backend> ConnectNccl(const RankInfo& /*info*/, const Members& /*members*/,
                                               const c10::intrusive_ptr<c10d::Store>& /*store*/,
                                               c10::Device /*gpu*/) {
   throw Failure("this worker was built without NCCL");

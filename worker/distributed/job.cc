@@ -9,6 +9,7 @@
 
 #include "worker/base/console.h"
 #include "worker/base/errors.h"
+#include "worker/base/signals.h"
 #include "worker/base/system.h"
 #include "worker/distributed/backends.h"
 #include "worker/distributed/device_choice.h"
@@ -45,12 +46,14 @@ Failure CurrentFailure() {
 int Job::Run(const std::function<void(Job&)>& work) {
   std::unique_ptr<Job> job;
   try {
+    CatchSaveRequests();
     job.reset(new Job());
     work(*job);
     job->Leave();
     return 0;
   } catch (const PeerFailure& failure) {
     if (failure.ExitStatus() == 0) return 0;
+    DeferredStop::Obey();
     if (job && job->info_.under_dslaunch) std::this_thread::sleep_for(kWaitToBeStopped);
     ExitWith(failure);
   } catch (const std::exception&) {
@@ -148,6 +151,11 @@ std::vector<std::string> Job::AllGather(const std::string& text) {
     at = colon + 1 + size;
   }
   return texts;
+}
+
+void Job::Exit(int status) {
+  Leave();
+  std::_Exit(status);
 }
 
 // LibTorch obeys these variables by itself. Without them, each rank would take every core.

@@ -70,11 +70,15 @@ class Job {
   /// Collective. Fails the job, naming two ranks that differ, unless all give the same `value`.
   void RequireSame(std::string_view what, const std::string& value, std::string_view advice);
 
+  /// Collective. Every rank's text, in rank order. Together they may be up to 16 MiB.
+  [[nodiscard]] std::vector<std::string> AllGather(const std::string& text);
+
+  /// Collective. Ends every rank, with nothing more said.
+  [[noreturn]] void Exit(int status);
+
  private:
   Job();
 
-  /// Every rank's text, in rank order.
-  [[nodiscard]] std::vector<std::string> AllGather(const std::string& text);
   void ShareCores() const;
   void Leave();
 

@@ -2,45 +2,21 @@
 
 #include <gtest/gtest.h>
 
+#include <ATen/ATen.h>
+
 #include <cmath>
+
+#include "worker/base/errors.h"
 
 namespace dslaunch::worker {
 namespace {
-
-TEST(WarmupSchedule, StartsWithTwoIdleUpdatesAndRisesWithTheLogarithm) {
-  const WarmupSchedule schedule{.min_rate = 0, .max_rate = 3, .steps = 1000};
-  EXPECT_EQ(schedule.RateFor(1), 0);
-  EXPECT_EQ(schedule.RateFor(2), 0);
-  EXPECT_DOUBLE_EQ(schedule.RateFor(11), 1);
-  EXPECT_DOUBLE_EQ(schedule.RateFor(101), 2);
-  EXPECT_LT(schedule.RateFor(1000), 3);
-  EXPECT_EQ(schedule.RateFor(1001), 3);
-  EXPECT_EQ(schedule.RateFor(1'000'000), 3);
-}
-
-TEST(WarmupSchedule, IsAtLeastTwoStepsLong) {
-  EXPECT_EQ((WarmupSchedule{.min_rate = 1, .max_rate = 2, .steps = 0}.RateFor(3)), 2);
-}
-
-TEST(FlatParameters, BackwardWritesIntoTheBufferAndTheBufferIntoTheParameters) {
-  const at::Tensor a = at::full({2}, 1.0F).requires_grad_();
-  const at::Tensor b = at::full({1, 1}, 5.0F).requires_grad_();
-  const FlatParameters flat({a, b, a});
-  EXPECT_TRUE(flat.Values().equal(at::tensor({1.0F, 1.0F, 5.0F})));
-
-  (a * b).sum().backward();
-  EXPECT_TRUE(flat.Gradients().equal(at::tensor({5.0F, 5.0F, 2.0F})));
-
-  flat.Values().mul_(2);
-  EXPECT_EQ(b.item<float>(), 10);
-}
 
 /// An engine on one rank, for the two weights (1, 1).
 struct Trainer {
   explicit Trainer(const EngineConfig& config) : engine(model, config, group) {}
 
-  void Backward(float first, float second, double fraction = 1) {
-    engine.Backward(weights.dot(at::tensor({first, second})), fraction);
+  void Backward(float first, float second, double fraction = 1, bool last = true) {
+    engine.Backward(weights.dot(at::tensor({first, second})), fraction, last);
   }
   [[nodiscard]] double Weight(int i) const { return weights[i].item<double>(); }
 
@@ -52,8 +28,8 @@ struct Trainer {
 };
 
 // With no momentum and an epsilon of 1, a step is g / (|g| + 1), which shows the gradient's size.
-constexpr EngineConfig kPlain{.optimizer = {.beta1 = 0, .beta2 = 0, .epsilon = 1},
-                              .schedule = {.min_rate = 1, .max_rate = 1}};
+const EngineConfig kPlain{.optimizer = {.beta1 = 0, .beta2 = 0, .epsilon = 1},
+                          .schedule = [](std::int64_t /*update*/) { return 1.0; }};
 
 TEST(Engine, ClipsTheNormOfTheWholeGradientOnlyAboveTheLimit) {
   EngineConfig config = kPlain;
@@ -70,9 +46,9 @@ TEST(Engine, ClipsTheNormOfTheWholeGradientOnlyAboveTheLimit) {
 
 TEST(Engine, WeighsSharesByTheirFractionAndIgnoresAnEmptyOne) {
   Trainer trainer(kPlain);
-  trainer.Backward(4, 0, 0.75);
-  trainer.Backward(0, 4, 0.25);
-  trainer.Backward(NAN, NAN, 0);
+  trainer.Backward(4, 0, 0.75, /*last=*/false);
+  trainer.Backward(0, 4, 0.25, /*last=*/false);
+  trainer.engine.Backward(at::empty({0, 2}).mv(trainer.weights).mean(), 0);
   trainer.engine.Step();
   EXPECT_NEAR(trainer.Weight(0), 1 - (3.0 / 4), 1e-6);
   EXPECT_NEAR(trainer.Weight(1), 1 - (1.0 / 2), 1e-6);

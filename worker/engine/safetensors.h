@@ -1,13 +1,26 @@
 #pragma once
 
-#include <torch/nn/module.h>
+#include <ATen/core/Tensor.h>
 
 #include <filesystem>
+#include <map>
+#include <string>
 
 namespace dslaunch::worker {
 
-/// Writes the model's parameters as fp32 in the safetensors format, atomically, under the names
-/// that PyTorch's state_dict would give them.
-void SaveParameters(const torch::nn::Module& model, const std::filesystem::path& path);
+using NamedTensors = std::map<std::string, at::Tensor>;
+
+/// Writes the file atomically. The tensors may be on any device and in any layout.
+void SaveSafetensors(const NamedTensors& tensors, const std::filesystem::path& path,
+                     const std::map<std::string, std::string>& metadata = {});
+
+struct SafetensorsFile {
+  /// On the CPU, and read from the file as they are used. Changing one leaves the file alone.
+  NamedTensors tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+/// Throws a Failure that names the file and what is wrong with it.
+[[nodiscard]] SafetensorsFile LoadSafetensors(const std::filesystem::path& path);
 
 }  // namespace dslaunch::worker

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <csignal>
+#include <utility>
+#include <vector>
+
+namespace dslaunch::worker {
+
+/// From here on SIGUSR1 asks for a checkpoint, and no longer ends the process.
+void CatchSaveRequests();
+
+/// Whether a SIGUSR1 has come since the last call.
+[[nodiscard]] bool TakeSaveRequest();
+
+/// While it lives, a signal that asks the process to stop is only noted.
+class DeferredStop {
+ public:
+  DeferredStop();
+  DeferredStop(const DeferredStop&) = delete;
+  DeferredStop& operator=(const DeferredStop&) = delete;
+  ~DeferredStop();
+
+  /// The signal that was noted, or 0.
+  [[nodiscard]] static int Signal();
+
+  /// Once no DeferredStop lives: dies of the signal that was noted, if there is one.
+  static void Obey();
+
+ private:
+  std::vector<std::pair<int, struct sigaction>> replaced_;
+};
+
+}  // namespace dslaunch::worker

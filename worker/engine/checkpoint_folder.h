@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "worker/base/errors.h"
+
+/// Checkpoints on disk. Each is a folder `step-N` of safetensors files and a manifest, which gets
+/// that name only once it is whole.
+namespace dslaunch::worker::checkpoint {
+
+/// A checkpoint that is incomplete or fails a checksum. An older one may still serve.
+class Damaged : public Failure {
+ public:
+  using Failure::Failure;
+};
+
+struct Manifest {
+  std::int64_t steps = 0;
+  std::int64_t skipped = 0;
+  nlohmann::json loss_scale;  ///< Null unless the run was in fp16.
+  int world_size = 0;
+  std::string job;
+  std::map<std::string, std::string> recipe;
+  nlohmann::json notes;
+  std::map<std::string, std::string> files;  ///< Each one's SHA-256.
+};
+
+[[nodiscard]] std::string Encode(const Manifest& manifest);
+
+/// Throws Damaged, or a Failure if a later release wrote it.
+[[nodiscard]] Manifest Decode(std::string_view text, const std::filesystem::path& checkpoint);
+[[nodiscard]] Manifest ReadManifest(const std::filesystem::path& checkpoint);
+
+/// Checks every `parts`-th file from number `part` on. Throws Damaged.
+void Verify(const std::filesystem::path& checkpoint, const Manifest& manifest, int part, int parts);
+
+/// The checkpoint at `path`, or those in it or in its `checkpoints`, the newest first.
+[[nodiscard]] std::vector<std::filesystem::path> Candidates(const std::filesystem::path& path);
+
+/// The files of the tensors that all ranks share, and of each rank's own.
+[[nodiscard]] std::string SharedFileName(int writer, int number);
+[[nodiscard]] bool IsSharedFile(const std::string& name);
+[[nodiscard]] std::string OwnFileName(int rank);
+
+/// Where a checkpoint is written, before Publish.
+[[nodiscard]] std::filesystem::path Draft(const std::filesystem::path& folder);
+
+/// Makes the draft an empty folder.
+void BeginDraft(const std::filesystem::path& folder);
+
+/// Turns the draft into a checkpoint, which it returns, and removes all but `keep` up to that step.
+std::filesystem::path Publish(const std::filesystem::path& folder, const Manifest& manifest,
+                              std::int64_t keep);
+
+}  // namespace dslaunch::worker::checkpoint

@@ -1,0 +1,194 @@
+#include "worker/engine/checkpoints.h"
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "worker/base/errors.h"
+#include "worker/base/system.h"
+
+namespace dslaunch::worker {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t kDefaultKeep = 3;
+
+/// The same in every attempt of a job.
+std::string JobName() {
+  return Variable("DSLAUNCH_JOB_ID").value_or(Variable("TORCHELASTIC_RUN_ID").value_or(""));
+}
+
+bool IsRestart() { return Variable("TORCHELASTIC_RESTART_COUNT").value_or("0") != "0"; }
+
+}  // namespace
+
+void CheckpointOptions::AddTo(Flags& flags) {
+  flags.AddCount(
+      "--save-every", 0, save_every,
+      "Steps between checkpoints; also saves on SIGUSR1 and when stopped (default: off)");
+  flags.AddOptionalPath("--resume", "DIR", resume,
+                        "Go on from this checkpoint, or from the newest of this run");
+  flags.AddPath("--checkpoint-dir", "DIR", folder,
+                "Shared by all nodes (default: checkpoints, in --output-dir)");
+  flags.AddCount("--keep-checkpoints", 1, keep, "How many of the newest to keep (default: 3)");
+}
+
+Checkpoints::Checkpoints(Job& job, Engine& engine, const CheckpointOptions& options,
+                         const fs::path& output_dir, std::map<std::string, std::string> recipe)
+    : job_(job),
+      engine_(engine),
+      interval_(options.save_every.value_or(0)),
+      keep_(options.keep.value_or(kDefaultKeep)),
+      folder_(options.folder.empty() ? output_dir / "checkpoints" : options.folder),
+      recipe_(std::move(recipe)) {
+  job_.RequireSame("checkpoints",
+                   fmt::format("--save-every {}{}", interval_, options.resume ? " --resume" : ""),
+                   "Give every node the same flags.");
+  if (interval_ > 0) RequireSharedFolder();
+  if (const auto found = Choose(options.resume)) Resume(*found);
+  if (interval_ > 0) deferred_stop_.emplace();
+}
+
+void Checkpoints::RequireSharedFolder() {
+  const std::string name = job_.AllGather(fmt::format("probe-{}.part", std::random_device()()))[0];
+  job_.Together([&] {
+    if (job_.Rank() != 0) return;
+    MakeWritableFolder(folder_);
+    WriteAtomically(folder_ / name, "");
+  });
+  std::error_code ignored;
+  const bool sees_it = fs::exists(folder_ / name, ignored);
+  (void)job_.AllGather("");
+  if (job_.Rank() == 0) fs::remove(folder_ / name, ignored);
+  job_.Together([&] {
+    if (!sees_it) {
+      throw UsageError(fmt::format(
+          "rank {} does not see the file that rank 0 made in {}. Checkpoints need a folder that "
+          "all nodes share: give --checkpoint-dir one",
+          job_.Rank(), fs::absolute(folder_).string()));
+    }
+    MakeWritableFolder(folder_);
+  });
+}
+
+std::optional<Checkpoints::Found> Checkpoints::FindNewest(const fs::path& place) {
+  std::vector<fs::path> candidates;
+  job_.Together([&] { candidates = checkpoint::Candidates(place); });
+  job_.RequireSame("the checkpoints in " + place.string(),
+                   candidates.empty() ? "none"
+                                      : fmt::format("{}, up to {}", candidates.size(),
+                                                    candidates.front().filename().string()),
+                   "Checkpoints need a folder that all nodes share.");
+  for (const fs::path& candidate : candidates) {
+    Found found{candidate};
+    std::string damage;
+    job_.Together([&] {
+      try {
+        found.manifest = checkpoint::ReadManifest(candidate);
+        checkpoint::Verify(candidate, found.manifest, job_.Rank(), job_.WorldSize());
+      } catch (const checkpoint::Damaged& error) {
+        damage = error.what();
+      }
+    });
+    damage = std::ranges::max(job_.AllGather(damage));
+    if (damage.empty()) return found;
+    job_.Notice(fmt::format("passing over {}: {}", candidate.string(), damage));
+  }
+  return std::nullopt;
+}
+
+std::optional<Checkpoints::Found> Checkpoints::Choose(const std::optional<fs::path>& resume) {
+  const bool wants_newest = resume && resume->empty();
+  std::optional<Found> own;
+  if (interval_ > 0 || wants_newest) own = FindNewest(folder_);
+  if (wants_newest && !own) {
+    job_.Notice(fmt::format("no checkpoint in {}: starting from step 0", folder_.string()));
+  }
+  if (wants_newest || (own && IsRestart() && own->manifest.job == JobName())) return own;
+
+  std::optional<Found> named = resume ? FindNewest(*resume) : std::nullopt;
+  job_.Together([&] {
+    if (resume && !named) throw UsageError("there is no whole checkpoint in " + resume->string());
+    // Saving would mix two runs, and in time delete the other's checkpoints.
+    if (own && !(named && fs::equivalent(named->path, own->path))) {
+      throw UsageError(fmt::format(
+          "{} holds an earlier run, up to step {}. Go on from there with a bare --resume, or give "
+          "this run another --output-dir or --checkpoint-dir",
+          folder_.string(), own->manifest.steps));
+    }
+  });
+  return named;
+}
+
+void Checkpoints::Resume(const Found& found) {
+  Engine::Progress progress;
+  job_.Together([&] {
+    for (const auto& [key, value] : recipe_) {
+      const auto saved = found.manifest.recipe.find(key);
+      if (saved == found.manifest.recipe.end() || saved->second == value) continue;
+      throw UsageError(fmt::format("{} was made with {} {}, but this run has {}: keep it to resume",
+                                   found.path.string(), key, saved->second, value));
+    }
+    progress = LoadState(engine_, found.path, found.manifest);
+  });
+  engine_.ContinueFrom(progress);
+  notes_ = found.manifest.notes;
+  saved_step_ = progress.steps;
+  job_.Print(fmt::format("Resumed from {} at step {}", found.path.string(), progress.steps));
+}
+
+bool Checkpoints::AfterStep() {
+  if (interval_ == 0) {
+    if (TakeSaveRequest()) job_.Notice("SIGUSR1 saves nothing without --save-every");
+    return false;
+  }
+  // A signal reaches the ranks at different steps, or only some of them. After a rank has failed
+  // this sum cannot be had, so the rest do not save.
+  const int own_signal = DeferredStop::Signal();
+  const std::vector<std::int64_t> own{TakeSaveRequest() ? 1 : 0, own_signal != 0 ? 1 : 0,
+                                      own_signal};
+  at::Tensor votes = at::tensor(own).to(engine_.Ranks().Device());
+  engine_.Ranks().Sum(votes);
+  votes = votes.cpu();
+  const auto* sums = votes.const_data_ptr<std::int64_t>();
+  const bool stops = sums[1] > 0;
+  if (sums[0] == 0 && !stops && engine_.Steps() % interval_ != 0) return false;
+
+  Save();
+  if (!stops) return true;
+  job_.Print(fmt::format("Stopped at step {}; --resume goes on from there", engine_.Steps()));
+  job_.Exit(128 + (own_signal != 0 ? own_signal : static_cast<int>(sums[2] / sums[1])));
+}
+
+void Checkpoints::Finish() {
+  if (interval_ > 0) Save();
+  deferred_stop_.reset();
+  DeferredStop::Obey();
+}
+
+void Checkpoints::Save() {
+  if (saved_step_ == engine_.Steps()) return;
+  job_.Together([&] {
+    if (job_.Rank() == 0) checkpoint::BeginDraft(folder_);
+  });
+  checkpoint::Manifest manifest = SaveState(engine_, checkpoint::Draft(folder_));
+  const std::vector<std::string> lists = job_.AllGather(nlohmann::json(manifest.files).dump());
+  job_.Together([&] {
+    if (job_.Rank() != 0) return;
+    for (const std::string& list : lists) {
+      manifest.files.merge(nlohmann::json::parse(list).get<std::map<std::string, std::string>>());
+    }
+    manifest.job = JobName();
+    manifest.recipe = recipe_;
+    manifest.notes = notes_;
+    job_.Print("Saved " + checkpoint::Publish(folder_, manifest, keep_).string());
+  });
+  saved_step_ = engine_.Steps();
+}
+
+}  // namespace dslaunch::worker
