@@ -2,6 +2,8 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(Crc32c CONFIG REQUIRED)
 find_package(CURL 7.85 REQUIRED)
 find_package(fmt CONFIG REQUIRED)
+# GNU's iconv.h lies among the other libraries' headers, where it hides the C library's.
+find_library(ICONV_LIBRARY iconv REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(libjpeg-turbo 3 CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
@@ -18,11 +20,11 @@ set_source_files_properties(base/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
 dslaunch_test(worker_base SOURCES base/console_test.cc base/flags_test.cc base/json_file_test.cc)
 
 dslaunch_library(worker_data
-  SOURCES data/archive_reader.cc data/cache.cc data/checksum.cc data/cifar10_files.cc
-    data/demo_set.cc data/download.cc data/image_set.cc data/picture.cc data/picture_orientation.cc
-    data/sampler.cc data/sha256.cc
+  SOURCES data/archive_reader.cc data/archive_unpacking.cc data/cache.cc data/checksum.cc
+    data/cifar10_files.cc data/demo_set.cc data/download.cc data/image_set.cc data/picture.cc
+    data/picture_orientation.cc data/sampler.cc data/sha256.cc data/text_encoding.cc
   LINKS dslaunch_worker_base CURL::libcurl LibArchive::LibArchive libjpeg-turbo::turbojpeg
-    OpenSSL::Crypto PNG::PNG)
+    OpenSSL::Crypto PNG::PNG ${ICONV_LIBRARY})
 dslaunch_test(worker_data
   SOURCES data/cifar10_files_test.cc data/demo_set_test.cc data/download_test.cc
     data/picture_test.cc data/sampler_test.cc)
@@ -56,3 +58,5 @@ add_executable(worker_cifar10
   cifar10/result.cc cifar10/training_log.cc)
 target_link_libraries(worker_cifar10 PRIVATE dslaunch_worker_engine)
 dslaunch_build_as_one_unit(worker_cifar10)
+
+add_subdirectory(detection)

@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <clocale>
 #include <utility>
 #include <vector>
 
@@ -15,6 +17,21 @@ namespace dslaunch::worker {
 namespace {
 
 constexpr std::size_t kBlockSize = std::size_t{1} << 18;
+
+/// libarchive gives names in the thread's locale, and in the default one it drops all but ASCII.
+class Utf8Names {
+ public:
+  Utf8Names() {
+    static locale_t utf8 = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+    previous_ = ::uselocale(utf8);
+  }
+  Utf8Names(const Utf8Names&) = delete;
+  Utf8Names& operator=(const Utf8Names&) = delete;
+  ~Utf8Names() { ::uselocale(previous_); }
+
+ private:
+  locale_t previous_;
+};
 
 }  // namespace
 
@@ -33,6 +50,7 @@ ArchiveReader::ArchiveReader(std::filesystem::path path)
 }
 
 std::optional<std::string> ArchiveReader::Next() {
+  const Utf8Names names;
   while (true) {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(archive_.get(), &entry);
@@ -42,6 +60,7 @@ std::optional<std::string> ArchiveReader::Next() {
     const char* name = archive_entry_pathname(entry);
     if (name != nullptr && archive_entry_filetype(entry) == AE_IFREG) {
       current_ = name;
+      size_ = static_cast<std::uint64_t>(std::max<la_int64_t>(archive_entry_size(entry), 0));
       return current_;
     }
   }

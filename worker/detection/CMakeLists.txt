@@ -1,0 +1,2 @@
+add_subdirectory(coco)
+add_subdirectory(tasks)

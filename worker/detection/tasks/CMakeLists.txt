@@ -1,0 +1,7 @@
+# What the detection worker's tasks need besides a model. No LibTorch.
+find_package(yaml-cpp CONFIG REQUIRED)
+
+dslaunch_library(worker_detection_tasks
+  SOURCES downloads.cc drawing.cc font.cc mlperf_log.cc parameters.cc
+  LINKS dslaunch_worker_coco)
+target_link_libraries(dslaunch_worker_detection_tasks PRIVATE yaml-cpp::yaml-cpp)
