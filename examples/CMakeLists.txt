@@ -5,6 +5,9 @@ set_target_properties(hello_ranks PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_link_libraries(hello_ranks PRIVATE dslaunch::client)
 
 if(DSLAUNCH_WORKERS)
+  add_executable(own_model own_model.cc)
+  target_link_libraries(own_model PRIVATE dslaunch_worker_engine)
+
   # It has no kernel of its own, so it needs the CUDA runtime and not the compiler.
   find_path(CUDA_RUNTIME_INCLUDE_DIR cuda_runtime_api.h
     PATH_SUFFIXES targets/x86_64-linux/include REQUIRED)

@@ -41,7 +41,10 @@ dslaunch_library(worker_engine
     engine/weight_gatherer.cc engine/weights.cc
   # LibTorch leads: the prefix that has the other libraries may hold a second LibTorch's headers.
   LINKS dslaunch::torch dslaunch_worker_data dslaunch::client Crc32c::crc32c Threads::Threads)
-dslaunch_test(worker_engine SOURCES distributed/device_choice_test.cc engine/engine_test.cc)
+dslaunch_test(worker_engine
+  SOURCES distributed/device_choice_test.cc engine/checkpoint_folder_test.cc
+    engine/deepspeed_config_test.cc engine/engine_test.cc engine/expert_routing_test.cc
+    engine/loss_scale_test.cc engine/safetensors_test.cc)
 
 # These tests need a launcher, so pytest runs them as the ranks of a job.
 if(DSLAUNCH_TESTS)

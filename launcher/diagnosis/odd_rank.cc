@@ -21,7 +21,8 @@ constexpr auto kCollectiveFiles = std::to_array<std::string_view>(
      "torch/nn/parallel/distributed.py", "deepspeed/comm/", "horovod/"});
 constexpr auto kCollectiveFunctions = std::to_array<std::string_view>(
     {"c10d::", "gloo::", "nccl", "MPI_", "PMPI_", "dslaunch_barrier", "dslaunch_broadcast",
-     "dslaunch_get", "dslaunch_wait", "dslaunch::client::ConnectionPool::Call"});
+     "dslaunch_get", "dslaunch_wait", "dslaunch::client::ConnectionPool::Call",
+     "dslaunch::worker::Group::", "dslaunch::worker::SharedMemorySum::"});
 /// Where a rank waits for a collective that runs on another thread or on a GPU.
 constexpr auto kIndirectFiles =
     std::to_array<std::string_view>({"torch/autograd/graph.py", "torch/autograd/__init__.py",

@@ -1,7 +1,6 @@
 """Files in CIFAR-10's format, and what the worker writes."""
 
 import json
-import struct
 import tarfile
 
 import numpy as np
@@ -42,14 +41,14 @@ def write_archive(path, files):
 
 
 def read_weights(output_dir):
-    raw = (output_dir / "model.safetensors").read_bytes()
-    (header_size,) = struct.unpack_from("<Q", raw)
-    header, data = json.loads(raw[8 : 8 + header_size]), raw[8 + header_size :]
-    del header["__metadata__"]
-    return {
-        name: np.frombuffer(data[slice(*entry["data_offsets"])], "<f4").reshape(entry["shape"])
-        for name, entry in header.items()
-    }
+    # Imported here, as the peers' Python reads this file too, and lacks it.
+    from safetensors.numpy import load_file
+
+    return load_file(output_dir / "model.safetensors")
+
+
+def read_metrics(output_dir):
+    return [json.loads(line) for line in (output_dir / "metrics.jsonl").read_text().splitlines()]
 
 
 def read_result(output_dir):

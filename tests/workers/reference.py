@@ -19,10 +19,62 @@ class Net(nn.Module):
         self.fc2 = nn.Linear(120, 84)
         self.fc3 = nn.Linear(84, 10)
 
-    def forward(self, x):
+    def features(self, x):
         for conv in (self.conv1, self.conv2):
             x = torch.max_pool2d(conv(x).relu(), 2)
-        return self.fc3(self.fc2(self.fc1(x.flatten(1)).relu()).relu())
+        return self.fc2(self.fc1(x.flatten(1)).relu()).relu()
+
+    def forward(self, x):
+        return self.fc3(self.features(x))
+
+    def loss(self, images, labels):
+        return nn.functional.cross_entropy(self(images), labels)
+
+
+class Experts(nn.Module):
+    """Top-1 with room for every token: all experts see all tokens, and one output is kept."""
+
+    def __init__(self, count):
+        super().__init__()
+        self.gate = nn.Parameter(torch.empty(count, 84))
+        self.experts = nn.ModuleList(nn.Linear(84, 84) for _ in range(count))
+
+    def forward(self, x):
+        shares = (x @ self.gate.T).softmax(1)
+        chosen = nn.functional.one_hot(shares.argmax(1), len(self.experts)).float()
+        self.balance = len(self.experts) * shares.mean(0) @ chosen.mean(0)
+        outputs = torch.stack([expert(x) for expert in self.experts], 1)
+        return ((shares * chosen)[..., None] * outputs).sum(1)
+
+
+class ExpertNet(Net):
+    """With residual layers of 2 and 4 experts, whose balance each of `ranks` judges alone."""
+
+    def __init__(self, weights, ranks, balance_weight):
+        super().__init__()
+        self.ranks, self.balance_weight = ranks, balance_weight
+        self.fc3, self.fc4 = nn.Linear(84, 84), nn.Linear(84, 10)
+        self.moe1, self.mix1 = Experts(2), nn.Linear(84, 2)
+        self.moe2, self.mix2 = Experts(4), nn.Linear(84, 2)
+        load(self, weights)
+
+    def forward(self, x):
+        x = self.features(x)
+        for experts, mix in ((self.moe1, self.mix1), (self.moe2, self.mix2)):
+            shares = mix(x).softmax(1)
+            x = shares[:, :1] * experts(x) + shares[:, 1:] * self.fc3(x)
+        return self.fc4(x)
+
+    def loss(self, images, labels):
+        total = 0
+        for rank in range(self.ranks):
+            total += super().loss(images[rank :: self.ranks], labels[rank :: self.ranks])
+            total += self.balance_weight * (self.moe1.balance + self.moe2.balance)
+        return total / self.ranks
+
+
+def load(net, weights):
+    net.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
 
 
 def split(records):
@@ -40,10 +92,10 @@ def endless_batches(size, batch_size, seed):
 class Run:
     """Trains, keeping the first and last weights and each step's loss and gradient norm."""
 
-    def __init__(self, folder, steps, batch_size, seed):
+    def __init__(self, folder, steps, batch_size, seed, net=None):
         torch.set_num_threads(1)
         torch.manual_seed(seed)
-        self.net = Net()
+        self.net = net or Net()
         self.start = self.weights()
         self.losses, self.norms = [], []
 
@@ -55,7 +107,7 @@ class Run:
         for update, batch in enumerate(batches, start=1):
             images, labels = split(records[batch])
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(self.net(images), labels)
+            loss = self.net.loss(images, labels)
             loss.backward()
             self.losses.append(loss.item())
             self.norms.append(nn.utils.clip_grad_norm_(self.net.parameters(), 1.0).item())
@@ -67,9 +119,9 @@ class Run:
         return {name: value.numpy().copy() for name, value in self.net.state_dict().items()}
 
 
-def correct_by_class(weights, folder):
-    net = Net()
-    net.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+def correct_by_class(weights, folder, net=None):
+    net = net or Net()
+    load(net, weights)
     images, labels = split(cifar.read_records(folder, [cifar.TEST_FILE]))
     with torch.no_grad():
         hits = torch.cat([net(part).argmax(1) for part in images.split(500)]) == labels

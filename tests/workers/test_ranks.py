@@ -4,10 +4,11 @@ import os
 import signal
 import socket
 import sys
-from pathlib import Path
 
 import pytest
 from support.jobs import BUILD
+
+from workers.runs import pid_of_rank
 
 
 def free_port():
@@ -35,15 +36,6 @@ def run_with_rank_1_given(worker, *extra):
     flags = ("--nproc-per-node", 3, "--report", "report.json")
     result = worker.launcher.run(*flags, "sh", "-c", script, "sh", worker.path, *extra)
     return result, worker.launcher.read_json("report.json")["cause"]
-
-
-def pid_of_rank(job, rank):
-    (pid,) = (
-        pid
-        for pid in job.processes("worker_cifar10")
-        if f"RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-    )
-    return pid
 
 
 def test_the_store_behaves_like_c10ds_own(dslaunch):
@@ -88,6 +80,24 @@ def test_another_launchers_variables_make_one_job(worker):
     assert (first.code, second.code) == (0, 0)
     assert "2 ranks on CPUs over gloo" in first.stdout and "of 1000" in first.stdout
     assert second.stdout == ""
+
+
+def test_without_a_launcher_a_rank_notices_a_dead_peer(worker):
+    first, second = start_by_hand(worker, *[("--epochs", 100_000)] * 2)
+    first.wait_for_stdout("loss:")
+    second.process.kill()
+    assert "a collective failed" in first.wait().stderr
+
+
+def test_a_rank_that_waits_in_shared_memory_notices_a_dead_peer(worker):
+    # The wrapper hides the death from dslaunch, which would otherwise stop the other rank.
+    script = '"$1" --epochs 100000; [ "$RANK" = 0 ] || exec sleep infinity; exit 9'
+    job = worker.launcher.start("--nproc-per-node", 2, "sh", "-c", script, "sh", worker.path)
+    job.wait_for_stdout("loss:")
+    os.kill(pid_of_rank(job, 1), signal.SIGKILL)
+    result = job.wait()
+    assert "and shared memory" in result.stdout
+    assert "Connection closed by peer rank 1" in result.stderr
 
 
 def test_under_another_launcher_every_rank_gives_the_real_reason(worker):

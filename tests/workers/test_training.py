@@ -1,5 +1,6 @@
 """The mathematics: against PyTorch, across numbers of ranks, and on the real data."""
 
+import json
 import lzma
 import re
 import shutil
@@ -9,13 +10,11 @@ import pytest
 from support.jobs import ROOT
 
 from workers import cifar
+from workers.runs import assert_same_weights, distance, train
 
 REAL_DATA = ROOT.parent / "shared/data/cifar-10"
 STEPS = 36
 SEED = 5
-
-# Of the distance that training moved the weights. Adam magnifies the rounding of tiny gradients.
-ROUNDING = 1e-3
 
 
 @pytest.fixture(scope="module")
@@ -29,21 +28,6 @@ def reference():
 @pytest.fixture(scope="module")
 def pytorch(reference, batches):
     return reference.Run(batches, STEPS, batch_size=16, seed=SEED)
-
-
-def distance(one, other):
-    assert {name: one[name].shape for name in one} == {name: other[name].shape for name in other}
-    return np.linalg.norm(np.concatenate([(one[name] - other[name]).ravel() for name in one]))
-
-
-def assert_same_weights(actual, expected, start):
-    assert distance(actual, expected) < ROUNDING * distance(start, expected)
-
-
-def train(worker, *args, **options):
-    """Returns the output folder and stdout."""
-    output = worker.launcher.folder / f"output-{len(worker.launcher.jobs)}"
-    return output, worker.succeed(*args, "--output-dir", output, **options).stdout
 
 
 def test_a_seed_gives_pytorchs_initial_weights(worker, pytorch):
@@ -77,6 +61,28 @@ def test_a_loss_line_is_the_mean_of_its_interval(worker, batches, pytorch):
     assert [int(step) for step, _ in lines] == [12, 24, 36]
     means = np.reshape(pytorch.losses, (3, 12)).mean(axis=1)
     assert [float(loss) for _, loss in lines] == pytest.approx(means, abs=1e-3)
+
+
+def test_accumulation_changes_no_step(worker, batches, pytorch):
+    config = json.loads((ROOT / "examples/ds_config.json").read_text())
+    config["train_micro_batch_size_per_gpu"] = 2
+    output, stdout = train(
+        worker,
+        *("--data", batches, "--seed", SEED, "--max-steps", STEPS, "--log-interval", 1),
+        config=config,
+        ranks=2,
+    )
+    assert "16 images in 4 passes" in stdout and "ZeRO stage 2" in stdout
+    steps = cifar.read_metrics(output)[:-1]
+    assert [step["loss"] for step in steps] == pytest.approx(pytorch.losses, rel=1e-4)
+    assert [step["gradient_norm"] for step in steps] == pytest.approx(pytorch.norms, rel=1e-3)
+    assert_same_weights(cifar.read_weights(output), pytorch.end, pytorch.start)
+
+
+def test_the_modern_recipe_learns_in_a_few_steps(worker):
+    flags = ("--model", "convnet", "--batch-size", 32, "--epochs", 1, "--max-steps", 25)
+    output, _ = train(worker, *flags, ranks=2)
+    assert cifar.read_result(output)["correct"] > 600
 
 
 def test_a_short_last_batch_and_the_next_epochs_order_match_pytorch(worker, batches, reference):

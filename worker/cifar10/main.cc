@@ -105,9 +105,7 @@ void Work(Job& job, std::span<const char* const> arguments) {
   std::unique_ptr<Classifier> net;
   job.Together([&] { net = MakeModel(options, data, group); });
   Engine engine(*net, plan.engine, group);
-  // The ranks began with one seed, for the weights. Their noise should differ.
-  torch::manual_seed((std::uint64_t{plan.seed} * 1'000'003) +
-                     static_cast<std::uint64_t>(group.Rank()) + 1);
+  SeedEachRank(group, plan.seed);
   Checkpoints checkpoints(job, engine, options.checkpoints, options.output_dir, plan.identity);
   MetricsLog metrics(saves ? options.output_dir : "", engine.Steps());
 

@@ -182,4 +182,8 @@ NamedTensors Engine::Collect(const std::string& kind) {
   return weights;
 }
 
+void SeedEachRank(const Group& group, std::uint32_t seed) {
+  at::manual_seed((std::uint64_t{seed} * 1'000'003) + static_cast<std::uint64_t>(group.Rank()) + 1);
+}
+
 }  // namespace dslaunch::worker

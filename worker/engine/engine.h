@@ -104,4 +104,8 @@ class Engine {
   std::optional<double> compute_seconds_;
 };
 
+/// Gives each rank's default generators a stream of their own. Call it once the model is made, so
+/// that the ranks do not all draw the same noise.
+void SeedEachRank(const Group& group, std::uint32_t seed);
+
 }  // namespace dslaunch::worker

@@ -1,10 +1,12 @@
 #include "worker/engine/engine.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "worker/base/errors.h"
 
@@ -69,6 +71,130 @@ TEST(Engine, WeightDecayIsDecoupledAndSparesFrozenParameters) {
   trainer.engine.Step();
   EXPECT_NEAR(trainer.Weight(0), 0.75, 1e-6);
   EXPECT_EQ(trainer.frozen.item<float>(), 1);
+}
+
+TEST(Engine, ARuleChangesOneParametersRateAndDecay) {
+  torch::nn::Module model;
+  const at::Tensor weight = model.register_parameter("weight", at::ones({1}));
+  const at::Tensor bias = model.register_parameter("bias", at::ones({1}));
+  const at::Tensor unused = model.register_parameter("unused", at::ones({1}));
+  Group group{RankInfo{}, {}, /*use_gpus=*/false};
+  Engine engine(model,
+                {.optimizer = {.kind = OptimizerConfig::Kind::kSgd, .weight_decay = 0.5},
+                 .schedule = [](std::int64_t /*update*/) { return 0.1; },
+                 .rule_for =
+                     [](const std::string& name) {
+                       return name == "bias" ? ParameterRule{2, 0} : ParameterRule();
+                     }},
+                group);
+  engine.Backward((weight + bias).sum(), 1);
+  engine.Step();
+  EXPECT_NEAR(weight.item<double>(), 0.85, 1e-6);
+  EXPECT_NEAR(bias.item<double>(), 0.8, 1e-6);
+  EXPECT_NEAR(unused.item<double>(), 0.95, 1e-6);
+}
+
+TEST(Engine, TheAverageTrailsTheWeights) {
+  EngineConfig config = kPlain;
+  config.average_decay = 0.75;
+  Trainer trainer(config);
+  trainer.Backward(1, 0);
+  trainer.engine.Step();
+  EXPECT_NEAR(trainer.engine.Weights().at("weights")[0].item<double>(), 0.5, 1e-6);
+  EXPECT_NEAR(trainer.engine.AveragedWeights().at("weights")[0].item<double>(), 0.875, 1e-6);
+}
+
+TEST(Engine, UpdatesTooSmallForBf16AddUp) {
+  EngineConfig config = kPlain;
+  config.precision = Precision::kBf16;
+  config.schedule = [](std::int64_t /*update*/) { return 2e-4; };
+  Trainer trainer(config);
+  for (int step = 0; step < 100; ++step) {
+    trainer.engine.Backward(trainer.weights.sum(), 1);
+    trainer.engine.Step();
+  }
+  EXPECT_EQ(trainer.weights.scalar_type(), at::kBFloat16);
+  EXPECT_NEAR(trainer.Weight(0), 0.99, 2e-3);
+}
+
+TEST(Engine, AnOverflowSkipsTheUpdateAndTheSchedule) {
+  EngineConfig config = kPlain;
+  config.precision = Precision::kFp16;
+  config.loss_scale = {.initial = 65536, .hysteresis = 1};  // just past fp16's largest number
+  config.schedule = [](std::int64_t update) { return 0.5 * static_cast<double>(update); };
+  Trainer trainer(config);
+  for (const double expected : {1.0, 0.75}) {
+    trainer.engine.Backward(trainer.weights.sum(), 1);
+    trainer.engine.Step();
+    EXPECT_EQ(trainer.Weight(0), expected);
+  }
+  EXPECT_EQ(trainer.engine.SoFar().skipped, 1);
+}
+
+TEST(Engine, ALossOrGradientThatIsNotFiniteFailsBeforeTheUpdate) {
+  Trainer loss(kPlain);
+  loss.Backward(NAN, 1);
+  EXPECT_THAT([&] { loss.engine.Step(); },
+              testing::ThrowsMessage<Failure>(testing::HasSubstr("the loss is NaN at step 1")));
+  EXPECT_EQ(loss.Weight(1), 1);
+
+  Trainer gradient(kPlain);
+  gradient.engine.Backward((gradient.weights - 1).sqrt().sum(), 1);
+  EXPECT_THAT([&] { gradient.engine.Step(); },
+              testing::ThrowsMessage<Failure>(testing::HasSubstr("the gradient is not finite")));
+}
+
+TEST(Engine, Stage3HoldsOnlyAFewBucketsWholeEvenInTheBackwardPass) {
+  constexpr int kLayers = 12;
+  torch::nn::Module model;
+  std::vector<at::Tensor> layers;
+  layers.reserve(kLayers);
+  for (int i = 0; i < kLayers; ++i)
+    layers.push_back(model.register_parameter(std::to_string(i), at::eye(8)));
+  const auto count_whole = [&] {
+    return std::ranges::count_if(layers,
+                                 [](const at::Tensor& t) { return t.storage().nbytes() > 0; });
+  };
+  Group group{RankInfo{}, {}, /*use_gpus=*/false};
+  EngineConfig config = kPlain;
+  config.zero_stage = 3;
+  config.bucket_size = 64;
+  Engine engine(model, config, group);
+
+  std::vector<std::ptrdiff_t> counts;
+  for (int step = 0; step < 2; ++step) {  // the second fetches ahead
+    EXPECT_EQ(count_whole(), 0);
+    at::Tensor x = at::ones({1, 8});
+    for (const at::Tensor& layer : layers) {
+      x = at::linear(x, layer);
+      counts.push_back(count_whole());
+      x.register_hook([&](const at::Tensor& /*gradient*/) { counts.push_back(count_whole()); });
+    }
+    engine.Backward(x.sum(), 1);
+    engine.Step();
+    if (step == 0) {
+      EXPECT_TRUE(engine.Weights().at("5").allclose(at::eye(8) - 0.5));
+    }
+  }
+  EXPECT_EQ(counts.size(), 4 * kLayers);
+  EXPECT_EQ(std::ranges::max(counts), 3);
+}
+
+TEST(Engine, ABucketIsSentBeforeTheBackwardPassEnds) {
+  torch::nn::Module model;
+  std::vector<at::Tensor> layers;
+  for (const char* name : {"a", "b", "c"})
+    layers.push_back(model.register_parameter(name, at::ones({1})));
+  Group group{RankInfo{}, {}, /*use_gpus=*/false};
+  Engine engine(model, {.zero_stage = 2, .bucket_size = 1}, group);
+
+  const at::Tensor early = layers[0] * 1;
+  double arrived = 0;
+  early.register_hook([&](const at::Tensor& /*gradient*/) {
+    arrived = engine.Tensors().buckets.front().gradient.sum().item<double>();
+  });
+  engine.Backward((early * layers[1] * layers[2]).sum(), 1);
+  EXPECT_EQ(arrived, 1);
 }
 
 }  // namespace

@@ -1,0 +1,40 @@
+"""Runs of worker_cifar10, and how to compare them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+# Of the distance that training moved the weights. Adam magnifies the rounding of tiny gradients.
+ROUNDING = 1e-3
+
+
+def distance(one, other):
+    assert {name: one[name].shape for name in one} == {name: other[name].shape for name in other}
+    return np.linalg.norm(np.concatenate([(one[name] - other[name]).ravel() for name in one]))
+
+
+def assert_same_weights(actual, expected, start):
+    assert distance(actual, expected) < ROUNDING * distance(start, expected)
+
+
+def config_flags(worker, config):
+    name = f"config-{len(worker.launcher.jobs)}.json"
+    return "--deepspeed_config", worker.launcher.write(name, json.dumps(config))
+
+
+def train(worker, *args, config=None, **options):
+    """Returns the output folder and stdout."""
+    output = worker.launcher.folder / f"output-{len(worker.launcher.jobs)}"
+    if config is not None:
+        args += config_flags(worker, config)
+    return output, worker.succeed(*args, "--output-dir", output, **options).stdout
+
+
+def pid_of_rank(job, rank):
+    (pid,) = (
+        pid
+        for pid in job.processes("worker_cifar10")
+        if f"RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    )
+    return pid
