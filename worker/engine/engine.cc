@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "worker/base/errors.h"
+#include "worker/base/system.h"
 #include "worker/engine/mixture_of_experts.h"
 
 namespace dslaunch::worker {
@@ -37,6 +38,7 @@ Engine::Engine(torch::nn::Module& model, EngineConfig config, Group& group)
       optimizer_(config_.optimizer, group.Device()),
       own_loss_(at::zeros({}, at::dtype(at::kFloat).device(group.Device()))) {
   const at::NoGradGuard no_grad;
+  if (config_.zero_stage > 0 && group.Device().is_cpu()) ReturnLargeBlocksWhenFreed();
   if (config_.zero_stage == 3) gatherer_.emplace(kWholeBuckets * config_.bucket_size);
   // One at a time, so that under stage 3 a GPU never holds the whole model.
   for (Bucket& bucket : layout_.buckets) {
