@@ -21,6 +21,10 @@ if(DSLAUNCH_SANITIZERS)
     -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${DSLAUNCH_SANITIZERS})
 endif()
+if(DSLAUNCH_SANITIZERS STREQUAL thread)
+  # TSan cannot see Asio's fences. It does see the mutex that also orders each handler.
+  add_compile_options(-Wno-tsan)
+endif()
 
 if(DSLAUNCH_TESTS)
   enable_testing()

@@ -16,6 +16,13 @@ namespace {
 
 namespace process = boost::process::v2;
 
+#ifdef __SANITIZE_THREAD__
+// TSan turns vfork into fork, after which exec's error would never reach us.
+using Launcher = process::posix::default_launcher;
+#else
+using Launcher = process::posix::vfork_launcher;
+#endif
+
 // Programs that use select() break under a limit above 1024, so children get the original.
 std::optional<rlimit> original_open_file_limit;
 
@@ -78,13 +85,12 @@ pid_t Spawn(boost::asio::io_context& io, const SpawnOptions& options) {
   ::sigfillset(&all);
   ::pthread_sigmask(SIG_SETMASK, &all, &previous);
   boost::system::error_code error;
-  auto child = process::posix::vfork_launcher{}(io.get_executor(), error,
-                                                process::filesystem::path(options.executable),
-                                                std::vector<std::string>{},
-                                                ChildSetup{.options = &options,
-                                                           .argv = argv.data(),
-                                                           .environment = environment.data(),
-                                                           .parent = ::getpid()});
+  auto child = Launcher{}(io.get_executor(), error, process::filesystem::path(options.executable),
+                          std::vector<std::string>{},
+                          ChildSetup{.options = &options,
+                                     .argv = argv.data(),
+                                     .environment = environment.data(),
+                                     .parent = ::getpid()});
   ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   if (error) {
     throw std::system_error(error.value(), std::generic_category(),
