@@ -9,7 +9,7 @@ import ssl
 from pathlib import Path
 
 import pytest
-from support.jobs import DEADLINE, DSLAUNCH, wait_until
+from support.jobs import DEADLINE, DSLAUNCH, state_of, wait_until
 
 KEY = "home/.config/dslaunch/key"
 # Longer than any test waits: what is noticed under it was noticed without it.
@@ -213,8 +213,15 @@ def test_a_killed_agent_is_noticed_at_once(dslaunch, daemon):
 def test_a_killed_launcher_leaves_nothing(dslaunch, daemon):
     job = dslaunch.start(*through(dslaunch, daemon), *PATIENT, *STAY)
     job.wait_for_stdout("up")
+    # Dying with input unread resets the connection, which a node must take for a passing break.
+    (agent,) = daemon.job.processes("dslaunch-agent")
+    os.kill(agent, signal.SIGSTOP)
+    wait_until(lambda: state_of(agent) == "T", "the agent is silent")
+    assert " running " in dslaunch.run("ps").stdout  # By its answer, it has read what had come.
 
     job.process.kill()
+    job.process.wait()
+    os.kill(agent, signal.SIGCONT)
 
     daemon.wait_until_idle()
 

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.jobs import DSLAUNCH, wait_until
+from support.jobs import DSLAUNCH, state_of, wait_until
 from support.ranks import python_rank
 
 # No test may pass merely because the grace period ran out.
@@ -44,10 +44,6 @@ def finish(dslaunch, job):
     report = dslaunch.read_json("report.json")
     assert report["exit_code"] == result.code, result.stderr
     return result, report
-
-
-def state_of(pid):
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
 def test_success_needs_every_rank(dslaunch):

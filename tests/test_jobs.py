@@ -7,10 +7,9 @@ import shutil
 import signal
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
-from support.jobs import BUILD, DEADLINE, DSLAUNCH, wait_until
+from support.jobs import BUILD, DEADLINE, DSLAUNCH, state_of, wait_until
 from support.ranks import CLIENT_ENVIRONMENT, client_rank, python_rank
 
 UNTIL_GO = """
@@ -179,8 +178,7 @@ def test_a_paused_launcher_is_listed_and_can_be_stopped(dslaunch):
     running.wait_for_stdout("hello")
     job = only_job(dslaunch)
     running.process.send_signal(signal.SIGTSTP)
-    stat = Path(f"/proc/{running.process.pid}/stat")
-    wait_until(lambda: ") T " in stat.read_text(), "the launcher has paused")
+    wait_until(lambda: state_of(running.process.pid) == "T", "the launcher has paused")
     assert ask(dslaunch, "ps")[0]["state"] == "unresponsive"
     assert dslaunch.run("stop", job).code == 0
     assert running.wait().code == 143

@@ -3,8 +3,8 @@
 import os
 import re
 import signal
-from pathlib import Path
 
+from support.jobs import parent_of
 from support.ranks import CLIENT_ENVIRONMENT, client_rank, python_rank
 
 ATTEMPT = 'attempt = int(os.environ["DSLAUNCH_ATTEMPT"])\n'
@@ -13,10 +13,6 @@ ATTEMPT = 'attempt = int(os.environ["DSLAUNCH_ATTEMPT"])\n'
 def rehearse(dslaunch, *flags):
     hosts = dslaunch.write("hosts", "a slots=1\nb slots=1\nc slots=1\n")
     return ("-H", hosts, "--launcher", "local", "--report", "report.json", *flags)
-
-
-def parent_of(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
 def kill_agent(job, host):

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
 
-from support.jobs import BUILD, DEADLINE, DSLAUNCH, INHERITED, ROOT, Job, wait_until
+from support.jobs import BUILD, DEADLINE, DSLAUNCH, INHERITED, ROOT, Job, parent_of, wait_until
 
-from cluster.namespaces import SYSTEM_PATH, Namespaces, stat
+from cluster.namespaces import SYSTEM_PATH, Namespaces
 
 HOME = Path("/run/home")
 GUEST_HOME = Path("/run/guest")
@@ -142,7 +142,7 @@ class Node(Namespaces):
                 comm = Path(f"/proc/{pid}/comm").read_text().strip()
                 argv = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")[:-1]
                 if name in (None, comm):
-                    found.append(Process(pid, int(stat(pid)[1]), comm, tuple(argv)))
+                    found.append(Process(pid, parent_of(pid), comm, tuple(argv)))
         return sorted(found, key=lambda process: process.pid)
 
     def keep_running(self):

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from support.jobs import DEADLINE
+from support.jobs import DEADLINE, state_of
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 KINDS = ("--net", "--uts", "--mount", "--ipc", "--pid")
@@ -93,15 +93,10 @@ class Namespaces:
         found = []
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if os.readlink(entry / "ns/pid") == self._identity and stat(entry.name)[0] != "Z":
+                if os.readlink(entry / "ns/pid") == self._identity and state_of(entry.name) != "Z":
                     found.append(int(entry.name))
         return found
 
     def destroy(self):
         self._holder.stdin.close()
         self._holder.wait(DEADLINE)
-
-
-def stat(pid):
-    """The fields of /proc/PID/stat after the name: state, parent and so on."""
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()

@@ -40,6 +40,20 @@ def wait_until(condition, what, deadline=DEADLINE):
     return value
 
 
+def _stat(pid):
+    """The fields of /proc/PID/stat after the name, which may hold anything."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def state_of(pid):
+    """The kernel's letter: R, S, T and so on."""
+    return _stat(pid)[0]
+
+
+def parent_of(pid):
+    return int(_stat(pid)[1])
+
+
 def marked_processes(marker):
     """The live processes that inherited the marker, however far they wandered."""
     needle = f"{MARKER}={marker}".encode()
