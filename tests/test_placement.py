@@ -2,10 +2,11 @@
 
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
-from support.jobs import BUILD, DSLAUNCH, ROOT
+from support.jobs import BUILD, DSLAUNCH, ROOT, wait_until
 
 PROBE = """
 import json, os, sys
@@ -241,6 +242,34 @@ class TestVenvScript:
         result = dslaunch.run("--venv_script", "activate", "echo", "ran")
         assert (result.code, result.stdout) == (125, "")
         assert "no such module" in result.stderr
+
+    def test_a_slow_one_does_not_cost_the_node_its_heartbeat(self, dslaunch):
+        dslaunch.write("activate", "sleep 3")
+        result = dslaunch.run("--heartbeat-timeout", 2, "--venv_script", "activate", "true")
+        assert result.code == 0, result.stderr
+
+    def test_a_stuck_one_meets_the_start_timeout(self, dslaunch):
+        dslaunch.write("activate", "sleep 1000")
+        result = dslaunch.run("--start-timeout", 2, "--venv_script", "activate", "true")
+        assert result.code == 125
+        assert "not ready within 2 s (--start-timeout); --venv_script" in result.stderr
+
+    def test_a_stop_signal_ends_it_with_all_that_it_started(self, dslaunch):
+        dslaunch.write("activate", "setsid sleep 1000 & sleep 1000")
+        job = dslaunch.start("--venv_script", "activate", "true")
+        wait_until(lambda: len(job.processes("sleep")) == 2, "the script runs")
+        job.process.terminate()
+        assert job.wait().code == 143
+        assert job.processes() == []
+
+    def test_its_commands_do_not_outlive_a_killed_agent(self, dslaunch):
+        dslaunch.write("activate", "sleep 1000")
+        job = dslaunch.start("--venv_script", "activate", "true")
+        wait_until(lambda: job.processes("sleep"), "the script runs")
+        (agent,) = job.processes("dslaunch-agent")
+        os.kill(agent, signal.SIGKILL)
+        assert job.wait().code == 125
+        job.wait_until_gone()
 
 
 @two_cpus

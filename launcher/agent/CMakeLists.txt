@@ -1,8 +1,8 @@
 dslaunch_library(agent
   SOURCES
-    activity_reporter.cc agent.cc error_file.cc frame_socket.cc input_writer.cc inspection.cc keeper.cc
-    keeper_client.cc line_buffer.cc master_port.cc output_collector.cc output_tail.cc probes.cc
-    process_tree.cc rank_group.cc rank_server.cc rank_spawner.cc uplink.cc
+    activity_reporter.cc agent.cc background_work.cc error_file.cc frame_socket.cc input_writer.cc
+    inspection.cc keeper.cc keeper_client.cc line_buffer.cc master_port.cc output_collector.cc
+    output_tail.cc probes.cc process_tree.cc rank_group.cc rank_server.cc rank_spawner.cc uplink.cc
   LINKS
     dslaunch_job dslaunch_keeper_proto dslaunch_link dslaunch_net dslaunch_node dslaunch_watch
     dslaunch_wire

@@ -7,16 +7,18 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <stdexcept>
 #include <utility>
 
 #include "launcher/agent/inspection.h"
+#include "launcher/agent/process_tree.h"
 #include "launcher/base/errors.h"
 #include "launcher/base/event_loop.h"
 #include "launcher/base/signal_watcher.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
-#include "launcher/job/policy.h"
 #include "launcher/link/greeting.h"
+#include "launcher/node/build_cache.h"
 
 namespace dslaunch {
 
@@ -28,6 +30,8 @@ Agent::Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
       keeper_(io, std::move(keeper),
               {.on_news = [this](const auto& news) { Guard([&] { OnKeeperNews(news); }); },
                .on_gone = [this](const std::string& how) { OnKeeperGone(how); }}),
+      start_timeout_(options.start_timeout),
+      examination_deadline_(io),
       uplink_(io, std::move(options.route), std::move(options.greeting), options.start_timeout,
               {.on_message = [this](auto& message) { Guard([&] { Obey(message); }); },
                .on_output_credit = [this] { ResumeOutput(); },
@@ -41,8 +45,7 @@ void Agent::OnStopSignal(int signal) {
   if_dropped_ = {.exit_status = exit_status::ForSignal(signal),
                  .reason = "this node was told to stop (" + SignalName(signal) + ")"};
   const bool is_impatient =
-      told_to_stop_at_ && IsImpatient(signal, Clock::now() - *told_to_stop_at_);
-  if (!told_to_stop_at_) told_to_stop_at_ = Clock::now();
+      stop_signals_.Add(signal, Clock::now()) == StopSignals::Meaning::kImpatient;
   // Ranks keep their time to save even during a break: the message waits, and the lease bounds it.
   if (!uplink_.IsConnected() && (!ranks_ || is_impatient)) {
     End(if_dropped_);
@@ -69,12 +72,9 @@ void Agent::Obey(v1::FromCoordinator& message) {
     case v1::FromCoordinator::kPrepare:
       Prepare(message.prepare());
       break;
-    case v1::FromCoordinator::kInspect: {
-      v1::FromAgent answer;
-      *answer.mutable_inspection() = InspectNode(message.inspect().setup());
-      Send(Lane::kControl, 0, std::move(answer));
+    case v1::FromCoordinator::kInspect:
+      Inspect(message.inspect());
       break;
-    }
     case v1::FromCoordinator::kListen:
       Listen(message.question(), message.listen());
       break;
@@ -118,7 +118,14 @@ void Agent::Obey(v1::FromCoordinator& message) {
 
 void Agent::Prepare(const v1::Prepare& order) {
   setup_ = own_command_ != nullptr ? own_command_->Setup() : order.setup();
-  plan_.emplace(setup_, CurrentEnvironment());
+  ExamineNode([this, setup = setup_] {
+    auto plan = std::make_shared<const NodePlan>(setup, CurrentEnvironment());
+    return [this, plan = std::move(plan)] { OnPlanned(plan); };
+  });
+}
+
+void Agent::OnPlanned(std::shared_ptr<const NodePlan> plan) {
+  plan_ = std::move(plan);
   v1::FromAgent message;
   v1::Ready& ready = *message.mutable_ready();
   ready.set_rank_count(plan_->RankCount());
@@ -126,6 +133,30 @@ void Agent::Prepare(const v1::Prepare& order) {
   ready.set_host_name(HostName());
   ready.set_network_id(NetworkId());
   Send(Lane::kControl, 0, std::move(message));
+}
+
+void Agent::Inspect(const v1::Inspect& order) {
+  setup_ = order.setup();
+  ExamineNode([this, setup = setup_] {
+    v1::FromAgent answer;
+    *answer.mutable_inspection() = InspectNode(setup);
+    return [this, answer = std::move(answer)] { Send(Lane::kControl, 0, answer); };
+  });
+}
+
+void Agent::ExamineNode(std::function<BackgroundWork::Sequel()> work) {
+  examination_.emplace(*io_, std::move(work), [this](const BackgroundWork::Sequel& sequel) {
+    if (!examination_deadline_.IsRunning()) return;
+    examination_deadline_.Cancel();
+    Guard(sequel);
+  });
+  examination_deadline_.StartAfter(start_timeout_, [this] {
+    ReportTrouble(exit_status::kLauncher,
+                  fmt::format("the node was not ready within {} (--start-timeout); {}a file server "
+                              "or the GPU driver may be stuck",
+                              FormatDuration(start_timeout_),
+                              setup_.venv_script().empty() ? "" : "--venv_script, "));
+  });
 }
 
 void Agent::Listen(std::uint64_t question, const v1::Listen& order) {
@@ -168,18 +199,19 @@ void Agent::Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind ki
 }
 
 void Agent::Start(v1::Start& order) {
+  if (!plan_) throw std::runtime_error("it was told to start ranks before it was ready");
   probe_listener_.reset();
   ranks_.reset();
   start_ = std::move(order);
   if (own_command_ != nullptr) {
-    own_command_->OnStart(*start_.mutable_assignment(), plan_.value().RankCount());
+    own_command_->OnStart(*start_.mutable_assignment(), plan_->RankCount());
   }
   const auto has_room = [this] {
     return (own_command_ == nullptr || own_command_->HasRoom()) &&
            uplink_.OutputInFlight() < start_.output_window_bytes();
   };
   ranks_ = std::make_unique<RankGroup>(
-      *io_, keeper_, setup_, plan_.value(), start_,
+      *io_, keeper_, setup_, *plan_, start_,
       RankGroup::Outlets{
           .send =
               [this](Lane lane, v1::FromAgent message) {
@@ -209,6 +241,8 @@ void Agent::OnKeeperNews(const internal::FromKeeper& news) {
 void Agent::OnKeeperGone(const std::string& how) {
   if (ranks_) ranks_->FinishOutput();
   if (end_) {
+    // A --venv_script is our child, not the keeper's.
+    if (examination_ && examination_->IsRunning()) KillDescendantsAndWait();
     on_end_(*end_);
   } else {
     ReportTrouble(exit_status::kLauncher, "its keeper process " + how);
@@ -261,6 +295,7 @@ int RunAgent(AgentOrders orders) {
   constexpr std::array kSignals = {SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
   BlockSignals(kSignals);
   KeeperProcess keeper = ForkKeeper();
+  TendBuildCache();
 
   EventLoop loop;
   v1::Greeting greeting = MakeGreeting();

@@ -5,12 +5,14 @@
 #include <optional>
 #include <string>
 
+#include "launcher/agent/background_work.h"
 #include "launcher/agent/keeper_client.h"
 #include "launcher/agent/master_port.h"
 #include "launcher/agent/probes.h"
 #include "launcher/agent/rank_group.h"
 #include "launcher/agent/uplink.h"
 #include "launcher/base/errors.h"
+#include "launcher/job/stop_signals.h"
 #include "launcher/node/node_plan.h"
 
 namespace dslaunch {
@@ -62,6 +64,10 @@ class Agent {
  private:
   void Obey(v1::FromCoordinator& message);
   void Prepare(const v1::Prepare& order);
+  void OnPlanned(std::shared_ptr<const NodePlan> plan);
+  void Inspect(const v1::Inspect& order);
+  /// A --venv_script, a file server or a GPU driver may be slow, and heartbeats must go on.
+  void ExamineNode(std::function<BackgroundWork::Sequel()> work);
   void Listen(std::uint64_t question, const v1::Listen& order);
   void Probe(std::uint64_t question, v1::Probe order);
   void Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind kind);
@@ -84,10 +90,13 @@ class Agent {
   /// What to say if the coordinator drops this node and the job goes on.
   AgentEnd if_dropped_{.exit_status = exit_status::kLauncher,
                        .reason = "this node was dropped from the job"};
-  std::optional<Clock::time_point> told_to_stop_at_;
+  StopSignals stop_signals_;
   KeeperClient keeper_;
   v1::NodeSetup setup_;
-  std::optional<NodePlan> plan_;
+  Duration start_timeout_;
+  Timer examination_deadline_;
+  std::optional<BackgroundWork> examination_;
+  std::shared_ptr<const NodePlan> plan_;
   std::optional<MasterPort> master_port_;
   std::unique_ptr<Listener> probe_listener_;
   std::unique_ptr<Prober> prober_;

@@ -8,7 +8,6 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
-#include "launcher/job/policy.h"
 #include "launcher/output/report_files.h"
 
 namespace dslaunch {
@@ -107,8 +106,7 @@ void Session::OnSignal(int signal) {
   const bool stops = signal == SIGINT || signal == SIGTERM ||
                      std::ranges::find(job_->stop_signals, signal) != job_->stop_signals.end();
   const bool is_impatient =
-      told_to_stop_at_ && IsImpatient(signal, Clock::now() - *told_to_stop_at_);
-  if (stops && !told_to_stop_at_) told_to_stop_at_ = Clock::now();
+      stops && stop_signals_.Add(signal, Clock::now()) == StopSignals::Meaning::kImpatient;
   if (report_) {
     if (!stops) return;
     Overrule(Cancellation("dslaunch", signal));

@@ -10,6 +10,7 @@
 #include "launcher/base/timer.h"
 #include "launcher/cli/job_description.h"
 #include "launcher/job/failure.h"
+#include "launcher/job/stop_signals.h"
 #include "launcher/jobs/listing.h"
 #include "launcher/output/console.h"
 
@@ -61,7 +62,7 @@ class Session {
   Timer stdout_grace_;
   Timer patience_;
   Timer last_moment_;
-  std::optional<Clock::time_point> told_to_stop_at_;
+  StopSignals stop_signals_;
   std::optional<v1::Report> report_;
   Listing listing_;
 };

@@ -26,7 +26,7 @@ constexpr std::string_view kRemoteCommand =
     R"(do dsl_script=$dsl_script$dsl_line$dsl_nl; done; eval "$dsl_script"')";
 
 // Renaming a folder is atomic and fails if another job got there first. A cached copy that no
-// longer runs is moved aside.
+// longer runs is moved aside. One that was just touched is not pruned (node/build_cache.h).
 constexpr std::string_view kScript = R"sh(say() { echo "$dsl_marker $1"; }
 runs() { test "$(echo "$dsl_identify" | "$1" agent)" = "$dsl_build"; }
 try() { if runs "$1" 2>/dev/null; then say agent; exec "$1" agent; fi; }
@@ -35,6 +35,7 @@ try "$dsl_program"
 say build
 read -r dsl_hash dsl_size || exit
 dsl_cache=${XDG_CACHE_HOME:-$HOME/.cache}/dslaunch/builds
+touch -c "$dsl_cache/$dsl_hash" 2>/dev/null
 try "$dsl_cache/$dsl_hash/bin/dslaunch"
 (
   dsl_draft=$dsl_cache/draft-$dsl_nonce

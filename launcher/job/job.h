@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -13,6 +14,7 @@
 #include "launcher/job/policy.h"
 #include "launcher/job/restart_budget.h"
 #include "launcher/job/seating.h"
+#include "launcher/job/stop_signals.h"
 
 namespace dslaunch {
 
@@ -123,7 +125,7 @@ class Job {
 
   /// Why the job ends, once it is certain that no attempt will follow.
   std::optional<Failure> verdict_;
-  std::optional<Clock::time_point> told_to_stop_at_;
+  StopSignals stop_signals_;
   std::vector<action::Action> actions_;
 };
 

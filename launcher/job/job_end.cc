@@ -125,11 +125,9 @@ void Job::Suspect(Failure failure, Blame blame) {
 
 void Job::Cancel(const std::string& who, int signal) {
   if (phase_ == Phase::kFinished) return;
-  if (told_to_stop_at_) {
-    if (phase_ == Phase::kStopping && IsImpatient(signal, now_ - *told_to_stop_at_)) Stop(SIGKILL);
-    return;
-  }
-  told_to_stop_at_ = now_;
+  const StopSignals::Meaning meaning = stop_signals_.Add(signal, now_);
+  if (meaning == StopSignals::Meaning::kImpatient && phase_ == Phase::kStopping) Stop(SIGKILL);
+  if (meaning != StopSignals::Meaning::kFirst) return;
   // The same request may merely have reached a rank or an agent before it reached us.
   const bool came_late = !verdict_ && HasRanks() && attempt_->Cause() &&
                          attempt_->Cause()->outside_signal == signal &&

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <csignal>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -44,15 +43,5 @@ inline constexpr Duration kStacksWait = std::chrono::seconds(40);
 
 /// A process in uninterruptible sleep, as on a dead disk or GPU, outlives even SIGKILL.
 inline constexpr Duration kUnkillableAfter = std::chrono::seconds(60);
-
-/// Schedulers and init systems signal every process of a job, in no fixed order and often twice.
-/// Signals this close together are one request.
-inline constexpr Duration kSameRequest = std::chrono::seconds(1);
-
-/// Whether a stop signal that follows another by `gap` asks us not to wait. A person can press
-/// Ctrl-C twice quickly, but not as quickly as `timeout` signals a process and then its group.
-constexpr bool IsImpatient(int signal, Clock::duration gap) {
-  return gap >= (signal == SIGINT || signal == SIGQUIT ? Duration(20) : kSameRequest);
-}
 
 }  // namespace dslaunch

@@ -22,9 +22,11 @@ namespace dslaunch {
 namespace {
 
 // The path is an argument, so the shell never reads it as code. It is shifted away because
-// conda's activate takes its arguments for the name of an environment.
+// conda's activate takes its arguments for the name of an environment. The outer shell only waits,
+// to end the script's commands if we are killed.
 constexpr const char* kShellProgram =
-    R"(dslaunch_script=$1; shift; . "$dslaunch_script" >&2 && exec /usr/bin/env -0)";
+    R"sh(trap 'kill -KILL 0' TERM; dslaunch_script=$1; shift; )sh"
+    R"sh((. "$dslaunch_script" >&2 && exec /usr/bin/env -0) & wait)sh";
 
 constexpr std::size_t kShownBytes = 2000;
 
@@ -67,7 +69,7 @@ Environment SourceScript(const std::filesystem::path& script, const Environment&
                                .stdin_fd = nothing.Get(),
                                .stdout_fd = listing.Get(),
                                .stderr_fd = messages.Get(),
-                               .parent_death_signal = SIGKILL});
+                               .parent_death_signal = SIGTERM});
   // Another thread may reap the shell first, so the listing is the proof of success.
   while (::waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
   }

@@ -1,5 +1,6 @@
 """The awkward corners of tunnels: login shells, shared connections, jump hosts and copies."""
 
+import os
 import shutil
 import signal
 
@@ -159,6 +160,20 @@ def test_a_damaged_copy_is_replaced(cluster):
     assert said(on_node1(cluster, *SAY_HOSTNAME).wait()) == ["node1"]
     assert library.exists()
     assert len(list(cache_of(bare).iterdir())) == 1
+
+
+def test_copies_that_have_long_been_unused_are_removed(cluster):
+    bare = cluster.nodes[0]
+    bare.remove_dslaunch()
+    old = [cache_of(bare) / (digit * 32) for digit in "abcd"]
+    for used_at, copy in enumerate(old):
+        copy.mkdir(parents=True)
+        os.utime(copy, (used_at, used_at))
+    until_two_are_gone = "until [ $(ls ~/.cache/dslaunch/builds | wc -l) = 3 ]; do sleep 0.05; done"
+
+    assert on_node1(cluster, *shell(until_two_are_gone)).wait().code == 0
+
+    assert [copy.exists() for copy in old] == [False, False, True, True]
 
 
 def test_the_copy_can_bind_ranks_to_cores(cluster):
