@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from peers.conftest import PREFIX as PEERS
-from support.jobs import BUILD, ROOT, wait_until
+from support.jobs import BUILD, ROOT, state_of, wait_until
 from support.ranks import python_rank
 
 MODULE = {"PYTHONPATH": str(ROOT / "python")}
@@ -54,10 +54,6 @@ def stacks_of(dslaunch, job):
     if "may not attach" in result.stdout:
         pytest.skip("this machine does not let tools attach to a process")
     return result.stdout
-
-
-def state_of(pid):
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
 def stop(pid):
@@ -242,3 +238,43 @@ def test_a_stalled_reader_is_not_a_hang(dslaunch):
     wait_until(lambda: held.exists() or "hung" in job.stderr, "the rank has been held back")
     job.process.communicate()
     assert job.wait().code == 0, job.stderr
+
+
+def test_a_frozen_launcher_does_not_take_its_own_silence_for_a_hang(dslaunch):
+    script = python_rank(
+        dslaunch,
+        """
+        began = None
+        while not began or time.monotonic() < began + 3:
+            began = began or (Path("frozen").exists() and time.monotonic())
+            print("working")
+            time.sleep(0.05)
+        Path("done").touch()
+        wait_for("thawed")
+        """,
+    )
+    job = dslaunch.start("--hang-timeout", 2, "--heartbeat-timeout", 8, script)
+    job.wait_for_stdout("working")
+    stop(job.process.pid)
+    dslaunch.write("frozen", "")
+    wait_until((dslaunch.folder / "done").exists, "the rank has outlasted the timeout")
+    job.process.send_signal(signal.SIGCONT)
+    dslaunch.write("thawed", "")
+    result = job.wait()
+    assert result.code == 0 and "hung" not in result.stderr, result.stderr
+
+
+def test_a_rank_that_left_early_is_named_when_the_rest_wait_for_it(dslaunch):
+    # Gloo would raise at once. NCCL, which this stands in for, waits.
+    dslaunch.write("torch/distributed/distributed_c10d.py", "def all_reduce(wait): wait()")
+    body = """
+        from runpy import run_path
+        all_reduce = run_path("torch/distributed/distributed_c10d.py")["all_reduce"]
+        if rank != 1:
+            all_reduce(signal.pause)
+    """
+    flags = ("--nproc-per-node", 3, "--hang-timeout", 2, "--report", "report.json")
+    result = dslaunch.run(*flags, python_rank(dslaunch, body), env=path_with(dslaunch))
+    assert result.code == 124
+    assert "rank 1 is the odd one: it has already exited, while ranks 0,2 wait" in result.stderr
+    assert dslaunch.read_json("report.json")["cause"]["rank"] == 1

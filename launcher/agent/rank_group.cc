@@ -173,7 +173,8 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
     ended.set_was_stopped(true);
   } else if (status != 0) {
     AddLastWords(rank, ended);
-    ended.set_evidence(evidence_.About({.rank = rank, .pid = pid}, status));
+    ended.set_evidence(
+        evidence_.About({.rank = rank, .pid = pid}, status, output_.LastLines(rank)));
   }
   ended.set_rank(rank);
   if (WIFSIGNALED(status)) {

@@ -78,7 +78,7 @@ void Coordinator::Suspend(bool suspended, std::function<void()> done) {
   if (suspended) {
     fleet_.WhenDelivered(std::chrono::seconds(2), std::move(done));
   } else {
-    job_.OnResumed(Clock::now());
+    job_.ExcuseSilenceUntil(Clock::now());
     done();
   }
 }
@@ -102,7 +102,9 @@ void Coordinator::CollectStacks(std::function<void(StackVerdict)> done) {
 }
 
 void Coordinator::Tell(const std::function<void()>& event) {
-  job_.AdvanceTo(Clock::now());
+  const Clock::time_point now = Clock::now();
+  job_.ExcuseSilenceUntil(fleet_.AwakeSince(now));
+  job_.AdvanceTo(now);
   event();
   for (const action::Action& action : job_.TakeActions()) {
     std::visit([this](const auto& chosen) { this->Do(chosen); }, action);
@@ -231,15 +233,21 @@ void Coordinator::WatchStoreDeadline() {
 }
 
 void Coordinator::ReadStacks(v1::Survey::Kind kind, std::function<void(StackVerdict)> done) {
+  const auto ranks_that_are = [this](v1::RankReport::State state) {
+    return job_.Latest() ? job_.Latest()->RanksThatAre(state) : std::vector<Rank>();
+  };
   surveys_.Ask(attempt_, BusyNodes(), kind,
-               [this, done = std::move(done)](const v1::Surveyed& found) {
+               [ranks_that_are, done = std::move(done)](const v1::Surveyed& found) {
                  std::set<Rank> answered;
                  for (const v1::RankStack& stack : found.stacks()) answered.insert(stack.rank());
-                 std::vector<Rank> unanswered;
-                 if (job_.Latest())
-                   unanswered = job_.Latest()->RanksThatAre(v1::RankReport::RUNNING);
-                 std::erase_if(unanswered, [&](Rank rank) { return answered.contains(rank); });
-                 done(JudgeStacks({found.stacks().begin(), found.stacks().end()}, unanswered));
+                 const auto without_a_stack = [&](v1::RankReport::State state) {
+                   std::vector<Rank> ranks = ranks_that_are(state);
+                   std::erase_if(ranks, [&](Rank rank) { return answered.contains(rank); });
+                   return ranks;
+                 };
+                 done(JudgeStacks({found.stacks().begin(), found.stacks().end()},
+                                  without_a_stack(v1::RankReport::RUNNING),
+                                  without_a_stack(v1::RankReport::SUCCEEDED)));
                });
 }
 

@@ -72,6 +72,10 @@ Clock::time_point Fleet::RanksGoneAt(NodeId node) const {
          (IsLocal(node) ? Clock::now() : nodes_[node].last_heard + options_.heartbeat_timeout);
 }
 
+Clock::time_point Fleet::AwakeSince(Clock::time_point now) const {
+  return now - last_check_ > ReconnectAfter(options_.heartbeat_timeout) ? now : awake_since_;
+}
+
 void Fleet::HoldOutput(NodeId node) {
   if (held_.insert(node).second) nodes_[node].link->HoldAcknowledgements(Lane::kLogs, true);
 }
@@ -262,13 +266,14 @@ void Fleet::Lose(NodeId node, const std::string& reason) {
 void Fleet::CheckOnAll() {
   const Duration timeout = options_.heartbeat_timeout;
   const Clock::time_point now = Clock::now();
-  // If this process was itself stopped, the silence was its own.
-  const bool was_away = now - std::exchange(last_check_, now) > ReconnectAfter(timeout);
+  awake_since_ = AwakeSince(now);
+  last_check_ = now;
   Clock::time_point next = now + HeartbeatInterval(timeout);
   for (NodeId id = 0; id < nodes_.size() && !dismissed_; ++id) {
     Node& node = nodes_[id];
     if (node.dropped) continue;
-    if (was_away) node.last_heard = now;
+    // If this process was itself stopped, the silence was its own.
+    node.last_heard = std::max(node.last_heard, awake_since_);
     const Clock::time_point deadline = node.link ? node.last_heard + timeout : start_deadline_;
     if (now < deadline) {
       next = std::min(next, deadline);

@@ -61,6 +61,9 @@ class Fleet {
   /// By when the ranks of a node that is given up now are dead, even if it cannot be told.
   [[nodiscard]] Clock::time_point RanksGoneAt(NodeId node) const;
 
+  /// When this process last came back from a long pause, as by SIGSTOP or a cgroup's freezer.
+  [[nodiscard]] Clock::time_point AwakeSince(Clock::time_point now) const;
+
   /// Withholds the node's credit for more output, until ReleaseOutput.
   void HoldOutput(NodeId node);
   void ReleaseOutput();
@@ -105,6 +108,7 @@ class Fleet {
   std::set<NodeId> held_;
   Clock::time_point start_deadline_;
   Clock::time_point last_check_;
+  Clock::time_point awake_since_;
   Timer next_check_;
   bool dismissed_ = false;
   std::set<NodeId> undelivered_;

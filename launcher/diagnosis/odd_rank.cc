@@ -137,6 +137,34 @@ std::optional<Finding> BySilence(const std::vector<StackGroup>& groups,
                                             unanswered[0], WhileWaiting(waiting))};
 }
 
+bool IsLeaving(const Stack& stack) {
+  return std::ranges::any_of(stack.frames(), [](const v1::StackFrame& frame) {
+    return frame.function() == "destroy_process_group";
+  });
+}
+
+/// NCCL need not tell its ranks that a peer has left, as one does whose data ran out first.
+std::optional<Finding> ByDeparture(const std::vector<StackGroup>& groups,
+                                   const std::vector<Rank>& finished) {
+  const Side leaving = Split(groups, IsLeaving).first;
+  const auto [waiting, others] =
+      Split(groups, [](const Stack& stack) { return !IsLeaving(stack) && WaitsForPeers(stack); });
+  if (waiting.ranks.empty() || others.ranks != leaving.ranks) return std::nullopt;
+  if (finished.size() == 1 && leaving.ranks.empty()) {
+    return Finding{finished[0], fmt::format("rank {} is the odd one: it has already exited, {}",
+                                            finished[0], WhileWaiting(waiting))};
+  }
+  if (!finished.empty()) {
+    return NoOdd(fmt::format("{} already exited, {}", Side{.ranks = finished}.Does("has", "have"),
+                             WhileWaiting(waiting)));
+  }
+  if (!leaving.IsOne()) return std::nullopt;
+  return Finding{leaving.ranks[0],
+                 fmt::format("rank {} is the odd one: it has called destroy_process_group(){}, "
+                             "perhaps on its way out with an exception, {}",
+                             leaving.ranks[0], Where(*leaving.stack), WhileWaiting(waiting))};
+}
+
 std::optional<Finding> ByCollective(const std::vector<StackGroup>& groups) {
   const auto [waiting, others] = Split(groups, WaitsForPeers);
   if (waiting.ranks.empty() || others.ranks.empty()) return std::nullopt;
@@ -202,8 +230,8 @@ std::string WhyNone(const std::vector<StackGroup>& groups) {
   }
   if (others.ranks.empty()) {
     return waiting.groups == 1
-               ? "all wait in the same collective; if they stay there, suspect the network, a "
-                 "GPU, or a rank that has left"
+               ? "all wait in the same collective; if they stay there, suspect the network or "
+                 "a GPU"
                : "all wait in collectives, but not at the same place; check that every rank makes "
                  "the same calls in the same order";
   }
@@ -213,9 +241,11 @@ std::string WhyNone(const std::vector<StackGroup>& groups) {
 
 }  // namespace
 
-Finding FindOddRank(const std::vector<StackGroup>& groups, const std::vector<Rank>& unanswered) {
+Finding FindOddRank(const std::vector<StackGroup>& groups, const std::vector<Rank>& unanswered,
+                    const std::vector<Rank>& finished) {
   if (auto finding = ByStoppage(groups)) return *finding;
   if (auto finding = BySilence(groups, unanswered)) return *finding;
+  if (auto finding = ByDeparture(groups, finished)) return *finding;
   if (auto finding = ByCollective(groups)) return *finding;
   if (auto finding = ByState(groups)) return *finding;
   if (auto finding = groups.empty() ? std::nullopt : ByMajority(groups)) return *finding;

@@ -20,9 +20,10 @@ struct Finding {
   std::string sentence;
 };
 
-/// Who holds up the rest. `unanswered` is ascending.
+/// Who holds up the rest. `unanswered` and `finished` are ascending.
 [[nodiscard]] Finding FindOddRank(const std::vector<StackGroup>& groups,
-                                  const std::vector<Rank>& unanswered);
+                                  const std::vector<Rank>& unanswered,
+                                  const std::vector<Rank>& finished);
 
 /// "rank 3" or "ranks 0-2,5", for ascending ranks. A very long list is cut short.
 [[nodiscard]] std::string NameRanks(const std::vector<Rank>& ranks);

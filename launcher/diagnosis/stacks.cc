@@ -69,11 +69,11 @@ std::string Describe(const StackGroup& group) {
 }  // namespace
 
 StackVerdict JudgeStacks(const std::vector<v1::RankStack>& stacks,
-                         const std::vector<Rank>& unanswered) {
+                         const std::vector<Rank>& unanswered, const std::vector<Rank>& finished) {
   std::vector<Rank> silent = unanswered;
   std::ranges::sort(silent);
   std::vector<StackGroup> groups = Group(stacks);
-  const Finding finding = FindOddRank(groups, silent);
+  const Finding finding = FindOddRank(groups, silent, finished);
 
   // The rare ones are the interesting ones, but the commonest is always shown too.
   std::ranges::stable_sort(groups, {}, [&](const StackGroup& group) {
@@ -94,6 +94,9 @@ StackVerdict JudgeStacks(const std::vector<v1::RankStack>& stacks,
                                 Count(groups.size() - kMostGroupsShown, "other stack"));
   }
   if (!silent.empty()) verdict.text += fmt::format("\n{}: no answer", NameRanks(silent));
+  if (!finished.empty()) {
+    verdict.text += fmt::format("\n{}: exited with code 0", NameRanks(finished));
+  }
   return verdict;
 }
 

@@ -16,8 +16,10 @@ struct StackVerdict {
   std::string text;
 };
 
-/// `unanswered` are running ranks whose node gave no answer.
+/// `unanswered` are running ranks whose node gave no answer. `finished`, which is ascending, are
+/// those that have exited with code 0.
 [[nodiscard]] StackVerdict JudgeStacks(const std::vector<v1::RankStack>& stacks,
-                                       const std::vector<Rank>& unanswered);
+                                       const std::vector<Rank>& unanswered,
+                                       const std::vector<Rank>& finished = {});
 
 }  // namespace dslaunch

@@ -40,9 +40,10 @@ Stack InCollective(std::uint32_t line = 10, const std::string& packages = "/site
 }
 
 /// Numbers the ranks in order.
-StackVerdict Judge(std::vector<Stack> stacks, const std::vector<Rank>& unanswered = {}) {
+StackVerdict Judge(std::vector<Stack> stacks, const std::vector<Rank>& unanswered = {},
+                   const std::vector<Rank>& finished = {}) {
   for (Rank rank = 0; rank < stacks.size(); ++rank) stacks[rank].set_rank(rank);
-  return JudgeStacks(stacks, unanswered);
+  return JudgeStacks(stacks, unanswered, finished);
 }
 
 void ExpectNoOddRank(const StackVerdict& verdict, const std::string& why) {
@@ -116,6 +117,26 @@ TEST(Stacks, ASilentNodeIsASuspect) {
   ExpectNoOddRank(Judge({InCollective()}, {2, 1}), "no answer came for ranks 1-2");
   EXPECT_THAT(Judge({InCollective(), At(Stack::SLEEPING, 9)}, {2}).text,
               HasSubstr("\nrank 2: no answer"));
+}
+
+TEST(Stacks, ARankThatHasExitedIsOddOnlyIfTheRestWaitForIt) {
+  EXPECT_THAT(Judge({InCollective(), InCollective()}, {}, {2}).text,
+              StartsWith("rank 2 is the odd one: it has already exited, while ranks 0-1 wait in"));
+  ExpectNoOddRank(Judge({InCollective()}, {}, {1, 2}), "ranks 1-2 have already exited");
+  EXPECT_EQ(Judge({InCollective(), At(Stack::SLEEPING, 9)}, {}, {2}).odd_rank, 1);
+
+  const StackVerdict saving = Judge({At(Stack::RUNNING, 3)}, {}, {1});
+  ExpectNoOddRank(saving, "rank 0 is the only one");
+  EXPECT_THAT(saving.text, testing::EndsWith("\nrank 1: exited with code 0"));
+}
+
+TEST(Stacks, ARankThatDestroysItsGroupAloneIsOdd) {
+  Stack leaving = InCollective(40);
+  leaving.mutable_frames(0)->set_function("destroy_process_group");
+  EXPECT_THAT(Judge({InCollective(), leaving}).text,
+              StartsWith("rank 1 is the odd one: it has called destroy_process_group() in train"));
+  EXPECT_EQ(Judge({At(Stack::BLOCKED, 9), leaving}).odd_rank, 0);
+  EXPECT_EQ(Judge({leaving, InCollective(), leaving}).odd_rank, 1);
 }
 
 TEST(Stacks, TextStaysShortForAHugeJob) {

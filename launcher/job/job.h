@@ -53,8 +53,10 @@ class Job {
   void OnStopSignal(int signal);
   /// Ends the job, without a restart, for a reason of the launcher's own.
   void Abort(const Failure& failure);
-  /// The silence up to now was a pause that the user asked for. Call it before AdvanceTo.
-  void OnResumed(Clock::time_point now) { last_activity_ = now; }
+  /// The launcher was paused until then, so the silence was its own. Call it before AdvanceTo.
+  void ExcuseSilenceUntil(Clock::time_point time) {
+    last_activity_ = std::max(last_activity_, time);
+  }
 
   [[nodiscard]] std::vector<action::Action> TakeActions();
 

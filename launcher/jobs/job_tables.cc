@@ -57,7 +57,11 @@ std::string RateOf(double steps_per_second) {
 }
 
 std::string ValuesOf(const v1::Progress& progress) {
-  const std::map<std::string, double> sorted(progress.values().begin(), progress.values().end());
+  std::vector<std::pair<std::string, double>> sorted(progress.values().begin(),
+                                                     progress.values().end());
+  std::ranges::sort(sorted, {}, [](const auto& value) {
+    return std::pair(value.first != "loss", std::string_view(value.first));
+  });
   std::vector<std::string> values;
   for (const auto& [name, value] : sorted) {
     if (values.size() == kMostValues) break;

@@ -240,6 +240,13 @@ RANK  HOST  STATE    STEP  RATE        CPU   MEMORY   GPU  VALUES
 )"));
 }
 
+TEST(StatusTable, TheLossIsNeverCrowdedOut) {
+  JobView job = RunningJob(1);
+  v1::Progress& progress = *job.record.mutable_report()->mutable_ranks(0)->mutable_progress();
+  for (const char* name : {"d", "c", "loss", "b", "a"}) (*progress.mutable_values())[name] = 1;
+  EXPECT_THAT(FormatStatus(job), testing::EndsWith("  loss=1 a=1 b=1 c=1\n"));
+}
+
 TEST(StatusTable, AShortScreenShowsTheRanksInTrouble) {
   JobView job = RunningJob(500);
   job.usage[400].set_is_stopped(true);

@@ -98,6 +98,11 @@ UniqueFd OpenKernelLog(const fs::path& root) {
   return log;
 }
 
+/// PyTorch's words for a data loader that died of SIGKILL.
+bool MournsLoader(std::string_view line) {
+  return line.find("is killed by signal: Killed") != std::string_view::npos;
+}
+
 std::string AboutSharedMemory(const fs::path& root) {
   struct statvfs space{};
   if (::statvfs((root / "dev/shm").c_str(), &space) != 0 || space.f_blocks == 0 ||
@@ -144,7 +149,7 @@ struct KernelEvidence::State {
     return Clock::time_point(std::chrono::microseconds(time.value_or(0)));
   }
 
-  [[nodiscard]] std::string AboutMemory(pid_t pid, int wait_status) {
+  [[nodiscard]] std::string AboutMemory(pid_t pid, int wait_status, bool lost_loader) {
     const bool was_killed = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL;
     const bool lost_command =
         WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == exit_status::ForSignal(SIGKILL);
@@ -170,12 +175,13 @@ struct KernelEvidence::State {
           "has lost a process that way. It may have been this rank's command or data loader. {}",
           last.kill.pid, last.kill.name, cgroup.DescribeLimit(), kMemoryAdvice);
     }
-    if (!was_killed && !lost_command) return "";
+    if (!was_killed && !lost_command && !lost_loader) return "";
     ++kills_accounted_for;
     return fmt::format(
         "While it ran, the kernel killed a process in its cgroup{} for being out of memory, "
-        "probably this one; the kernel log (dmesg -T) has the pid. {}",
-        cgroup.DescribeLimit(), kMemoryAdvice);
+        "probably {}; the kernel log (dmesg -T) has the pid. {}",
+        cgroup.DescribeLimit(), was_killed || lost_command ? "this one" : "its data loader",
+        kMemoryAdvice);
   }
 
   fs::path root;
@@ -191,8 +197,10 @@ KernelEvidence::KernelEvidence(const fs::path& root) : state_(std::make_unique<S
 
 KernelEvidence::~KernelEvidence() = default;
 
-std::string KernelEvidence::About(const WatchedRank& rank, int wait_status) {
-  std::string evidence = state_->AboutMemory(rank.pid, wait_status);
+std::string KernelEvidence::About(const WatchedRank& rank, int wait_status,
+                                  std::span<const std::string> last_lines) {
+  std::string evidence =
+      state_->AboutMemory(rank.pid, wait_status, std::ranges::any_of(last_lines, MournsLoader));
   if (evidence.empty() && WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGBUS) {
     return AboutSharedMemory(state_->root);
   }

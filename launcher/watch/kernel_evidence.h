@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "launcher/watch/watched_rank.h"
@@ -19,7 +20,8 @@ class KernelEvidence {
   ~KernelEvidence();
 
   /// For a rank that has just failed by itself: a sentence a line, with what to try, or nothing.
-  [[nodiscard]] std::string About(const WatchedRank& rank, int wait_status);
+  [[nodiscard]] std::string About(const WatchedRank& rank, int wait_status,
+                                  std::span<const std::string> last_lines = {});
 
  private:
   struct State;

@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <vector>
 
 #include "launcher/base/system.h"
 
@@ -87,6 +88,17 @@ TEST_F(KernelEvidenceTest, WithoutTheLogEachCountedKillExplainsOneSigkill) {
   EXPECT_THAT(evidence.About(kRank, kKilled),
               AllOf(HasSubstr("out of memory"), HasSubstr("probably"), HasSubstr("16.0 GiB")));
   EXPECT_EQ(evidence.About({.pid = 42}, kKilled), "");
+}
+
+TEST_F(KernelEvidenceTest, WithoutTheLogACountedKillExplainsAKilledDataLoader) {
+  const std::vector<std::string> words = {
+      "RuntimeError: DataLoader worker (pid 77) is killed by signal: Killed. "};
+  KernelEvidence evidence(root);
+  EXPECT_EQ(evidence.About(kRank, W_EXITCODE(1, 0), words), "");
+  SetKills(4);
+  EXPECT_EQ(evidence.About(kRank, W_EXITCODE(1, 0)), "");
+  EXPECT_THAT(evidence.About(kRank, W_EXITCODE(1, 0), words),
+              HasSubstr("out of memory, probably its data loader"));
 }
 
 TEST_F(KernelEvidenceTest, ReadsCgroupV1InsideAContainer) {

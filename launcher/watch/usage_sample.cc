@@ -98,7 +98,7 @@ UsageSample SampleUsage(std::span<const WatchedRank> ranks, const fs::path& proc
     tree.pids.push_back(pid);
     tree.cpu_seconds += static_cast<double>(process.ticks) / ticks_per_second;
     tree.memory_bytes += process.pages * page_bytes;
-    if (leaders.contains(pid)) tree.is_stopped = process.state == 'T';
+    tree.is_stopped |= process.state == 'T';
   }
   return sample;
 }

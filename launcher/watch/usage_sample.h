@@ -17,7 +17,7 @@ struct UsageSample {
     std::vector<pid_t> pids;
     double cpu_seconds = 0;          ///< Including that of children already reaped.
     std::uint64_t memory_bytes = 0;  ///< Resident; a shared page counts in each process.
-    bool is_stopped = false;         ///< The rank's own process.
+    bool is_stopped = false;         ///< Any of them: the rank's own may be a mere wrapper.
   };
 
   Clock::time_point taken_at;

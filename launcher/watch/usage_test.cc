@@ -34,10 +34,10 @@ struct MadeUpProc : testing::Test {
 };
 
 TEST_F(MadeUpProc, ARankOwnsItsSessionAndItsDescendants) {
-  Add(10, 1, 10, 'T');
+  Add(10, 1, 10);
   Add(11, 1, 10);   // An orphan.
   Add(12, 10, 12);  // It called setsid.
-  Add(13, 12, 12);
+  Add(13, 12, 12, 'T');
   Add(20, 21, 20);  // Strangers, in a loop.
   Add(21, 20, 20);
   const UsageSample sample = SampleUsage(std::vector<WatchedRank>{{3, 10}, {4, 99}}, proc);
