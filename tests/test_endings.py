@@ -1,5 +1,6 @@
 """How jobs end: the exit status, the cause, and that nothing is left."""
 
+import contextlib
 import os
 import re
 import signal
@@ -199,7 +200,9 @@ def test_nothing_survives_sigkill_to_our_own_processes(dslaunch, victims):
     job = start_ready(dslaunch, 2, body, *PATIENT)
     job.wait_for_stdout("set", 2)
     for pid in [pid for victim in victims for pid in job.processes(victim)]:
-        os.kill(pid, signal.SIGKILL)
+        # The second may already have cleaned up after the first, and left.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
     if "dslaunch" in victims:
         job.wait_until_gone()
     else:
