@@ -1,0 +1,179 @@
+#include "worker/detection/data_sets.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <string>
+#include <utility>
+
+#include "worker/base/errors.h"
+#include "worker/data/cache.h"
+#include "worker/detection/coco/demo_set.h"
+#include "worker/detection/coco/layout.h"
+#include "worker/detection/loader.h"
+
+namespace dslaunch::worker::detection {
+namespace {
+
+namespace fs = std::filesystem;
+
+const char* NameInCache(Task task) {
+  return task == Task::kDemo || task == Task::kDownloadDemo ? "coco-demo" : "coco";
+}
+
+bool NamesAnnotations(const Options& options) {
+  return !options.files.annotations.empty() || !options.validation_files.annotations.empty();
+}
+
+coco::Layout ChooseFiles(Job& job, const Options& options, Task task) {
+  if (UsesGeneratedSet(options, task)) {
+    job.Print(coco::kDemoNotice);
+    return coco::ProvideDemoSet(MakeCache() / "shapes");
+  }
+  const bool all_named =
+      !options.files.annotations.empty() && !options.validation_files.annotations.empty();
+  coco::Layout layout;
+  if (!NamesAnnotations(options) || (!options.data.empty() && !all_named)) {
+    layout = coco::FindLayout(DownloadFolder(options, task));
+  }
+  if (!options.files.annotations.empty()) layout.train = options.files;
+  if (!options.validation_files.annotations.empty()) layout.validation = options.validation_files;
+  return layout;
+}
+
+coco::Dataset Finish(coco::Dataset set, Job& job, const Options& options) {
+  for (const std::string& notice : set.notices) job.Notice(notice);
+  if (options.max_images && *options.max_images < std::ssize(set.images)) {
+    set.images.resize(static_cast<std::size_t>(*options.max_images));
+  }
+  return set;
+}
+
+bool HasPictureSuffix(const fs::path& path) {
+  std::string suffix = path.extension().string();
+  for (char& letter : suffix) letter = static_cast<char>(std::tolower(letter & 0xFF));
+  return suffix == ".jpg" || suffix == ".jpeg" || suffix == ".png";
+}
+
+/// One picture, or those of a folder in the order of their names. They are numbered from 1.
+coco::Dataset ListPictures(const fs::path& path) {
+  if (!fs::exists(path)) throw Failure(fmt::format("--images: {} does not exist", path.string()));
+  coco::Dataset set;
+  std::vector<std::string> names;
+  if (fs::is_directory(path)) {
+    set.folder = path;
+    for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+      const std::string name = entry.path().filename().string();
+      // macOS leaves a "._name.jpg" beside each picture on a foreign disk.
+      if (!entry.is_directory() && !name.starts_with('.') && HasPictureSuffix(name)) {
+        names.push_back(name);
+      }
+    }
+  } else {
+    set.folder = fs::absolute(path).parent_path();
+    names.push_back(path.filename().string());
+  }
+  if (names.empty()) {
+    throw Failure(fmt::format("--images: {} holds no .jpg, .jpeg or .png file", path.string()));
+  }
+  std::ranges::sort(names);
+  for (std::string& name : names) {
+    set.images.push_back({.id = std::ssize(set.images) + 1, .file_name = std::move(name)});
+  }
+  return set;
+}
+
+std::string Fingerprint(const coco::Dataset& set) {
+  std::size_t annotations = 0;
+  for (const coco::Image& image : set.images) annotations += image.annotations.size();
+  return fmt::format("{} images, {} annotations and {} categories", set.images.size(), annotations,
+                     set.categories.size());
+}
+
+void RequireSameSet(Job& job, const coco::Dataset& set) {
+  job.RequireSame("the data", Fingerprint(set), "Give every node the same files.");
+}
+
+void ChooseImages(TrainingSets& sets, Job& job, bool keep_empty) {
+  const std::vector<coco::Image>& images = sets.train.images;
+  std::size_t empty = 0;
+  for (std::uint32_t i = 0; i < images.size(); ++i) {
+    const bool has_objects = HasObjects(images[i]);
+    if (!has_objects) ++empty;
+    if (has_objects || keep_empty) sets.used.push_back(i);
+  }
+  if (empty == images.size()) {
+    throw Failure(fmt::format(
+        "{} has no object to train on: crowds and boxes of a pixel's width or less do not count",
+        sets.train.file.string()));
+  }
+  if (empty > 0 && !keep_empty) {
+    job.Notice(fmt::format(
+        "skipping the images without objects ({} of {}); --keep-empty-images trains on them", empty,
+        images.size()));
+  }
+}
+
+}  // namespace
+
+fs::path DownloadFolder(const Options& options, Task task) {
+  return options.data.empty() ? MakeCache() / NameInCache(task) : options.data;
+}
+
+bool UsesGeneratedSet(const Options& options, Task task) {
+  if (!options.data.empty() || NamesAnnotations(options)) return false;
+  // A bare command stays a quick demonstration, whatever has been downloaded.
+  const auto cache = FindCache();
+  return !options.task_was_named || !cache || !fs::exists(*cache / NameInCache(task));
+}
+
+TrainingSets OpenTrainingSets(Job& job, const Options& options, Task task) {
+  TrainingSets sets;
+  job.Together([&] {
+    const coco::Layout layout = ChooseFiles(job, options, task);
+    if (!layout.train) {
+      throw Failure(fmt::format("found no training set beside {}; name one with --annotations FILE",
+                                layout.validation->annotations.string()));
+    }
+    sets.train = Finish(coco::OpenSplit(*layout.train), job, options);
+    ChooseImages(sets, job, options.keep_empty_images);
+    if (!layout.validation) {
+      job.Notice("no validation set, so evaluation uses the training images");
+      return;
+    }
+    sets.validation = Finish(coco::OpenSplit(*layout.validation), job, options);
+    sets.validation->AlignCategories(sets.train.categories);
+  });
+  RequireSameSet(job, sets.train);
+  RequireSameSet(job, sets.ToEvaluate());
+  return sets;
+}
+
+coco::Dataset OpenTestSet(Job& job, const Options& options, Task trained_by,
+                          const Detector* detector) {
+  coco::Dataset set;
+  job.Together([&] {
+    const coco::Layout layout = ChooseFiles(job, options, trained_by);
+    // --annotations is the set that was asked for, unless another task trained on it.
+    const bool asked = !options.Trains() && !options.files.annotations.empty() &&
+                       options.validation_files.annotations.empty();
+    const coco::SplitFiles& files =
+        asked || !layout.validation ? *layout.train : *layout.validation;
+    set = Finish(detector ? coco::OpenSplit(files) : coco::ReadAnnotations(files.annotations), job,
+                 options);
+    if (detector) set.AlignCategories(detector->categories);
+  });
+  RequireSameSet(job, set);
+  return set;
+}
+
+coco::Dataset OpenBarePictures(Job& job, const Options& options, const Detector& detector) {
+  coco::Dataset set;
+  job.Together([&] { set = Finish(ListPictures(options.files.images), job, options); });
+  set.categories = detector.categories;
+  RequireSameSet(job, set);
+  return set;
+}
+
+}  // namespace dslaunch::worker::detection

@@ -1,0 +1,35 @@
+#include "worker/detection/model/fpn.h"
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "worker/detection/model/layers.h"
+
+namespace dslaunch::worker::detection {
+
+Fpn::Fpn(const std::vector<std::int64_t>& stage_channels, std::int64_t channels) {
+  for (int level = 2; const std::int64_t in : stage_channels) {
+    laterals_.push_back(
+        register_module(fmt::format("lateral{}", level), MakeConv(in, channels, 1, Init::FanIn())));
+    outputs_.push_back(register_module(fmt::format("output{}", level),
+                                       MakeConv(channels, channels, 3, Init::FanIn())));
+    ++level;
+  }
+}
+
+Pyramid Fpn::Forward(const std::vector<at::Tensor>& stages) {
+  std::vector<at::Tensor> maps(stages.size());
+  at::Tensor above;
+  for (std::size_t level = stages.size(); level-- > 0;) {
+    const at::Tensor merged = laterals_[level](stages[level]);
+    if (above.defined()) merged.add_(at::upsample_nearest2d(above, merged.sizes().slice(2)));
+    maps[level] = outputs_[level](merged);
+    above = merged;
+  }
+  maps.push_back(at::max_pool2d(maps.back(), /*kernel_size=*/1, /*stride=*/2));
+  return Pyramid(std::move(maps));
+}
+
+}  // namespace dslaunch::worker::detection

@@ -1,0 +1,77 @@
+#include "worker/detection/prediction.h"
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+
+#include <set>
+#include <string>
+
+#include "worker/base/errors.h"
+#include "worker/base/system.h"
+#include "worker/detection/scoring.h"
+#include "worker/detection/tasks/drawing.h"
+
+namespace dslaunch::worker::detection {
+namespace {
+
+std::string BareName(const coco::Image& image) {
+  return std::filesystem::path(image.file_name).filename().string();
+}
+
+bool BareNamesRepeat(const coco::Dataset& set) {
+  std::set<std::string> names;
+  for (const coco::Image& image : set.images) names.insert(BareName(image));
+  return names.size() < set.images.size();
+}
+
+void RefuseToOverwrite(const coco::Dataset& set, const std::filesystem::path& pictures) {
+  for (const coco::Image& image : set.images) {
+    const std::filesystem::path source = set.folder / image.file_name;
+    std::error_code absent;
+    if (!std::filesystem::equivalent(source, pictures / BareName(image), absent)) continue;
+    throw UsageError(
+        fmt::format("predict would draw over {}; choose another --output-dir", source.string()));
+  }
+}
+
+}  // namespace
+
+void DrawPredictions(Job& job, Group& group, const Detector& detector, coco::Dataset set,
+                     const std::filesystem::path& folder, double min_score) {
+  const std::filesystem::path pictures = folder / "pictures";
+  job.Together([&] {
+    RefuseToOverwrite(set, pictures);
+    MakeWritableFolder(pictures);
+  });
+
+  const bool needs_ids = BareNamesRepeat(set);
+  at::Tensor sizes = at::zeros({std::ssize(set.images), 2}, at::kInt);
+  std::string entries;
+  detector.DetectAll(job, set, [&](std::size_t i, Picture& picture, auto detections) {
+    const coco::Image& image = set.images[i];
+    sizes[static_cast<std::int64_t>(i)] = at::tensor({picture.width, picture.height}, at::kInt);
+    entries += coco::FormatResults(image, set.categories, detections);
+    DrawDetections(picture, detections, set.categories, min_score);
+    const std::string prefix = needs_ids ? fmt::format("{}-", image.id) : "";
+    WritePicture(pictures / (prefix + BareName(image)), picture);
+  });
+  SaveResults(job, group, entries, folder / "predictions.json");
+
+  if (set.file.empty()) {
+    sizes = sizes.to(group.Device());
+    group.Sum(sizes);
+    sizes = sizes.cpu();
+    for (std::int64_t i = 0; coco::Image& image : set.images) {
+      image.width = sizes[i][0].item<int>();
+      image.height = sizes[i++][1].item<int>();
+    }
+    job.Together([&] {
+      if (job.Rank() != 0) return;
+      coco::WriteAnnotations(folder / "images.json", set, "The ids of predictions.json");
+    });
+  }
+  job.Print(fmt::format("Saved predictions.json and pictures/ ({}) in {}", set.images.size(),
+                        folder.string()));
+}
+
+}  // namespace dslaunch::worker::detection

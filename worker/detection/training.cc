@@ -1,0 +1,227 @@
+#include "worker/detection/training.h"
+
+#include <fmt/format.h>
+#include <malloc.h>
+#include <torch/utils.h>
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "worker/detection/data_sets.h"
+#include "worker/detection/loader.h"
+#include "worker/detection/model/backbone_weights.h"
+#include "worker/detection/model_file.h"
+#include "worker/detection/plan.h"
+#include "worker/detection/scoring.h"
+#include "worker/detection/training_log.h"
+#include "worker/engine/checkpoints.h"
+#include "worker/engine/engine.h"
+#include "worker/engine/weights.h"
+
+namespace dslaunch::worker::detection {
+namespace {
+
+// On a tiny set, evaluating after every epoch would take longer than training.
+constexpr std::int64_t kMinStepsBetweenEvaluations = 50;
+
+// Every step frees its activations and asks for as much again. By default glibc gives large blocks
+// back to the kernel, which must then zero and map each page anew.
+void KeepFreedMemory() {
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+}
+
+MlperfLog StartMlperfLog(Job& job, const Options& options, const Plan& plan) {
+  MlperfLog log;
+  job.Together([&] {
+    if (job.Rank() == 0 && !options.output_dir.empty()) {
+      log = MlperfLog(options.output_dir / "mlperf.log");
+    }
+  });
+  Submission submission = options.submission;
+  if (plan.small) submission.division = "open";  // the closed division fixes the model
+  log.StartInit(submission);
+  log.Describe(plan.ForMlperf());
+  return log;
+}
+
+Detector BuildDetector(const Plan& plan, const coco::Dataset& set,
+                       const std::optional<BackboneWeights>& backbone, const Options& options) {
+  ModelConfig config = plan.model;
+  config.classes = std::ssize(set.categories);
+  config.masks = set.HasMasks();
+  if (backbone) config.backbone = backbone->config;
+  torch::manual_seed(plan.seed);
+  Detector detector{.model = std::make_shared<MaskRcnn>(config), .categories = set.categories};
+  if (backbone) {
+    LoadWeights(detector.model->Backbone(), backbone->tensors, options.backbone_weights.string());
+  }
+  return detector;
+}
+
+void Introduce(Job& job, const Group& group, const Plan& plan, const TrainingSets& sets,
+               const ModelConfig& model) {
+  job.Print(fmt::format("Data: {} training and {} evaluation images, {} categories",
+                        sets.used.size(), sets.ToEvaluate().images.size(), model.classes));
+  job.Print("Model: " + model.Describe());
+  if (model.backbone.variant == BackboneConfig::Variant::kScratch) {
+    job.Notice("no --backbone-weights, so the backbone trains from scratch, with GroupNorm");
+  }
+  job.Print(fmt::format("Training: {}; {}", group.Describe(), plan.Describe()));
+  if (plan.batch_size < group.Size()) {
+    job.Notice(fmt::format("a batch of {} leaves some of the {} ranks idle: raise --batch-size",
+                           plan.batch_size, group.Size()));
+  }
+}
+
+std::map<std::string, std::string> RecipeOf(const Detector& detector, const Plan& plan,
+                                            const TrainingSets& sets) {
+  std::map<std::string, std::string> recipe = Blueprint(detector);
+  recipe["batch size"] = std::to_string(plan.batch_size);
+  recipe["seed"] = std::to_string(plan.seed);
+  recipe["training images"] = std::to_string(sets.used.size());
+  return recipe;
+}
+
+class Trainer {
+ public:
+  Trainer(Job& job, Group& group, const Options& options, const Plan& plan,
+          const TrainingSets& sets, Detector& detector, MlperfLog& mlperf)
+      : job_(job),
+        group_(group),
+        plan_(plan),
+        sets_(sets),
+        detector_(detector),
+        mlperf_(mlperf),
+        engine_(*detector.model, plan.ForEngine(), group),
+        checkpoints_(job, engine_, options.checkpoints, options.output_dir,
+                     RecipeOf(detector, plan, sets)),
+        loader_(sets.train, sets.used, detector.model->Config(),
+                {plan.seed, static_cast<std::size_t>(plan.batch_size), group.Rank(), group.Size()},
+                engine_.Steps()),
+        log_(job, group, engine_,
+             {plan.steps, options.log_interval.value_or(20), options.output_dir}),
+        epochs_per_evaluation_(options.eval_every.value_or(
+            1 + ((kMinStepsBetweenEvaluations - 1) / loader_.StepsPerEpoch()))) {}
+
+  /// Returns the last evaluation, which is of the final weights.
+  Assessment Run() {
+    // A run that resumes from its own end only has its scores to find again.
+    if (engine_.Steps() >= plan_.steps || checkpoints_.Notes().contains("reached_target")) {
+      Evaluate(1 + ((engine_.Steps() - 1) / loader_.StepsPerEpoch()));
+    }
+    while (engine_.Steps() < plan_.steps && !reached_target_) RunEpoch();
+    mlperf_.StopRun(reached_target_);
+    checkpoints_.Finish();
+    log_.Finish();
+    if (reached_target_) {
+      job_.Print(fmt::format(
+          "Reached the target of box AP {} and mask AP {}; --target-box-ap 1 trains to the end",
+          plan_.target_box_ap, plan_.target_mask_ap));
+    }
+    return std::move(assessment_);
+  }
+
+  [[nodiscard]] NamedTensors Weights() { return engine_.Weights(); }
+
+ private:
+  void RunEpoch() {
+    const std::int64_t epoch = 1 + (engine_.Steps() / loader_.StepsPerEpoch());
+    const std::int64_t last = std::min(epoch * loader_.StepsPerEpoch(), plan_.steps);
+    mlperf_.StartEpoch(epoch);
+    for (Step(); engine_.Steps() < last; Step()) checkpoints_.AfterStep();
+    mlperf_.StopEpoch(epoch);
+    if (epoch % epochs_per_evaluation_ == 0 || last == plan_.steps) Evaluate(epoch);
+    // Only now, or a run that resumed here would skip the evaluation.
+    checkpoints_.AfterStep();
+  }
+
+  void Step() {
+    const auto start = TrainingLog::Clock::now();
+    const Batch batch = loader_.Next();
+    const at::Tensor losses = batch.samples.empty()
+                                  ? at::zeros({std::ssize(kLossNames)}, group_.Device())
+                                  : detector_.model->Losses(batch.samples);
+    engine_.Backward(losses.sum(), batch.Fraction());
+    engine_.Step();
+    log_.RecordStep(batch, losses, TrainingLog::Clock::now() - start);
+  }
+
+  void Evaluate(std::int64_t epoch) {
+    log_.EraseBar();
+    mlperf_.StartEvaluation(epoch);
+    detector_.steps = engine_.Steps();
+    assessment_ = Assess(job_, group_, detector_, sets_.ToEvaluate());
+    const auto& [boxes, masks] = assessment_.scores;
+    const double mask_ap = masks ? masks->Ap() : -1;
+    mlperf_.StopEvaluation(epoch, boxes.Ap(), mask_ap);
+    log_.RecordScores(epoch, boxes.Ap(), mask_ap);
+
+    reached_target_ =
+        boxes.Ap() >= plan_.target_box_ap && (!masks || mask_ap >= plan_.target_mask_ap);
+    checkpoints_.Notes() = nlohmann::json::object();
+    if (reached_target_) checkpoints_.Notes()["reached_target"] = true;
+  }
+
+  Job& job_;
+  Group& group_;
+  const Plan& plan_;
+  const TrainingSets& sets_;
+  Detector& detector_;
+  MlperfLog& mlperf_;
+  Engine engine_;
+  Checkpoints checkpoints_;
+  Loader loader_;
+  TrainingLog log_;
+  std::int64_t epochs_per_evaluation_;
+  Assessment assessment_;
+  bool reached_target_ = false;
+};
+
+}  // namespace
+
+Detector Train(Job& job, Group& group, const Options& options, Task task) {
+  const bool generated = UsesGeneratedSet(options, task);
+  const Plan plan(options, task, generated, group.Size());
+  job.RequireSame("the run", plan.Describe(), "Give every node the same flags.");
+
+  MlperfLog mlperf = StartMlperfLog(job, options, plan);
+  std::optional<BackboneWeights> backbone;
+  job.Together([&] {
+    if (!options.backbone_weights.empty()) backbone = ReadBackboneWeights(options.backbone_weights);
+  });
+  mlperf.StartRun();
+  const TrainingSets sets = OpenTrainingSets(job, options, task);
+  mlperf.CountSamples(std::ssize(sets.used), std::ssize(sets.ToEvaluate().images));
+
+  Detector detector;
+  job.Together([&] { detector = BuildDetector(plan, sets.train, backbone, options); });
+  backbone.reset();
+  job.RequireSame("the model", Blueprint(detector).at("model"), "Give every node the same flags.");
+  Introduce(job, group, plan, sets, detector.model->Config());
+
+  if (group.Device().is_cpu()) KeepFreedMemory();
+  // From here on each rank draws its own anchors and regions.
+  torch::manual_seed((static_cast<std::uint64_t>(group.Rank()) + 1) * 1'000'003 + plan.seed);
+  Trainer trainer(job, group, options, plan, sets, detector, mlperf);
+  const Assessment assessment = trainer.Run();
+
+  // A copy, as the engine owns the memory of the model that it trained.
+  Detector trained = detector;
+  trained.model = std::make_shared<MaskRcnn>(detector.model->Config());
+  LoadWeights(*trained.model, trainer.Weights(), "the trained model");
+  job.Together([&] {
+    if (job.Rank() != 0 || options.output_dir.empty()) return;
+    SaveDetector(trained, options.output_dir / kModelFileName);
+    job.Print(
+        fmt::format("Saved {} and mlperf.log in {}", kModelFileName, options.output_dir.string()));
+  });
+  Report(job, group, assessment, sets.ToEvaluate(), options.output_dir);
+  if (generated) job.Print("These scores are of demo data, not of COCO.");
+  trained.model->to(group.Device());
+  return trained;
+}
+
+}  // namespace dslaunch::worker::detection
