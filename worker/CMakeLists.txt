@@ -2,8 +2,6 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(Crc32c CONFIG REQUIRED)
 find_package(CURL 7.85 REQUIRED)
 find_package(fmt CONFIG REQUIRED)
-# GNU's iconv.h lies among the other libraries' headers, where it hides the C library's.
-find_library(ICONV_LIBRARY iconv REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(libjpeg-turbo 3 CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
@@ -13,6 +11,7 @@ include(LibTorch.cmake)
 
 dslaunch_library(worker_base
   SOURCES base/console.cc base/flags.cc base/json_file.cc base/signals.cc base/system.cc
+    base/text_encoding.cc
   LINKS fmt::fmt nlohmann_json::nlohmann_json)
 target_link_libraries(dslaunch_worker_base PRIVATE CLI11::CLI11)
 # CLI11 runs once, and optimising it takes longer than the rest of this library.
@@ -22,9 +21,9 @@ dslaunch_test(worker_base SOURCES base/console_test.cc base/flags_test.cc base/j
 dslaunch_library(worker_data
   SOURCES data/archive_reader.cc data/archive_unpacking.cc data/cache.cc data/checksum.cc
     data/cifar10_files.cc data/demo_set.cc data/download.cc data/image_set.cc data/picture.cc
-    data/picture_orientation.cc data/sampler.cc data/sha256.cc data/text_encoding.cc
+    data/picture_orientation.cc data/sampler.cc data/sha256.cc
   LINKS dslaunch_worker_base CURL::libcurl LibArchive::LibArchive libjpeg-turbo::turbojpeg
-    OpenSSL::Crypto PNG::PNG ${ICONV_LIBRARY})
+    OpenSSL::Crypto PNG::PNG)
 dslaunch_test(worker_data
   SOURCES data/cifar10_files_test.cc data/demo_set_test.cc data/download_test.cc
     data/picture_test.cc data/sampler_test.cc)

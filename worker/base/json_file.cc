@@ -13,28 +13,12 @@
 
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
+#include "worker/base/text_encoding.h"
 
 namespace dslaunch::worker {
 namespace {
 
 using nlohmann::json;
-
-std::string ToUtf8(std::string_view bytes, std::string_view source) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) return std::string(bytes.substr(3));
-  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return std::string(bytes);
-
-  const std::size_t low = bytes.front() == '\xFF' ? 0 : 1;
-  const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(bytes.at(at)); };
-  try {
-    std::u16string units;
-    for (std::size_t at = 2; at < bytes.size(); at += 2) {
-      units += static_cast<char16_t>(byte(at + low) + (256 * byte(at + 1 - low)));
-    }
-    return std::filesystem::path(units).string();  // the standard library's one converter
-  } catch (const std::exception&) {
-    throw UsageError(fmt::format("{} is not valid UTF-16: save it as UTF-8", source));
-  }
-}
 
 /// Where the string or comment that starts at `at` ends; `at` if none starts there.
 std::size_t EndOfRun(std::string_view text, std::size_t at) {

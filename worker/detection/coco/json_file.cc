@@ -7,7 +7,7 @@
 
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
-#include "worker/data/text_encoding.h"
+#include "worker/base/text_encoding.h"
 
 namespace dslaunch::worker::coco::json {
 namespace {
@@ -77,8 +77,8 @@ void Parse(const std::filesystem::path& file, simdjson::padded_string_view text,
 
 void ReadFile(const std::filesystem::path& file, const std::function<void(Value)>& read) {
   const MappedFile bytes(file);
-  if (HasByteOrderMark(bytes.Bytes()) || bytes.Bytes().empty()) {
-    std::string text = DecodeText(bytes.Bytes(), file.string());
+  if (HasByteOrderMark(AsText(bytes.Bytes())) || bytes.Bytes().empty()) {
+    std::string text = ToUtf8(AsText(bytes.Bytes()), file.string());
     Parse(file, simdjson::pad(text), read);
     return;
   }
@@ -91,5 +91,10 @@ void ReadFile(const std::filesystem::path& file, const std::function<void(Value)
 void Reject(Position where, const std::string& problem) { throw Rejection(where, problem); }
 
 Position PositionOf(Value& value) { return value.raw_json_token().data(); }
+
+std::string_view Token(Value& value) {
+  const std::string_view padded = value.raw_json_token();
+  return padded.substr(0, padded.find_last_not_of(" \t\r\n") + 1);
+}
 
 }  // namespace dslaunch::worker::coco::json

@@ -28,6 +28,8 @@ void ReadFile(const std::filesystem::path& file, const std::function<void(Value)
 [[noreturn]] void Reject(Position where, const std::string& problem);
 
 [[nodiscard]] Position PositionOf(Value& value);
+/// A scalar as it is written, or the bracket that opens a list or an object.
+[[nodiscard]] std::string_view Token(Value& value);
 
 // These reject a value of another kind, calling it `name`. Numbers may be in quotes, and whole
 // numbers may end in ".0", as spreadsheets and data frames leave them.

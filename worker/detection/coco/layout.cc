@@ -4,14 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <map>
 #include <string_view>
 #include <vector>
 
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
-#include "worker/data/text_encoding.h"
+#include "worker/base/text_encoding.h"
 #include "worker/detection/coco/split_names.h"
 
 namespace dslaunch::worker::coco {
@@ -32,12 +31,10 @@ bool IsOfAnotherTask(const fs::path& file) {
 
 /// A loose test, so that a damaged file is found, and its reader says what is wrong with it.
 bool ResemblesAnnotations(const fs::path& path) {
+  if (path.filename().string().starts_with("instances_")) return true;
   const MappedFile file(path);
-  const auto contains = [&file](std::string_view key) {
-    return ::memmem(file.Bytes().data(), file.Bytes().size(), key.data(), key.size()) != nullptr;
-  };
-  return path.filename().string().starts_with("instances_") ||
-         (!file.Bytes().empty() && (HasByteOrderMark(file.Bytes()) || contains(R"("file_name")")));
+  const std::string_view text = AsText(file.Bytes());
+  return HasByteOrderMark(text) || text.find(R"("file_name")") != std::string_view::npos;
 }
 
 std::optional<SplitFiles> ChooseFile(const fs::path& data, std::vector<fs::path> files) {

@@ -13,9 +13,9 @@
 #include "worker/base/console.h"
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
+#include "worker/base/text_encoding.h"
 #include "worker/data/archive_unpacking.h"
 #include "worker/data/download.h"
-#include "worker/data/text_encoding.h"
 
 namespace dslaunch::worker::detection {
 namespace {
@@ -23,7 +23,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::uint64_t kMegabyte = 1'000'000;
-constexpr std::uint64_t kMaxArchiveSize = 100'000 * kMegabyte;
+/// A mirror's archive may have any size, so in practice the disk is the limit.
+constexpr std::uint64_t kMaxArchiveSize = 1'000'000'000 * kMegabyte;
 
 struct PublishedArchive {
   std::string site;
@@ -37,7 +38,7 @@ struct PublishedArchive {
 
 /// Reads lines of "SUM  NAME".
 std::map<std::string, Checksum> ReadChecksums(const fs::path& file) {
-  std::istringstream lines(DecodeText(MappedFile(file).Bytes(), file.string()));
+  std::istringstream lines(ToUtf8(AsText(MappedFile(file).Bytes()), file.string()));
   std::map<std::string, Checksum> sums;
   int number = 0;
   for (std::string line; std::getline(lines, line);) {

@@ -15,7 +15,7 @@
 
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
-#include "worker/data/text_encoding.h"
+#include "worker/base/text_encoding.h"
 
 namespace dslaunch::worker::detection {
 namespace {
@@ -186,7 +186,7 @@ Parameters ReadParameters(const std::filesystem::path& file) {
   if (bytes.Bytes().size() > kMaxParametersSize) {
     throw UsageError(file.string() + " is over 1 MiB, too large for a file of parameters");
   }
-  return ParameterReader(file).Read(DecodeText(bytes.Bytes(), file.string()));
+  return ParameterReader(file).Read(ToUtf8(AsText(bytes.Bytes()), file.string()));
 }
 
 }  // namespace dslaunch::worker::detection
