@@ -10,10 +10,12 @@ from workers import cifar
 
 
 class Mirror(ThreadingHTTPServer):
-    def __init__(self, body):
+    def __init__(self, body, name=cifar.ARCHIVE):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/files"
         self.body = body
+        self.name = name
+        self.others = {}  # more files by name, which are served well
         self.offsets = []  # where each request for the archive asked to start
         self.honours_ranges = True
         self.announced_size = None
@@ -38,9 +40,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         mirror = self.server
-        if self.path == f"/moved/{cifar.ARCHIVE}":
-            return self.answer(302, {"Location": f"/files/{cifar.ARCHIVE}"})
-        if self.path != f"/files/{cifar.ARCHIVE}":
+        if other := mirror.others.get(self.path.removeprefix("/files/")):
+            self.answer(200, {"Content-Length": len(other)})
+            return self.wfile.write(other)
+        if self.path == f"/moved/{mirror.name}":
+            return self.answer(302, {"Location": f"/files/{mirror.name}"})
+        if self.path != f"/files/{mirror.name}":
             return self.answer(404)
 
         offset = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))

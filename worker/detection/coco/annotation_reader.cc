@@ -134,7 +134,7 @@ class AnnotationReader {
     std::optional<double> area;
     Annotation annotation;
     json::ForEachMember(item, "an annotation", [&](std::string_view key, json::Value value) {
-      if (key == "id" && value.raw_json_token() == "0") has_id_zero_ = true;
+      if (key == "id" && json::Token(value) == "0") has_id_zero_ = true;
       if (key == "image_id") image_id = json::Id(value, R"("image_id")");
       if (key == "category_id") category_id = json::CategoryId(value, R"("category_id")");
       if (key == "bbox") box = json::ReadBox(value);

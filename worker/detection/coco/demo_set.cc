@@ -111,8 +111,8 @@ void WriteDemoSplit(const SplitFiles& files, int first_id, int count, ShapePaint
 }  // namespace
 
 Layout ProvideDemoSet(const std::filesystem::path& folder) {
-  const Layout layout{SplitFiles{folder / "annotations/instances_train.json", folder / "train"},
-                      SplitFiles{folder / "annotations/instances_val.json", folder / "val"}};
+  Layout layout{SplitFiles{folder / "annotations/instances_train.json", folder / "train"},
+                SplitFiles{folder / "annotations/instances_val.json", folder / "val"}};
   MakeWritableFolder(folder);
   const FileLock lock(folder / ".lock", [] {});
   if (!std::filesystem::exists(folder / kDemoMarker)) {

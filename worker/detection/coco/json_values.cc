@@ -18,8 +18,7 @@ using Type = simdjson::ondemand::json_type;
 constexpr int kMaxSide = 1'000'000;
 
 [[noreturn]] void RejectKind(Value& value, std::string_view name, std::string_view wanted) {
-  std::string_view seen = value.raw_json_token();
-  seen = seen.substr(0, seen.find_last_not_of(" \t\r\n") + 1);
+  std::string_view seen = Token(value);
   if (seen == "[") seen = "a list";
   if (seen == "{") seen = "an object";
   Reject(PositionOf(value), fmt::format("{} must be {}, got {:.40}", name, wanted, seen));
@@ -30,8 +29,7 @@ bool Is(Value& value, Type type) { return value.type().value() == type; }
 /// From the digits, since a double cannot hold every id.
 ImageId WholeNumber(Value& value, std::string_view name, ImageId minimum, ImageId maximum,
                     std::string_view wanted) {
-  std::string_view text = value.raw_json_token();
-  text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  std::string_view text = Token(value);
   if (text.size() > 2 && text.starts_with('"')) text = text.substr(1, text.size() - 2);
   const bool negative = text.starts_with('-');
   if (negative) text.remove_prefix(1);
@@ -141,8 +139,7 @@ simdjson::ondemand::object Object(Value value, std::string_view name) {
 std::string_view Text(Value value, std::string_view name) {
   if (Is(value, Type::string)) return value.get_string();
   if (!Is(value, Type::number)) RejectKind(value, name, "text");
-  const std::string_view token = value.raw_json_token();
-  return token.substr(0, token.find_first_of(" \t\r\n"));
+  return Token(value);
 }
 
 double Number(Value value, std::string_view name) {

@@ -38,7 +38,7 @@ std::vector<fs::path> LikelyFolders(const fs::path& annotations) {
   others.insert(others.begin(), root);
   std::ranges::stable_sort(others, {}, [&](const fs::path& folder) {
     const Role own = RoleOf(folder.lexically_relative(root));
-    if (own == role) return 0;
+    if (own == role || (own == Role::kValidation && role == Role::kSmallValidation)) return 0;
     return own == Role::kUnknown ? 1 : 2;
   });
   folders.insert(folders.end(), others.begin(), others.end());
