@@ -7,17 +7,17 @@
 namespace dslaunch::worker {
 namespace {
 
-using Picture = std::array<float, ImageSet::kValues>;
+using Pixels = std::array<float, ImageSet::kValues>;
 
-Picture PictureOf(const ImageSet& images, std::size_t image) {
-  Picture picture{};
+Pixels PictureOf(const ImageSet& images, std::size_t image) {
+  Pixels picture{};
   images.CopyScaled(image, picture);
   return picture;
 }
 
 TEST(DemoSet, NoTestImageIsATrainingImage) {
   const DataSet set = MakeDemoSet();
-  std::set<Picture> pictures;
+  std::set<Pixels> pictures;
   for (const ImageSet* images : {&set.train, &set.test}) {
     for (std::size_t i = 0; i < images->Size(); ++i) pictures.insert(PictureOf(*images, i));
   }
