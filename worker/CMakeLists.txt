@@ -61,4 +61,5 @@ add_executable(worker_cifar10
 target_link_libraries(worker_cifar10 PRIVATE dslaunch_worker_engine)
 dslaunch_build_as_one_unit(worker_cifar10)
 
+add_subdirectory(ddp)
 add_subdirectory(detection)

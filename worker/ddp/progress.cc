@@ -1,0 +1,63 @@
+#include "worker/ddp/progress.h"
+
+#include <fmt/format.h>
+
+namespace dslaunch::worker::ddp {
+
+Progress::Progress(Job& job, const Recipe& recipe, const Engine& engine,
+                   const std::filesystem::path& folder)
+    : job_(job),
+      recipe_(recipe),
+      engine_(engine),
+      metrics_(job.Rank() == 0 ? folder : "", engine.Steps()),
+      bar_(job.DrawsProgress()) {}
+
+void Progress::RecordStep(std::int64_t pass, Seconds duration) {
+  for (Stretch* stretch : {&whole_, &since_line_}) {
+    ++stretch->steps;
+    stretch->seconds += duration.count();
+    stretch->loss += engine_.Loss();
+  }
+  const std::int64_t step = engine_.Steps();
+  const bool line_is_due = step % recipe_.log_interval == 0 || step == recipe_.total_steps;
+  if (throttle_.Due() || line_is_due) Show();
+  if (!line_is_due) return;
+
+  const double loss = since_line_.loss / since_line_.steps;
+  bar_.Erase();
+  job_.Print(fmt::format("step {} of {}, pass {}: loss {:.4f}, lr {:.3g}, {:.3f} steps/s", step,
+                         recipe_.total_steps, pass + 1, loss, engine_.Rate(), since_line_.Rate()));
+  metrics_.Write(step, {{"loss", loss},
+                        {"lr", engine_.Rate()},
+                        {"gradient_norm", engine_.GradientNorm()},
+                        {"steps_per_second", since_line_.Rate()}});
+  since_line_ = {};
+}
+
+void Progress::RecordHeldOut(double raw, double averaged) {
+  bar_.Erase();
+  job_.Print(fmt::format("Held-out loss at step {}: {:.4f} raw, {:.4f} EMA ({} test images)",
+                         engine_.Steps(), raw, averaged, recipe_.eval_images));
+  const std::initializer_list<Metric> losses = {{"held_out_loss", raw},
+                                                {"held_out_loss_ema", averaged}};
+  metrics_.Write(engine_.Steps(), losses);
+  job_.ReportProgress(engine_.Steps(), losses);
+}
+
+void Progress::Show() {
+  const std::int64_t step = engine_.Steps();
+  const Metric loss{"loss", since_line_.loss / since_line_.steps};
+  if (const auto seconds = engine_.ComputeSeconds()) {
+    job_.ReportProgress(step, {loss, {"compute_seconds", *seconds}});
+  } else {
+    job_.ReportProgress(step, {loss});
+  }
+  const auto total = static_cast<double>(recipe_.total_steps);
+  const auto done = static_cast<double>(step);
+  const auto left = static_cast<std::int64_t>((total - done) / whole_.Rate());
+  bar_.Draw(fmt::format("step {}", step), done / total,
+            fmt::format("loss {:.3f}, {}:{:02}:{:02} left", loss.value, left / 3600, left / 60 % 60,
+                        left % 60));
+}
+
+}  // namespace dslaunch::worker::ddp

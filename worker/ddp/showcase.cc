@@ -1,0 +1,118 @@
+#include "worker/ddp/showcase.h"
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "worker/data/sampler.h"
+#include "worker/ddp/generation.h"
+#include "worker/ddp/matcher.h"
+#include "worker/ddp/model_files.h"
+#include "worker/ddp/stream.h"
+#include "worker/engine/batch.h"
+#include "worker/engine/weights.h"
+
+namespace dslaunch::worker::ddp {
+namespace {
+
+// otcfm's loss depends on how many images are paired at once, so ranks take whole batches of these.
+constexpr std::size_t kHeldOutBatch = 50;
+
+}  // namespace
+
+Showcase::Showcase(Job& job, Group& group, const Recipe& recipe, const ImageSet& held_out,
+                   std::filesystem::path folder, Progress& progress)
+    : job_(job),
+      group_(group),
+      recipe_(recipe),
+      held_out_(held_out),
+      folder_(std::move(folder)),
+      progress_(progress),
+      net_(recipe.shape, /*dropout=*/0) {
+  net_.to(group.Device());
+}
+
+void Showcase::Begin(Engine& engine) {
+  if (const std::int64_t step = engine.Steps(); step > 0) {
+    const std::filesystem::path last_written =
+        recipe_.grid_side > 0 ? GridPath("ema", step) : SnapshotPath(folder_, recipe_.model, step);
+    if (job_.AllGather(exists(last_written) ? "" : "missing")[0] == "missing") Save(engine);
+  } else if (recipe_.eval_images > 0) {
+    const double loss = HeldOutLoss(engine.Weights());
+    progress_.RecordHeldOut(loss, loss);
+  }
+}
+
+void Showcase::Save(Engine& engine) {
+  progress_.EraseBar();
+  const Snapshot snapshot{
+      .step = engine.Steps(), .raw = engine.Weights(), .averaged = engine.AveragedWeights()};
+  const std::filesystem::path path = SnapshotPath(folder_, recipe_.model, snapshot.step);
+  job_.Together([&] {
+    if (job_.Rank() == 0) SaveSnapshot(snapshot, path);
+  });
+
+  const std::vector<std::string> digests = job_.AllGather(fmt::format(
+      "SHA-256 {:.12} raw, {:.12} EMA", Digest(snapshot.raw), Digest(snapshot.averaged)));
+  const auto alike = std::ranges::count(digests, digests[0]);
+  job_.Print(fmt::format("Saved {} ({}, on {} of {} ranks)", path.string(), digests[0], alike,
+                         group_.Size()));
+  if (alike < group_.Size()) {
+    job_.Notice(
+        "warning: the ranks' weights differ: the hardware may be faulty, or of mixed kinds");
+  }
+
+  if (recipe_.eval_images > 0) {
+    const double raw = HeldOutLoss(snapshot.raw);
+    progress_.RecordHeldOut(raw, HeldOutLoss(snapshot.averaged));
+  }
+  if (recipe_.grid_side > 0) {
+    DrawGrid(snapshot.raw, snapshot.step, GridPath("normal", snapshot.step));
+    DrawGrid(snapshot.averaged, snapshot.step, GridPath("ema", snapshot.step));
+  }
+}
+
+double Showcase::HeldOutLoss(const NamedTensors& weights) {
+  LoadWeights(net_, weights, "the engine's weights");
+  const at::NoGradGuard no_grad;
+  const c10::Device device = group_.Device();
+  const at::Tensor sum = at::zeros({1}, at::device(device).dtype(at::kDouble));
+  const Sampler sampler(InOrder(static_cast<std::size_t>(recipe_.eval_images)), kHeldOutBatch,
+                        /*rank=*/0, /*world_size=*/1);
+  for (std::int64_t i = group_.Rank(); std::cmp_less(i, sampler.BatchCount()); i += group_.Size()) {
+    const at::Tensor images =
+        LoadBatch(held_out_, sampler.ShareOf(static_cast<std::size_t>(i)), at::kCPU).images;
+    Reseed(at::kCPU, SeedFor(Draws::kHeldOut, /*seed=*/0, i));
+    const FlowTargets targets = DrawTargets(VariantNamed(recipe_.model), images);
+    const at::Tensor velocity = net_.Forward(targets.t.to(device), targets.x.to(device));
+    sum.add_(at::mse_loss(velocity, targets.velocity.to(device)), images.size(0));
+  }
+  group_.Sum(sum);
+  return sum.item<double>() / static_cast<double>(recipe_.eval_images);
+}
+
+std::filesystem::path Showcase::GridPath(std::string_view kind, std::int64_t step) const {
+  return folder_ / fmt::format("{}_generated_FM_images_step_{}.png", kind, step);
+}
+
+void Showcase::DrawGrid(const NamedTensors& weights, std::int64_t step,
+                        const std::filesystem::path& path) {
+  LoadWeights(net_, weights, "the engine's weights");
+  const Generation generation{.seed = recipe_.seed,
+                              .count = recipe_.grid_side * recipe_.grid_side,
+                              .batch_size = InferenceBatch(group_.Device()),
+                              .euler_steps = recipe_.grid_steps,
+                              .step = step};
+  std::vector<at::Tensor> rounds;
+  Generate(net_, generation, job_, group_,
+           [&](const at::Tensor& own) { rounds.push_back(group_.Concatenate(own)); });
+  job_.Together([&] {
+    if (job_.Rank() == 0) WritePicture(path, ToGrid(at::cat(rounds)));
+  });
+}
+
+}  // namespace dslaunch::worker::ddp
