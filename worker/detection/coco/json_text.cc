@@ -1,14 +1,14 @@
 #include "worker/detection/coco/json_text.h"
 
 #include <fmt/format.h>
-#include <simdjson.h>
+
+#include <nlohmann/json.hpp>
 
 namespace dslaunch::worker::coco {
 
 std::string ToJson(std::string_view text) {
-  simdjson::builder::string_builder builder(text.size() + 2);
-  builder.escape_and_append_with_quotes(text);
-  return std::string(builder.view().value());
+  // Only ASCII is safe: MLPerf's parser reads Latin-1, and pycocotools the locale's encoding.
+  return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
 }
 
 std::string ToJson(const Box& box) {
