@@ -7,6 +7,7 @@ dslaunch_library(worker_coco
     picture_folder.cc polygon.cc results.cc scores.cc split_names.cc
   LINKS dslaunch_worker_data)
 target_link_libraries(dslaunch_worker_coco PRIVATE simdjson::simdjson)
+dslaunch_test(worker_coco SOURCES dataset_test.cc evaluation_test.cc layout_test.cc mask_test.cc)
 
 if(DSLAUNCH_TESTS)
   add_executable(coco_probe probe_test.cc)

@@ -128,16 +128,16 @@ Segmentation ReadPolygons(Value value) {
 
 simdjson::ondemand::array Array(Value value, std::string_view name) {
   if (!Is(value, Type::array)) RejectKind(value, name, "a list");
-  return value.get_array();
+  return value.get_array().value();
 }
 
 simdjson::ondemand::object Object(Value value, std::string_view name) {
   if (!Is(value, Type::object)) RejectKind(value, name, "an object");
-  return value.get_object();
+  return value.get_object().value();
 }
 
 std::string_view Text(Value value, std::string_view name) {
-  if (Is(value, Type::string)) return value.get_string();
+  if (Is(value, Type::string)) return value.get_string().value();
   if (!Is(value, Type::number)) RejectKind(value, name, "text");
   return Token(value);
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <limits>
 #include <stdexcept>
+#include <utility>
 
 #include "worker/detection/coco/spans.h"
 
@@ -116,7 +116,7 @@ std::vector<std::uint32_t> ExpandRuns(std::string_view text) {
     if (code & kMoreBit) continue;
     if (code & kSignBit) run -= std::int64_t{1} << bits;
     if (runs.size() >= kFirstDifference) run += runs[runs.size() - 2];
-    if (run < 0 || run > std::numeric_limits<std::uint32_t>::max()) {
+    if (!std::in_range<std::uint32_t>(run)) {
       throw std::invalid_argument("it has a run that is negative or too long");
     }
     runs.push_back(static_cast<std::uint32_t>(run));

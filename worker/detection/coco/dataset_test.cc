@@ -1,0 +1,177 @@
+#include "worker/detection/coco/dataset.h"
+
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+
+#include "worker/detection/coco/testing.h"
+
+namespace dslaunch::worker::coco {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+/// The annotation is on line 2.
+std::string FileWith(const std::string& annotation) {
+  return "{\"annotations\": [\n" + annotation +
+         R"(], "images": [{"id": 1, "width": 4, "height": 3}], "categories": [{"id": 5}]})";
+}
+
+Dataset Parsed(const std::string& text) { return ReadAnnotations(Scratch().Write("a.json", text)); }
+
+Annotation ObjectWith(const std::string& members) {
+  const std::string text = FileWith(R"({"image_id": 1, "category_id": 5, )" + members + "}");
+  return Parsed(text).images.at(0).annotations.at(0);
+}
+
+void ExpectObjectRefused(const std::string& members, const std::string& words) {
+  EXPECT_THAT([&] { ObjectWith(members); }, FailsWith(words));
+}
+
+void ExpectFileRefused(const std::string& text, const std::string& words) {
+  EXPECT_THAT([&] { Parsed(text); }, FailsWith(words));
+}
+
+TEST(Annotations, AMissingBoxOrAreaComesFromTheOutline) {
+  const Annotation polygon = ObjectWith(R"("segmentation": [[1, 0, 4, 0, 4, 2]], "bbox": [])");
+  EXPECT_EQ(polygon.box, (Box{1, 0, 3, 2}));
+  EXPECT_EQ(polygon.area, 3);
+  const Annotation mask = ObjectWith(R"("segmentation": {"counts": [4, 2, 6], "size": [3, 4]})");
+  EXPECT_EQ(mask.box, (Box{1, 1, 1, 2}));
+  EXPECT_EQ(mask.area, 2);
+}
+
+TEST(Annotations, ABoxNeedsNoMask) {
+  for (const std::string outline : {"null", "[]", "[[]]", "[[1, 2, 3, 4]]"}) {
+    const Annotation object = ObjectWith(R"("bbox": [0, 1, 2, 3], "segmentation": )" + outline);
+    EXPECT_FALSE(object.HasMask());
+    EXPECT_EQ(object.area, 6);
+  }
+}
+
+TEST(Annotations, ConvertersHabitsAreForgiven) {
+  const Annotation object = ObjectWith(
+      R"("image_id": "1", "category_id": 5.0, "iscrowd": true, "bbox": ["0.5", 1e0, 2, 3],
+         "segmentation": [0, 0, 2, 0, 2, 2], "attributes": {"bbox": [{}]})");
+  EXPECT_TRUE(object.crowd);
+  EXPECT_EQ(object.box, (Box{0.5, 1, 2, 3}));
+  EXPECT_THAT(std::get<std::vector<Polygon>>(object.segmentation),
+              ElementsAre(Polygon{0, 0, 2, 0, 2, 2}));
+}
+
+TEST(Annotations, IdsKeepAll64Bits) {
+  const Dataset set = Parsed(R"({"categories": [], "images": [{"id": 18446744073709551615},
+      {"id": -1, "file_name": "a\\b.png"}, {"id": 9007199254740993}]})");
+  EXPECT_EQ(fmt::format("{} {} {}", set.images[0].id, set.images[1].id, set.images[2].id),
+            "18446744073709551615 -1 9007199254740993");
+  EXPECT_EQ(set.images[1].file_name, "a/b.png");
+}
+
+TEST(Annotations, WindowsEncodingsReadTheSame) {
+  const std::string text = FileWith(R"({"image_id": 1, "category_id": 5, "bbox": [0, 1, 2, 3]})");
+  for (const std::string& bytes : {"\xEF\xBB\xBF" + text + "\r\n", AsUtf16(text)}) {
+    EXPECT_EQ(Parsed(bytes).images.at(0).annotations.at(0).area, 6);
+  }
+}
+
+TEST(Annotations, MistakesAreLocated) {
+  ExpectObjectRefused(R"("bbox": [1, 2, 3])",
+                      R"(a.json:2:43: "bbox" must be [x, y, width, height])");
+  ExpectObjectRefused(R"("bbox": [1, 2, 3, "x"])",
+                      R"(:2:53: a box's coordinate must be a number, got "x")");
+  ExpectObjectRefused(R"("bbox": [1, 2, 3, NaN])",
+                      ":2:53: a box's coordinate must be a number, got NaN");
+  ExpectObjectRefused(R"("bbox": [1, 2 3, 4])", ":2:49: this is not valid JSON");
+  ExpectObjectRefused(R"("caption": "a cat")", R"(:2:1: an annotation has neither "bbox" nor)");
+  ExpectObjectRefused(R"("bbox": [1, 2, 3, 4], "category_id": 0)", ":2:1: category 0 is not in");
+  ExpectObjectRefused(R"("image_id": "frame_1")", R"(of up to 64 bits, got "frame_1")");
+  ExpectObjectRefused(R"("segmentation": [[1, 2, 3]])", "pairs of x and y, got 3 numbers");
+  ExpectObjectRefused(R"("segmentation": {"counts": [5], "size": [3, 4]})", "runs cover 5 pixels");
+  ExpectObjectRefused(R"("segmentation": {"counts": [12], "size": [4, 3]})", "[height, width]");
+  ExpectObjectRefused(R"("segmentation": {"counts": "b'<'", "size": [3, 4]})", "not a compressed");
+}
+
+TEST(Annotations, OtherFilesAreRefused) {
+  ExpectFileRefused("", "a.json: the file is empty");
+  ExpectFileRefused("[]", "this is a list, as results are");
+  ExpectFileRefused(R"({"shapes": []})", R"(there is no "images" list)");
+  ExpectFileRefused(FileWith("").substr(0, 30), "cut short");
+  ExpectFileRefused(FileWith("") + FileWith(""), "more follows");
+  ExpectFileRefused("{\"info\": \"caf\xE9\"}", "not UTF-8");
+  ExpectFileRefused(R"({"categories": [], "images": [{"id": 2}, {"id": 2}]})", ":1:42: two images");
+  ExpectFileRefused(R"({"images": [{"id": 2, "width": 90000, "height": 90000}]})",
+                    "over the limit");
+}
+
+TEST(Annotations, DeepNestingCostsNoStack) {
+  const std::string deep = std::string(200'000, '[') + std::string(200'000, ']');
+  EXPECT_EQ(ObjectWith(R"("bbox": [0, 1, 2, 3], "extra": )" + deep).area, 6);
+  ExpectObjectRefused(R"("segmentation": )" + deep, "must be a number, got a list");
+}
+
+TEST(Annotations, OdditiesAreNoticed) {
+  const std::string object = R"({"id": 0, "image_id": 8, "category_id": 5, "bbox": [0, 1, 2, 3]})";
+  EXPECT_THAT(
+      Parsed(FileWith(object)).notices,
+      ElementsAre(HasSubstr("does not list: 1, the first of image 8"), HasSubstr("the id 0")));
+}
+
+RC_GTEST_PROP(Annotations, ADamagedFileIsReadOrNamed, ()) {
+  std::string text = FileWith(
+      R"({"image_id": 1, "category_id": 5, "bbox": [0, 1, 2, 3], "segmentation": [[0, 0, 1, 1, 0, 2]]},
+         {"image_id": 1, "category_id": 5, "segmentation": {"counts": "426", "size": [3, 4]}})");
+  const auto at = *rc::gen::resize(100, rc::gen::inRange<std::size_t>(0, text.size()));
+  text.replace(at, *rc::gen::inRange<std::size_t>(0, 4), 1,
+               *rc::gen::elementOf(std::string("[]{}\",:-.9e\\ n")));
+  try {
+    for (const Image& image : Parsed(text).images) {
+      for (const Annotation& object : image.annotations) RC_ASSERT(object.category == 0);
+    }
+  } catch (const Failure& failure) {
+    RC_ASSERT(std::string(failure.what()).find("a.json") != std::string::npos);
+  }
+}
+
+RC_GTEST_PROP(Annotations, ReadBackAsWritten, (std::int64_t id, double x)) {
+  const std::string name = "n" + *rc::gen::container<std::string>(rc::gen::inRange<char>(1, 127));
+  const std::vector<Polygon> outline{{x, 0, 1, 1, 0, 2}};
+  const Dataset set{.categories = {{id, name}},
+                    .images = {{id, "a", 4, 3, {{0, true, {x, 1, 2, 3}, 7, outline}}}}};
+  const Scratch scratch;
+  WriteAnnotations(scratch.Root() / "a.json", set, name);
+  const Dataset read = ReadAnnotations(scratch.Root() / "a.json");
+  const Annotation& object = read.images.at(0).annotations.at(0);
+  const bool same = read.categories == set.categories && read.images[0].id == id && object.crowd &&
+                    object.box == Box{x, 1, 2, 3} && object.segmentation == Segmentation(outline);
+  RC_ASSERT(same);
+}
+
+TEST(Dataset, CategoriesAlignByNameThenById) {
+  Dataset set{.categories = {{1, "dog"}, {2, "emu"}, {3, "Cat"}},
+              .images = {{.annotations = {{0}, {1}, {2}}}}};
+  set.AlignCategories(std::vector<Category>{{1, "ant"}, {3, "cat"}, {7, "dog"}});
+  EXPECT_EQ(set.categories,
+            (std::vector<Category>{{4, "ant"}, {3, "Cat"}, {1, "dog"}, {2, "emu"}}));
+  const auto& objects = set.images[0].annotations;
+  EXPECT_THAT((std::array{objects[0].category, objects[1].category, objects[2].category}),
+              ElementsAre(2, 3, 1));
+}
+
+TEST(Dataset, APictureMustHaveItsStatedSize) {
+  Scratch scratch;
+  // A JPEG of 4x3 whose Exif tag turns it to 3x4.
+  const std::string turn(
+      "\xff\xe1\0\x1c"
+      "Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6",
+      30);
+  scratch.Write("p.jpg", EncodeJpeg(Picture::Black(4, 3)).insert(2, turn));
+  const Dataset set{.file = "a.json", .folder = scratch.Root()};
+  EXPECT_EQ(set.ReadPicture({1, "p.jpg", 3, 4}).width, 3);
+  EXPECT_EQ(set.ReadPicture({1, "p.jpg", 4, 3}).width, 4);
+  EXPECT_THAT([&] { (void)set.ReadPicture({1, "p.jpg", 8, 6}); },
+              FailsWith("p.jpg is 3x4, but a.json says 8x6"));
+}
+
+}  // namespace
+}  // namespace dslaunch::worker::coco
