@@ -15,6 +15,13 @@
 #define DSLAUNCH_FOR_EACH_CPU
 #endif
 
+// The next loop's arrays do not overlap.
+#ifdef __clang__
+#define DSLAUNCH_NO_OVERLAP
+#else
+#define DSLAUNCH_NO_OVERLAP _Pragma("GCC ivdep")
+#endif
+
 namespace dslaunch::worker::ddp {
 namespace {
 
@@ -52,6 +59,11 @@ float Sigmoid(float x) {
     series = (series * r) + term;
   }
   return 1 / (1 + (series * std::bit_cast<float>(std::bit_cast<std::uint32_t>(rounded) << 23)));
+}
+
+float SiluSlope(float x) {
+  const float sigmoid = Sigmoid(x);
+  return sigmoid * (1 + (x * (1 - sigmoid)));
 }
 
 template <typename Value, bool kSilu>
@@ -129,7 +141,7 @@ class NormPasses {
     Lanes gain = LoadLanes(image_.scale + first);
     for (std::size_t i = 0; i < kLanes; ++i) gain[i] *= image_.weight[first + i];
     for (std::size_t at = first; at < size_; at += channels_) {
-#pragma GCC ivdep
+      DSLAUNCH_NO_OVERLAP
       for (std::size_t i = 0; i < kLanes; ++i) {
         const float z = ((Widen(input_[at + i]) - centre[i]) * gain[i]) + bias[i];
         Narrow(kSilu ? z * Sigmoid(z) : z, output[at + i]);
@@ -147,15 +159,11 @@ class NormPasses {
     Lanes for_weight{};
     Lanes for_bias{};
     for (std::size_t at = first; at < size_; at += channels_) {
-#pragma GCC ivdep
+      DSLAUNCH_NO_OVERLAP
       for (std::size_t i = 0; i < kLanes; ++i) {
         const float normalised = (Widen(input_[at + i]) - centre[i]) * scale[i];
-        float gradient = Widen(output_gradient[at + i]);
-        if constexpr (kSilu) {
-          const float z = (normalised * weight[i]) + bias[i];
-          const float sigmoid = Sigmoid(z);
-          gradient *= sigmoid * (1 + (z * (1 - sigmoid)));
-        }
+        const float slope = kSilu ? SiluSlope((normalised * weight[i]) + bias[i]) : 1;
+        const float gradient = Widen(output_gradient[at + i]) * slope;
         before_silu[at + i] = gradient;
         for_weight[i] += gradient * normalised;
         for_bias[i] += gradient;
@@ -187,7 +195,7 @@ class NormPasses {
     auto* input_gradient = static_cast<Value*>(gradients.input);
     Lanes for_shift{};
     for (std::size_t at = first; at < size_; at += channels_) {
-#pragma GCC ivdep
+      DSLAUNCH_NO_OVERLAP
       for (std::size_t i = 0; i < kLanes; ++i) {
         const float gradient = (gain[i] * before_silu[at + i]) - through_mean[i] -
                                (through_variance[i] * (Widen(input_[at + i]) - centre[i]));
