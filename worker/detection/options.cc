@@ -176,12 +176,14 @@ Options ParseOptions(std::span<const char* const> arguments) {
   Options options;
   std::string task_list;
   std::filesystem::path parameters_file;
-  Flags flags("worker_detection [TASK]",
+  Flags flags("worker_detection",
               "Trains Mask R-CNN on COCO-format data, data-parallel over the ranks of its job. "
               "With no arguments, it trains the small preset on a generated demo set.",
               options);
-  flags.AddText("--task", "TASK,...", task_list,
-                fmt::format("In order, any of {} (default: train)", fmt::join(kTaskNames, ", ")));
+  flags.AddText(
+      "--task", "TASK,...", task_list,
+      fmt::format("In order, any of {} (default: train). A lone task may be the first word instead",
+                  fmt::join(kTaskNames, ", ")));
   flags.AddPath("--parameters-file", "FILE", parameters_file,
                 "A parameters.yaml; flags override it");
   AddDataFlags(flags, options);

@@ -204,7 +204,7 @@ Detector Train(Job& job, Group& group, const Options& options, Task task) {
 
   if (group.Device().is_cpu()) KeepFreedMemory();
   // From here on each rank draws its own anchors and regions.
-  torch::manual_seed((static_cast<std::uint64_t>(group.Rank()) + 1) * 1'000'003 + plan.seed);
+  torch::manual_seed(((static_cast<std::uint64_t>(group.Rank()) + 1) * 1'000'003) + plan.seed);
   Trainer trainer(job, group, options, plan, sets, detector, mlperf);
   const Assessment assessment = trainer.Run();
 

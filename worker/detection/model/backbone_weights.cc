@@ -59,13 +59,14 @@ BackboneWeights ReadBackboneWeights(const std::filesystem::path& path) {
   }
 
   constexpr std::string_view kVariance = "running_var";
-  for (const auto& [name, variance] : file.tensors) {
+  for (const auto& entry : file.tensors) {
+    const std::string& name = entry.first;
     if (!name.ends_with(kVariance)) continue;
     const std::string norm = name.substr(0, name.size() - kVariance.size());
     const auto take = [&](std::string_view field) {
       const std::string key = norm + std::string(field);
       const auto node = weights.tensors.extract(key);
-      if (!node || node.mapped().sizes() != variance.sizes()) {
+      if (!node || node.mapped().sizes() != entry.second.sizes()) {
         ThrowNotAResNet(path, fmt::format("it has no {} to go with {}", key, name));
       }
       return node.mapped();

@@ -11,10 +11,10 @@ namespace dslaunch::worker::detection {
 
 Fpn::Fpn(const std::vector<std::int64_t>& stage_channels, std::int64_t channels) {
   for (int level = 2; const std::int64_t in : stage_channels) {
-    laterals_.push_back(
+    laterals_.emplace_back(
         register_module(fmt::format("lateral{}", level), MakeConv(in, channels, 1, Init::FanIn())));
-    outputs_.push_back(register_module(fmt::format("output{}", level),
-                                       MakeConv(channels, channels, 3, Init::FanIn())));
+    outputs_.emplace_back(register_module(fmt::format("output{}", level),
+                                          MakeConv(channels, channels, 3, Init::FanIn())));
     ++level;
   }
 }

@@ -37,7 +37,7 @@ BoxHead::Outputs BoxHead::Forward(const Pyramid& pyramid, const Regions& regions
 MaskHead::MaskHead(const ModelConfig& config) {
   const std::int64_t channels = config.channels;
   for (int i = 1; i <= 4; ++i) {
-    convs_.push_back(
+    convs_.emplace_back(
         register_module(fmt::format("conv{}", i), MakeConv(channels, channels, 3, Init::FanOut())));
   }
   upsample_ = register_module(

@@ -79,7 +79,8 @@ struct SumTapsOnCpu : torch::autograd::Function<SumTapsOnCpu> {
     const torch::autograd::variable_list saved = context->get_saved_variables();
     const at::Tensor bins = gradients[0].contiguous();
     const std::int64_t channels = bins.size(1);
-    at::Tensor table = at::zeros({context->saved_data["rows"].toInt(), channels}, bins.options());
+    const at::Tensor table =
+        at::zeros({context->saved_data["rows"].toInt(), channels}, bins.options());
 
     const auto* cells = saved[0].const_data_ptr<std::int64_t>();
     const auto* weights = saved[1].const_data_ptr<float>();
