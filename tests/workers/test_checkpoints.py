@@ -18,7 +18,7 @@ ENDLESS = ("--epochs", 100_000, "--output-dir", "out")
 
 
 def saved_steps(output):
-    return sorted(int(path.name[5:]) for path in (output / "checkpoints").glob("step-*"))
+    return sorted(int(path.name[5:]) for path in (output / "checkpoints").glob("step-" + "?" * 8))
 
 
 def same_bits(one, other):
@@ -29,13 +29,16 @@ def test_a_killed_job_restarts_mid_epoch_and_ends_bit_for_bit_as_if_unharmed(wor
     # Noisy gates need the random state back, and fp16 its scale.
     config = {"fp16": {"enabled": True, "initial_scale_power": 20, "loss_scale_window": 8}}
     flags = ("--moe", "--num-experts", 2, "--ep-world-size", 2, "--noisy-gate-policy", "RSample")
-    flags += ("--stage", 2, "--batch-size", 4, "--max-steps", 90, *config_flags(worker, config))
-    unharmed, _ = train(worker, *flags, ranks=2)
+    flags += ("--stage", 2, "--batch-size", 4, *config_flags(worker, config))
 
-    # In the first attempt, rank 1 is killed once there is a checkpoint.
+    # The first attempt runs until rank 1 is killed. The second does 30 steps more than were saved.
     script = """
-        "$@" & worker=$!
-        if [ "$RANK$TORCHELASTIC_RESTART_COUNT" = 10 ]; then
+        if [ "$TORCHELASTIC_RESTART_COUNT" = 1 ]; then
+            saved=$(expr "$(ls out/checkpoints | tail -n 1)" : 'step-0*\\(.*\\)')
+            exec "$@" --max-steps $((saved + 30))
+        fi
+        "$@" --epochs 100000 --keep-checkpoints 100000 & worker=$!
+        if [ "$RANK" = 1 ]; then
             until [ -e out/checkpoints/step-00000025 ]; do sleep 0.01; done
             kill -KILL $worker
         fi
@@ -45,9 +48,10 @@ def test_a_killed_job_restarts_mid_epoch_and_ends_bit_for_bit_as_if_unharmed(wor
         *(*flags, "--save-every", 25, "--output-dir", "out"),
     )
     assert result.code == 0, result.stderr
-    assert re.search(r"Resumed from \S+ at step (25|50|75)\n", result.stdout)
+    saved = int(re.search(r"Resumed from \S+ at step (\d+)\n", result.stdout)[1])
+    unharmed, _ = train(worker, *flags, "--max-steps", saved + 30, ranks=2)
     assert same_bits(tmp_path / "out", unharmed)
-    assert saved_steps(tmp_path / "out") == [50, 75, 90]
+    assert saved_steps(tmp_path / "out") == [saved, saved + 25, saved + 30]
 
 
 def test_batch_norm_and_augmentation_resume_bit_for_bit_under_stage_3(worker):
@@ -84,7 +88,23 @@ def test_torn_checkpoints_are_passed_over_and_replaced(worker, tmp_path):
     reasons = re.findall(r"passing over \S+: \S+ (.*)", result.stderr)
     assert reasons == ["is malformed or cut short", "is missing", "fails its checksum"]
     assert "at step 2" in result.stdout and same_bits(tmp_path / "out", tmp_path / "whole")
-    assert sorted(path.name for path in folder.iterdir()) == [f"step-0000000{n}" for n in "2468"]
+    assert saved_steps(tmp_path / "out") == [2, 4, 6, 8]
+    assert len(list(folder.glob("*.damaged-*"))) == 3
+
+
+def test_what_another_program_saved_is_never_deleted(worker, tmp_path):
+    for step in (1, 2):
+        worker.launcher.write(f"checkpoints/step-0000000{step}/model.pth", "precious")
+    worker.succeed("--max-steps", 6, "--save-every", 2, "--keep-checkpoints", 1)
+    assert saved_steps(tmp_path) == [1, 6]
+    assert len(list(tmp_path.rglob("model.pth"))) == 2
+
+
+def test_two_live_jobs_do_not_share_a_folder(worker):
+    flags = (*ENDLESS, "--save-every", 1_000_000)
+    worker.start(*flags).wait_for_stdout("loss:")
+    result = worker.run(*flags)
+    assert result.code == 2 and "another job is saving in out/checkpoints" in result.stderr
 
 
 def test_no_run_goes_on_from_or_over_a_checkpoint_that_is_not_its_own(worker, tmp_path):
@@ -97,6 +117,8 @@ def test_no_run_goes_on_from_or_over_a_checkpoint_that_is_not_its_own(worker, tm
         return result.stderr
 
     assert refusal(flags=("--max-restarts", 1)).count("holds an earlier run, up to step 2") >= 2
+    nameless_restart = {"TORCHELASTIC_RUN_ID": "none", "TORCHELASTIC_RESTART_COUNT": "1"}
+    assert "holds an earlier run" in refusal(env=nameless_restart)
     assert "the batch size 16, but this run has 8" in refusal("--resume", "--batch-size", 8)
     assert "there is no whole checkpoint in absent" in refusal("--resume", "absent")
     manifest = tmp_path / "out/checkpoints/step-00000002/manifest.json"
@@ -125,7 +147,7 @@ def test_after_a_peer_has_failed_the_ranks_do_not_save(worker, tmp_path):
     job.wait_for_stdout("loss:")
     os.kill(pid_of_rank(job, 2), signal.SIGKILL)
     assert job.wait().code == 128 + signal.SIGKILL
-    assert list((tmp_path / "out/checkpoints").iterdir()) == []
+    assert [path.name for path in (tmp_path / "out/checkpoints").iterdir()] == [".lock"]
     # They went when they were asked to, and did not have to be killed.
     ranks = worker.launcher.read_json("r.json")["ranks"]
     assert [rank["signal"] for rank in ranks[:2]] == ["SIGTERM"] * 2

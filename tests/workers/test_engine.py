@@ -61,8 +61,8 @@ def test_fp16_skips_steps_on_all_ranks_until_the_scale_fits(worker):
     assert [step["loss_scale"] for step in steps[:3]] == [2**24, 2**23, 2**22]
     assert steps[-1]["loss_scale"] == 2 ** (25 - skipped)
     # The schedule has waited: its first two updates run at a rate of 0.
-    first = next(n for n, step in enumerate(steps) if step["gradient_norm"] is not None)
-    assert [step["learning_rate"] > 0 for step in steps[first : first + 3]] == [False, False, True]
+    updates = [step for step in steps if step["gradient_norm"] is not None]
+    assert [step["learning_rate"] > 0 for step in updates[:3]] == [False, False, True]
 
 
 def test_a_loss_that_turns_nan_fails_the_job_once(worker):

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <functional>
+#include <random>
 #include <ranges>
 
 #include "worker/base/json_file.h"
@@ -24,6 +25,7 @@ namespace fs = std::filesystem;
 constexpr int kVersion = 1;
 constexpr const char* kManifestName = "manifest.json";
 constexpr std::string_view kStepPrefix = "step-";
+constexpr std::string_view kDraftPrefix = ".dslaunch-draft-";
 constexpr std::size_t kMaxManifestSize = std::size_t{64} << 20;
 
 std::string ChecksumOf(const nlohmann::json& content) {
@@ -49,13 +51,25 @@ std::map<std::int64_t, fs::path, std::greater<>> NewestFirst(const fs::path& fol
   return found;
 }
 
-/// By way of another name, so that a crash leaves no half of a checkpoint under its own.
+fs::path NewDraftName(const fs::path& folder) {
+  return folder / fmt::format("{}{:08x}", kDraftPrefix, std::random_device()());
+}
+
+/// By way of a draft's name, so that a crash leaves no half of a checkpoint under its own.
 void Discard(const fs::path& checkpoint) {
-  const fs::path doomed = checkpoint.parent_path() / "discarded.part";
-  fs::remove_all(doomed);
+  const fs::path doomed = NewDraftName(checkpoint.parent_path());
   fs::rename(checkpoint, doomed);
   std::error_code ignored;  // on NFS, a file that is still open keeps its folder for a while
   fs::remove_all(doomed, ignored);
+}
+
+bool HasOurManifest(const fs::path& checkpoint) {
+  try {
+    (void)ReadManifest(checkpoint);
+    return true;
+  } catch (const Failure&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -130,23 +144,34 @@ bool IsSharedFile(const std::string& name) { return name.starts_with("shared-");
 
 std::string OwnFileName(int rank) { return fmt::format("rank-{:05}.safetensors", rank); }
 
-fs::path Draft(const fs::path& folder) { return folder / "draft.part"; }
-
-void BeginDraft(const fs::path& folder) {
-  fs::remove_all(Draft(folder));
-  MakeWritableFolder(Draft(folder));
+fs::path BeginDraft(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    std::error_code ignored;
+    if (entry.path().filename().string().starts_with(kDraftPrefix)) fs::remove_all(entry, ignored);
+  }
+  fs::path draft = NewDraftName(folder);
+  MakeWritableFolder(draft);
+  return draft;
 }
 
-fs::path Publish(const fs::path& folder, const Manifest& manifest, std::int64_t keep) {
-  WriteAtomically(Draft(folder) / kManifestName, Encode(manifest));
-  File(Draft(folder), O_RDONLY | O_DIRECTORY).Sync();
+fs::path Publish(const fs::path& draft, const Manifest& manifest, std::int64_t keep) {
+  const fs::path folder = draft.parent_path();
+  WriteAtomically(draft / kManifestName, Encode(manifest));
+  File(draft, O_RDONLY | O_DIRECTORY).Sync();
+  for (const auto& [name, checksum] : manifest.files) {
+    if (!fs::exists(draft / name)) ThrowFileError("find the file that a rank wrote,", draft / name);
+  }
   fs::path checkpoint = folder / fmt::format("{}{:08}", kStepPrefix, manifest.steps);
-  if (fs::exists(checkpoint)) Discard(checkpoint);  // a damaged one, which was passed over
-  fs::rename(Draft(folder), checkpoint);
+  // It was passed over as damaged, but something in it may still be of use.
+  if (fs::exists(checkpoint)) {
+    fs::rename(checkpoint,
+               fmt::format("{}.damaged-{:08x}", checkpoint.string(), std::random_device()()));
+  }
+  fs::rename(draft, checkpoint);
   File(folder, O_RDONLY | O_DIRECTORY).Sync();
 
   for (const auto& [step, path] : NewestFirst(folder)) {
-    if (step <= manifest.steps && --keep < 0) Discard(path);
+    if (step <= manifest.steps && HasOurManifest(path) && --keep < 0) Discard(path);
   }
   return checkpoint;
 }

@@ -47,14 +47,13 @@ void Verify(const std::filesystem::path& checkpoint, const Manifest& manifest, i
 [[nodiscard]] bool IsSharedFile(const std::string& name);
 [[nodiscard]] std::string OwnFileName(int rank);
 
-/// Where a checkpoint is written, before Publish.
-[[nodiscard]] std::filesystem::path Draft(const std::filesystem::path& folder);
-
-/// Makes the draft an empty folder.
-void BeginDraft(const std::filesystem::path& folder);
+/// Makes an empty folder to write a checkpoint in, and removes those that crashes left. Its name is
+/// new each time: another node's NFS client may still take an old one for what it was renamed to.
+[[nodiscard]] std::filesystem::path BeginDraft(const std::filesystem::path& folder);
 
 /// Turns the draft into a checkpoint, which it returns, and removes all but `keep` up to that step.
-std::filesystem::path Publish(const std::filesystem::path& folder, const Manifest& manifest,
+/// It removes only what has one of our manifests.
+std::filesystem::path Publish(const std::filesystem::path& draft, const Manifest& manifest,
                               std::int64_t keep);
 
 }  // namespace dslaunch::worker::checkpoint

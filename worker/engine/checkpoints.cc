@@ -1,9 +1,12 @@
 #include "worker/engine/checkpoints.h"
 
 #include <ATen/ATen.h>
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <random>
 #include <utility>
 #include <vector>
@@ -18,12 +21,18 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t kDefaultKeep = 3;
 
-/// The same in every attempt of a job.
+/// The same in every attempt of a job. Empty if the launcher does not tell jobs apart.
 std::string JobName() {
-  return Variable("DSLAUNCH_JOB_ID").value_or(Variable("TORCHELASTIC_RUN_ID").value_or(""));
+  const std::string name =
+      Variable("DSLAUNCH_JOB_ID").value_or(Variable("TORCHELASTIC_RUN_ID").value_or(""));
+  return name == "none" ? "" : name;  // torchrun's default
 }
 
 bool IsRestart() { return Variable("TORCHELASTIC_RESTART_COUNT").value_or("0") != "0"; }
+
+bool IsRestartOf(const checkpoint::Manifest& manifest) {
+  return IsRestart() && !manifest.job.empty() && manifest.job == JobName();
+}
 
 }  // namespace
 
@@ -49,9 +58,26 @@ Checkpoints::Checkpoints(Job& job, Engine& engine, const CheckpointOptions& opti
   job_.RequireSame("checkpoints",
                    fmt::format("--save-every {}{}", interval_, options.resume ? " --resume" : ""),
                    "Give every node the same flags.");
+  const bool is_sgd = engine.Config().optimizer.kind == OptimizerConfig::Kind::kSgd;
+  recipe_["the optimiser"] = is_sgd ? "SGD" : "Adam";
   if (interval_ > 0) RequireSharedFolder();
   if (const auto found = Choose(options.resume)) Resume(*found);
   if (interval_ > 0) deferred_stop_.emplace();
+}
+
+// Any other error means a file system without locks, which is no reason not to train.
+void Checkpoints::LockFolder() {
+  const int lock = lock_.emplace(folder_ / ".lock", O_RDWR | O_CREAT).Descriptor();
+  if (::flock(lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+  if (!IsRestart()) {
+    throw UsageError(
+        fmt::format("another job is saving in {}: give this one another --output-dir "
+                    "or --checkpoint-dir",
+                    folder_.string()));
+  }
+  // A lost node's lock lasts until the file server gives up on it.
+  job_.Notice("waiting for the lock on " + folder_.string());
+  ::flock(lock, LOCK_EX);
 }
 
 void Checkpoints::RequireSharedFolder() {
@@ -59,6 +85,7 @@ void Checkpoints::RequireSharedFolder() {
   job_.Together([&] {
     if (job_.Rank() != 0) return;
     MakeWritableFolder(folder_);
+    LockFolder();
     WriteAtomically(folder_ / name, "");
   });
   std::error_code ignored;
@@ -109,7 +136,7 @@ std::optional<Checkpoints::Found> Checkpoints::Choose(const std::optional<fs::pa
   if (wants_newest && !own) {
     job_.Notice(fmt::format("no checkpoint in {}: starting from step 0", folder_.string()));
   }
-  if (wants_newest || (own && IsRestart() && own->manifest.job == JobName())) return own;
+  if (wants_newest || (own && IsRestartOf(own->manifest))) return own;
 
   std::optional<Found> named = resume ? FindNewest(*resume) : std::nullopt;
   job_.Together([&] {
@@ -173,10 +200,9 @@ void Checkpoints::Finish() {
 
 void Checkpoints::Save() {
   if (saved_step_ == engine_.Steps()) return;
-  job_.Together([&] {
-    if (job_.Rank() == 0) checkpoint::BeginDraft(folder_);
-  });
-  checkpoint::Manifest manifest = SaveState(engine_, checkpoint::Draft(folder_));
+  const std::string name = job_.Rank() == 0 ? checkpoint::BeginDraft(folder_).filename() : "";
+  const fs::path draft = folder_ / job_.AllGather(name)[0];
+  checkpoint::Manifest manifest = SaveState(engine_, draft);
   const std::vector<std::string> lists = job_.AllGather(nlohmann::json(manifest.files).dump());
   job_.Together([&] {
     if (job_.Rank() != 0) return;
@@ -186,7 +212,7 @@ void Checkpoints::Save() {
     manifest.job = JobName();
     manifest.recipe = recipe_;
     manifest.notes = notes_;
-    job_.Print("Saved " + checkpoint::Publish(folder_, manifest, keep_).string());
+    job_.Print("Saved " + checkpoint::Publish(draft, manifest, keep_).string());
   });
   saved_step_ = engine_.Steps();
 }

@@ -9,6 +9,7 @@
 
 #include "worker/base/flags.h"
 #include "worker/base/signals.h"
+#include "worker/base/system.h"
 #include "worker/distributed/job.h"
 #include "worker/engine/checkpoint_state.h"
 #include "worker/engine/engine.h"
@@ -51,6 +52,7 @@ class Checkpoints {
     checkpoint::Manifest manifest;
   };
 
+  void LockFolder();
   void RequireSharedFolder();
   [[nodiscard]] std::optional<Found> FindNewest(const std::filesystem::path& place);
   [[nodiscard]] std::optional<Found> Choose(const std::optional<std::filesystem::path>& resume);
@@ -65,6 +67,7 @@ class Checkpoints {
   std::map<std::string, std::string> recipe_;
   nlohmann::json notes_ = nlohmann::json::object();
   std::optional<std::int64_t> saved_step_;
+  std::optional<File> lock_;
   std::optional<DeferredStop> deferred_stop_;
 };
 

@@ -46,6 +46,7 @@ std::optional<ConfigSection> ConfigSection::Section(const std::string& key) {
   const nlohmann::json* value = Raw(key);
   if (value == nullptr) return std::nullopt;
   if (!value->is_object()) Refuse(key, "an object");
+  if (value->empty()) return std::nullopt;
   return ConfigSection(*value, path_ + key + '.', remarks_);
 }
 

@@ -13,7 +13,7 @@ namespace dslaunch::worker {
 
 /// One object of a DeepSpeed config. It reads typed values, and accounts for every key left over.
 ///
-/// A value of "auto" or null reads as absent. Errors are UsageErrors that name the file and the
+/// A value of "auto", null or {} reads as absent. Errors are UsageErrors that name the file and the
 /// key.
 class ConfigSection {
  public:

@@ -79,6 +79,7 @@ void ReadScheduler(ConfigSection& section, DeepspeedConfig& config) {
     schedule.decay = WarmupSchedule::Decay::kCosine;
     schedule.final_rate = config.rate * 1e-4;
   }
+  bool has_peak = config.optimizer.has_value();
   if (auto params = section.Section("params")) {
     schedule.warmup_steps = params->Count("warmup_num_steps", 0, kMaxLength).value_or(1000);
     schedule.logarithmic = params->Choice("warmup_type", {"log", "linear"}) != "linear";
@@ -95,7 +96,13 @@ void ReadScheduler(ConfigSection& section, DeepspeedConfig& config) {
           params->Number("warmup_min_lr", 0, kMaxRate).value_or(0);
     }
     (void)params->Count("last_batch_iteration", -1, -1);
+    has_peak |= type != "WarmupCosineLR" && params->Raw("warmup_max_lr") != nullptr;
     params->Finish();
+  }
+  if (!has_peak) {
+    throw UsageError(config.source +
+                     ": the scheduler takes its peak from the optimizer's lr, and "
+                     "the file has no optimizer: add one");
   }
   section.Finish();
 }
@@ -125,7 +132,7 @@ void ReadPrecision(ConfigSection& root, DeepspeedConfig& config) {
     is_open |= is_auto;
     if (is_fp16) config.loss_scale = ReadLossScale(*section);
     if (on == true) enabled.push_back(is_fp16 ? Precision::kFp16 : Precision::kBf16);
-    if (on == true || is_auto) section->Finish({"auto_cast", "immediate_grad_update", "check_*"});
+    if (on != false) section->Finish({"auto_cast", "immediate_grad_update", "check_*"});
   }
   if (enabled.size() > 1) {
     throw UsageError(config.source + ": fp16 and bf16 are both enabled: choose one");
@@ -140,7 +147,7 @@ void ReadPrecision(ConfigSection& root, DeepspeedConfig& config) {
 void ReadZero(ConfigSection& root, DeepspeedConfig& config) {
   const nlohmann::json* raw = root.Raw("zero_optimization");
   config.zero_stage = 0;
-  if (raw == nullptr) return;
+  if (raw == nullptr || *raw == nlohmann::json::object()) return;
   if (raw->is_boolean()) {  // DeepSpeed's first form
     config.zero_stage = raw->get<bool>() ? 1 : 0;
     return;
@@ -227,6 +234,7 @@ DeepspeedConfig DeepspeedConfig::From(const nlohmann::json& file, const std::str
                "communication_data_type",
                "compile",
                "csv_monitor",
+               "cuda_visible_devices",
                "data_types",
                "disable_allgather",
                "dump_state",

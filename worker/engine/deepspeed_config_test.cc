@@ -59,6 +59,8 @@ TEST(DeepspeedConfig, AKeyThatWouldChangeTheMathematicsIsNamed) {
   ExpectRefusedConfig(R"({"fp16": {"enabled": true, "fp16_master_weights_and_grads": true}})",
                       "fp16.fp16_master");
   ExpectRefusedConfig(R"({"progressive_layer_drop": {"enabled": true}})", "progressive_layer_drop");
+  ExpectRefusedConfig(R"({"fp16": {"enable": true}})", "fp16.enable is not supported");
+  ExpectRefusedConfig(R"({"scheduler": {"type": "WarmupCosineLR"}})", "the file has no optimizer");
   ExpectRefusedConfig(R"({"gradient_cliping": 1})", "gradient_cliping is not supported");
 }
 

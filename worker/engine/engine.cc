@@ -55,7 +55,7 @@ void Engine::Backward(const at::Tensor& mean_loss, double fraction, bool last) {
   const at::Tensor loss = mean_loss.to(at::kFloat);  // fp16 could not hold the scale
   // The mean over an empty share is NaN, though its gradients are zeros.
   if (fraction > 0) own_loss_.add_(loss.detach().squeeze(), fraction);
-  reducer_->Backward(loss, fraction * progress_.loss_scale.value, last);
+  reducer_->Backward(loss, fraction * GradientScale(), last);
 }
 
 void Engine::Step() {
@@ -84,6 +84,11 @@ void Engine::Step() {
   since_last_step_.emplace();
 }
 
+// As in DeepSpeed, the loss scale applies to a rank's own mean, however many ranks there are.
+double Engine::GradientScale() const {
+  return config_.precision == Precision::kFp16 ? progress_.loss_scale.value * group_.Size() : 1;
+}
+
 // The step's one wait for a GPU. Every rank gets the same sums, and so decides alike.
 void Engine::AddUpStep() {
   at::Tensor square = at::zeros_like(own_loss_);
@@ -95,11 +100,11 @@ void Engine::AddUpStep() {
   group_.Sum(sums);
   sums = sums.cpu();
   loss_ = sums.const_data_ptr<float>()[0];
-  gradient_norm_ = std::sqrt(sums.const_data_ptr<float>()[1]) / progress_.loss_scale.value;
+  gradient_norm_ = std::sqrt(sums.const_data_ptr<float>()[1]) / GradientScale();
 }
 
 void Engine::Update() {
-  double divisor = progress_.loss_scale.value;
+  double divisor = GradientScale();
   if (config_.gradient_clipping > 0) {
     divisor *= std::max(1.0, (gradient_norm_ + 1e-6) / config_.gradient_clipping);
   }

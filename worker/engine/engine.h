@@ -33,7 +33,8 @@ class Engine {
   };
 
   /// Collective. Moves the model to the group's device and gives every rank rank 0's weights. From
-  /// here on the engine owns the model's gradients: do not call zero_grad or move the model.
+  /// here on the engine owns the model's weights and gradients: do not change them or move the
+  /// model. Load weights first.
   Engine(torch::nn::Module& model, EngineConfig config, Group& group);
 
   /// Collective. Adds the gradient of `mean_loss`, a mean over `fraction` of the step's whole
@@ -80,6 +81,7 @@ class Engine {
   void ContinueFrom(const Progress& progress);
 
  private:
+  [[nodiscard]] double GradientScale() const;
   void AddUpStep();
   void Update();
   void RefreshWeights();

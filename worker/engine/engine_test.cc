@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <vector>
 
 #include "worker/base/errors.h"
@@ -178,6 +180,27 @@ TEST(Engine, Stage3HoldsOnlyAFewBucketsWholeEvenInTheBackwardPass) {
   }
   EXPECT_EQ(counts.size(), 4 * kLayers);
   EXPECT_EQ(std::ranges::max(counts), 3);
+}
+
+TEST(Engine, OneOfTwoRanksHoldsHalfOfWhatItsStageShards) {
+  const auto store = c10::make_intrusive<c10d::HashStore>();
+  const auto measure = [&](int rank) {
+    Group group{{.rank = rank, .world_size = 2, .on_one_node = true}, store, /*use_gpus=*/false};
+    std::vector<std::size_t> sizes;
+    for (const int stage : {0, 1, 2}) {
+      torch::nn::Module model;
+      model.register_parameter("weights", at::ones({256}));
+      const Engine engine(model, {.zero_stage = stage}, group);
+      const Bucket& bucket = engine.Tensors().buckets.front();
+      sizes.push_back(bucket.shares.at("exp_avg").storage().nbytes());
+      sizes.push_back(bucket.gradient.storage().nbytes());
+    }
+    group.Sum(at::zeros({1}));  // neither leaves early
+    return sizes;
+  };
+  auto other = std::async(std::launch::async, measure, 1);
+  EXPECT_THAT(measure(0), testing::ElementsAre(1024, 1024, 512, 1024, 512, 512));
+  other.get();
 }
 
 TEST(Engine, ABucketIsSentBeforeTheBackwardPassEnds) {

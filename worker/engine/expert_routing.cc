@@ -32,8 +32,8 @@ Routing Route(const at::Tensor& tokens, const at::Tensor& gate, const GateConfig
   const at::Tensor probabilities = logits.softmax(1);
 
   const at::Tensor scores = logits.detach();
-  const at::Tensor first =
-      (noise == GateConfig::Noise::kRSample ? WithGumbelNoise(scores) : scores).argmax(1);
+  const bool samples = noise == GateConfig::Noise::kRSample && config.top_k == 1;
+  const at::Tensor first = (samples ? WithGumbelNoise(scores) : scores).argmax(1);
   const auto per_token = 1 / static_cast<double>(std::max<std::int64_t>(1, count));
   const at::Tensor balance = (probabilities.sum(0) * CountEach(first, experts)).sum() *
                              (static_cast<double>(experts) * per_token * per_token);

@@ -11,7 +11,7 @@ namespace dslaunch::worker {
 struct GateConfig {
   enum class Noise : std::uint8_t {
     kNone,
-    kRSample,  ///< Gumbel noise on the logits, for the first choice only.
+    kRSample,  ///< Gumbel noise on the logits, for the choice alone. Top-1 only.
     kJitter,   ///< The gate's input times U(0.99, 1.01).
   };
 

@@ -13,10 +13,17 @@ namespace {
 
 /// What the layers of experts ask of the engine.
 struct ExpertNeeds {
-  explicit ExpertNeeds(const torch::nn::Module& model) {
+  ExpertNeeds(const torch::nn::Module& model, const Group& group) {
     for (const MixtureOfExperts::Named& named : MixtureOfExperts::FindIn(model)) {
       gates.insert(named.layer->Gate().unsafeGetTensorImpl());
-      for (const at::Tensor& parameter : named.layer->ExpertParameters()) {
+      const torch::nn::Module& own = named.layer->OwnExperts();
+      const bool is_spread = &named.layer->Replicas() != &group;
+      TORCH_CHECK(
+          !is_spread || (own.buffers().empty() &&
+                         std::ranges::all_of(own.parameters(), &at::Tensor::requires_grad)),
+          named.prefix,
+          "experts are spread over ranks, so they cannot have buffers or frozen parameters");
+      for (const at::Tensor& parameter : own.parameters()) {
         replicas[parameter.unsafeGetTensorImpl()] = &named.layer->Replicas();
       }
     }
@@ -48,7 +55,7 @@ Layout::Layout(torch::nn::Module& model, const EngineConfig& config, Group& grou
                   group);
   }
 
-  const ExpertNeeds experts(model);
+  const ExpertNeeds experts(model, group);
   std::set<const c10::TensorImpl*> seen;
   for (const auto& item : model.named_parameters()) {
     const at::Tensor& parameter = item.value();

@@ -47,7 +47,7 @@ class MixtureOfExperts : public torch::nn::Module {
   [[nodiscard]] static std::vector<Named> FindIn(const torch::nn::Module& model);
 
   [[nodiscard]] const at::Tensor& Gate() const { return gate_; }
-  [[nodiscard]] std::vector<at::Tensor> ExpertParameters() const { return holder_->parameters(); }
+  [[nodiscard]] const torch::nn::Module& OwnExperts() const { return *holder_; }
 
   /// The ranks that hold the same experts as this one.
   [[nodiscard]] Group& Replicas() const { return *replicas_; }

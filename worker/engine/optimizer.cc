@@ -46,7 +46,7 @@ void Optimizer::Update(std::vector<Bucket>& buckets, std::int64_t update, double
       if (config_.momentum != 0) momentum.push_back(bucket.shares.at(kMomentum));
       at::_fused_sgd_(weights, bucket.gradient, momentum, decay, config_.momentum, own_rate,
                       config_.dampening, config_.nesterov, /*maximize=*/false,
-                      /*is_first_step=*/update == 1, scale);
+                      /*is_first_step=*/update == 1 && !momentum.empty(), scale);
     } else if (config_.kind == OptimizerConfig::Kind::kAdam) {
       at::_fused_adam_(weights, bucket.gradient, bucket.shares.at(kMean),
                        bucket.shares.at(kMeanSquare), /*max_exp_avg_sqs=*/{}, update_, own_rate,
