@@ -91,7 +91,7 @@ double Engine::GradientScale() const {
 
 // The step's one wait for a GPU. Every rank gets the same sums, and so decides alike.
 void Engine::AddUpStep() {
-  at::Tensor square = at::zeros_like(own_loss_);
+  const at::Tensor square = at::zeros_like(own_loss_);
   for (const Bucket& bucket : layout_.buckets) {
     const double copies = bucket.is_sharded ? 1 : bucket.replicas->Size();
     square.add_(bucket.gradient.dot(bucket.gradient), 1 / copies);

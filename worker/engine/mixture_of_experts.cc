@@ -106,12 +106,12 @@ MixtureOfExperts::Output MixtureOfExperts::Forward(const at::Tensor& input) {
   const at::Tensor outgoing = routing.counts.view({partners_->Size(), own_count_});
   const Counts one_each(static_cast<std::size_t>(partners_->Size()), 1);
   const at::Tensor incoming = partners_->Exchange(outgoing, one_each, one_each).cpu();
-  const Counts sent = ToCounts(outgoing.sum(1).cpu());
-  const Counts received = ToCounts(incoming.sum(1));
+  const Counts our_tokens = ToCounts(outgoing.sum(1).cpu());
+  const Counts their_tokens = ToCounts(incoming.sum(1));
 
   at::Tensor rows = tokens.index_select(0, routing.tokens);
-  rows = ExchangeRows::Run(rows, *partners_, sent, received);
-  rows = ExchangeRows::Run(RunOwnExperts(rows, incoming), *partners_, received, sent);
+  rows = ExchangeRows::Run(rows, *partners_, our_tokens, their_tokens);
+  rows = ExchangeRows::Run(RunOwnExperts(rows, incoming), *partners_, their_tokens, our_tokens);
   rows = rows * routing.weights.to(rows.scalar_type()).unsqueeze(1);
   return {.values = at::zeros_like(tokens).index_add(0, routing.tokens, rows).view(input.sizes()),
           .balance_loss = routing.balance_loss};
