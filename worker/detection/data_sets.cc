@@ -11,6 +11,7 @@
 #include "worker/data/cache.h"
 #include "worker/detection/coco/demo_set.h"
 #include "worker/detection/coco/layout.h"
+#include "worker/detection/coco/split_names.h"
 #include "worker/detection/loader.h"
 
 namespace dslaunch::worker::detection {
@@ -125,7 +126,8 @@ bool UsesGeneratedSet(const Options& options, Task task) {
   if (!options.data.empty() || NamesAnnotations(options)) return false;
   // A bare command stays a quick demonstration, whatever has been downloaded.
   const auto cache = FindCache();
-  return !options.task_was_named || !cache || !fs::exists(*cache / NameInCache(task));
+  return !options.task_was_named || !cache || !fs::exists(*cache / NameInCache(task)) ||
+         coco::ListFolder(*cache / NameInCache(task), 3).json_files.empty();
 }
 
 TrainingSets OpenTrainingSets(Job& job, const Options& options, Task task) {
@@ -147,6 +149,14 @@ TrainingSets OpenTrainingSets(Job& job, const Options& options, Task task) {
   });
   RequireSameSet(job, sets.train);
   RequireSameSet(job, sets.ToEvaluate());
+  // A damaged picture must not wait to be found until the training is done.
+  job.Together([&] {
+    const coco::Dataset& set = sets.ToEvaluate();
+    if (!sets.validation) return;
+    for (std::int64_t i = job.Rank(); i < std::ssize(set.images); i += job.WorldSize()) {
+      (void)set.ReadPicture(set.images[static_cast<std::size_t>(i)]);
+    }
+  });
   return sets;
 }
 
@@ -162,7 +172,15 @@ coco::Dataset OpenTestSet(Job& job, const Options& options, Task trained_by,
         asked || !layout.validation ? *layout.train : *layout.validation;
     set = Finish(detector ? coco::OpenSplit(files) : coco::ReadAnnotations(files.annotations), job,
                  options);
-    if (detector) set.AlignCategories(detector->categories);
+    if (!detector) return;
+    if (UsesGeneratedSet(options, trained_by) &&
+        !std::ranges::equal(set.categories, detector->categories, {}, &coco::Category::name,
+                            &coco::Category::name)) {
+      throw UsageError(
+          "this model was not trained on the demo data: name its data with --data, "
+          "--annotations or --images");
+    }
+    set.AlignCategories(detector->categories);
   });
   RequireSameSet(job, set);
   return set;

@@ -116,6 +116,7 @@ void FillFrom(const std::filesystem::path& file, Options& options) {
     fill(options.checkpoints.save_every,
          parameters.checkpoint_period.value_or(kDefaultCheckpointPeriod));
   }
+  if (parameters.resume.value_or(false)) fill(options.checkpoints.resume, std::filesystem::path());
   options.submission = parameters.submission;
 }
 

@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include "worker/base/keep_earlier.h"
 #include "worker/detection/data_sets.h"
 #include "worker/detection/loader.h"
 #include "worker/detection/model/backbone_weights.h"
@@ -108,8 +109,8 @@ class Trainer {
 
   /// Returns the last evaluation, which is of the final weights.
   Assessment Run() {
-    // A run that resumes from its own end only has its scores to find again.
-    if (engine_.Steps() >= plan_.steps || checkpoints_.Notes().contains("reached_target")) {
+    // A run may resume just before an evaluation, or at its own end with only that left to do.
+    if (engine_.Steps() >= plan_.steps || checkpoints_.Notes().contains("evaluation_due")) {
       Evaluate(1 + ((engine_.Steps() - 1) / loader_.StepsPerEpoch()));
     }
     while (engine_.Steps() < plan_.steps && !reached_target_) RunEpoch();
@@ -133,8 +134,12 @@ class Trainer {
     mlperf_.StartEpoch(epoch);
     for (Step(); engine_.Steps() < last; Step()) checkpoints_.AfterStep();
     mlperf_.StopEpoch(epoch);
-    if (epoch % epochs_per_evaluation_ == 0 || last == plan_.steps) Evaluate(epoch);
-    // Only now, or a run that resumed here would skip the evaluation.
+    if (epoch % epochs_per_evaluation_ == 0 || last == plan_.steps) {
+      // An evaluation may outlast the grace period of a stop signal.
+      checkpoints_.Notes()["evaluation_due"] = true;
+      checkpoints_.Save();
+      Evaluate(epoch);
+    }
     checkpoints_.AfterStep();
   }
 
@@ -162,7 +167,6 @@ class Trainer {
     reached_target_ =
         boxes.Ap() >= plan_.target_box_ap && (!masks || mask_ap >= plan_.target_mask_ap);
     checkpoints_.Notes() = nlohmann::json::object();
-    if (reached_target_) checkpoints_.Notes()["reached_target"] = true;
   }
 
   Job& job_;
@@ -214,6 +218,9 @@ Detector Train(Job& job, Group& group, const Options& options, Task task) {
   LoadWeights(*trained.model, trainer.Weights(), "the trained model");
   job.Together([&] {
     if (job.Rank() != 0 || options.output_dir.empty()) return;
+    if (const auto kept = KeepEarlier(options.output_dir / kModelFileName); !kept.empty()) {
+      job.Print("Kept the earlier model as " + kept.string());
+    }
     SaveDetector(trained, options.output_dir / kModelFileName);
     job.Print(
         fmt::format("Saved {} and mlperf.log in {}", kModelFileName, options.output_dir.string()));

@@ -37,13 +37,12 @@ bool IsRestartOf(const checkpoint::Manifest& manifest) {
 }  // namespace
 
 void CheckpointOptions::AddTo(Flags& flags) {
-  flags.AddCount(
-      "--save-every", 0, save_every,
-      "Steps between checkpoints; also saves on SIGUSR1 and when stopped (default: off)");
+  flags.AddCount("--save-every", 0, save_every,
+                 "Steps between checkpoints; also saves on SIGUSR1 and when stopped; 0 for none");
   flags.AddOptionalPath("--resume", "DIR", resume,
                         "Go on from this checkpoint, or from the newest of this run");
   flags.AddPath("--checkpoint-dir", "DIR", folder,
-                "Shared by all nodes (default: checkpoints, in --output-dir)");
+                "Shared by all nodes (default: checkpoints, beside the results)");
   flags.AddCount("--keep-checkpoints", 1, keep, "How many of the newest to keep (default: 3)");
 }
 
@@ -193,13 +192,13 @@ bool Checkpoints::AfterStep() {
 }
 
 void Checkpoints::Finish() {
-  if (interval_ > 0) Save();
+  Save();
   deferred_stop_.reset();
   DeferredStop::Obey();
 }
 
 void Checkpoints::Save() {
-  if (saved_step_ == engine_.Steps()) return;
+  if (interval_ == 0 || saved_step_ == engine_.Steps()) return;
   const std::string name = job_.Rank() == 0 ? checkpoint::BeginDraft(folder_).filename() : "";
   const fs::path draft = folder_ / job_.AllGather(name)[0];
   checkpoint::Manifest manifest = SaveState(engine_, draft);

@@ -43,6 +43,9 @@ class Checkpoints {
   /// a rank was told to stop, it saves and ends the process.
   bool AfterStep();
 
+  /// Collective. Saves now, if checkpoints are on and this step has none.
+  void Save();
+
   /// Collective. Saves the last step, and lets stop signals end the process at once again.
   void Finish();
 
@@ -57,7 +60,6 @@ class Checkpoints {
   [[nodiscard]] std::optional<Found> FindNewest(const std::filesystem::path& place);
   [[nodiscard]] std::optional<Found> Choose(const std::optional<std::filesystem::path>& resume);
   void Resume(const Found& found);
-  void Save();
 
   Job& job_;
   Engine& engine_;

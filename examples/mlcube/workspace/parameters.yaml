@@ -3,6 +3,9 @@
 # "True" saves checkpoints in the output folder.
 SAVE_CHECKPOINTS: ""
 
+# "True" goes on from the newest of them.
+RESUME: ""
+
 # A short trial. Empty, train runs until it reaches the target or ends its schedule.
 SOLVER_MAX_ITER: "100"
 

@@ -141,6 +141,12 @@ def test_a_restarted_job_ends_with_the_weights_of_an_undisturbed_one(worker, dat
     assert all(np.array_equal(calm[name], rough[name]) for name in calm)
     assert outputs.metrics(tmp_path / "rough", "loss") == outputs.metrics(tmp_path / "calm", "loss")
     assert outputs.mlperf_complaints(tmp_path / "rough") == []
+
+    with (tmp_path / "parameters.yaml").open("a") as parameters:
+        parameters.write("RESUME: True\n")
+    again = worker.succeed(*flags).stdout
+    assert "at step 15" in again and "Kept the earlier model as rough/model.safetensors.1" in again
+    assert "not trained on the demo data" in worker.fail("evaluate", "--weights", "rough", code=2)
     shutil.rmtree(tmp_path / "rough/checkpoints")
 
 

@@ -78,6 +78,7 @@ class Downloader {
         PrintLine("Waiting for another process that is fetching into " + folder_.string());
       });
       std::erase_if(archives, [this](const auto& one) { return IsUnpacked(one); });
+      fs::remove_all(folder_ / ".unpacking");  // what a killed run left
       RequireRoomFor(archives);
       for (const PublishedArchive& archive : archives) FetchAndUnpack(archive);
     }

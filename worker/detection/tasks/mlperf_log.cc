@@ -4,8 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <chrono>
-#include <cstdio>
 
+#include "worker/base/keep_earlier.h"
 #include "worker/detection/coco/json_text.h"
 
 namespace dslaunch::worker::detection {
@@ -21,13 +21,7 @@ std::string_view EventType(std::string_view key) {
 }  // namespace
 
 MlperfLog::MlperfLog(const std::filesystem::path& file) {
-  // The rules allow one run to a file.
-  if (std::filesystem::is_regular_file(file)) {
-    std::filesystem::path kept = file;
-    for (int n = 1; std::filesystem::exists(kept); ++n)
-      kept = fmt::format("{}.{}", file.string(), n);
-    if (std::rename(file.c_str(), kept.c_str()) != 0) ThrowFileError("rename", file);
-  }
+  KeepEarlier(file);  // the rules allow one run to a file
   file_ = std::make_unique<File>(file, O_WRONLY | O_CREAT | O_APPEND);
 }
 

@@ -110,6 +110,7 @@ const std::map<std::string, Assignment>& Assignments() {
       {"INPUT_MIN_SIZE_TRAIN", [](P p, S s) { p.min_size = s.Count(1); }},
       {"MODEL_WEIGHT", [](P p, S s) { p.backbone_weights = s.Text(); }},
       {"PRESET", [](P p, S s) { p.preset = s.Text(); }},
+      {"RESUME", [](P p, S s) { p.resume = s.Switch(); }},
       {"SAVE_CHECKPOINTS", [](P p, S s) { p.save_checkpoints = s.Switch(); }},
       {"SOLVER_BASE_LR", [](P p, S s) { p.base_lr = s.Positive(); }},
       {"SOLVER_CHECKPOINT_PERIOD", [](P p, S s) { p.checkpoint_period = s.Count(1); }},
