@@ -31,8 +31,10 @@ struct Found {
   std::string origin;
 };
 
-std::map<std::int64_t, fs::path> SnapshotsIn(const fs::path& folder) {
-  std::map<std::int64_t, fs::path> snapshots;
+/// Those of `model`, or else whatever the folder has.
+std::map<std::int64_t, fs::path> SnapshotsIn(const fs::path& folder, const std::string& model) {
+  std::map<std::int64_t, fs::path> own;
+  std::map<std::int64_t, fs::path> others;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     const std::size_t infix = name.find(kSnapshotInfix);
@@ -41,9 +43,14 @@ std::map<std::int64_t, fs::path> SnapshotsIn(const fs::path& folder) {
     std::int64_t step = 0;
     const auto [rest, error] =
         std::from_chars(&name[infix + kSnapshotInfix.size()], &name[name.size()], step);
-    if (error == std::errc() && std::string_view(rest) == ".safetensors") snapshots[step] = entry;
+    if (error != std::errc() || std::string_view(rest) != ".safetensors") continue;
+    (name.substr(0, infix) == model ? own : others)[step] = entry;
   }
-  return snapshots;
+  return own.empty() ? others : own;
+}
+
+bool IsPickle(const fs::path& path) {
+  return path.extension() == ".pt" || path.extension() == ".pth";
 }
 
 /// The tensors whose names start with `prefix`, without it; all of them if there are none.
@@ -58,7 +65,7 @@ NamedTensors Unwrap(const NamedTensors& tensors, std::string_view prefix) {
 std::string_view KindOfWeights(const ModelChoice& choice) { return choice.raw ? "raw" : "EMA"; }
 
 Found ReadWeightsFile(const fs::path& path, const ModelChoice& choice) {
-  if (path.extension() == ".pt" || path.extension() == ".pth") {
+  if (IsPickle(path)) {
     throw Failure(fmt::format(
         "{} is a Python pickle. Convert it with:\n"
         "  safetensors.torch.save_file(torch.load(PATH)[\"ema_model\"], \"model.safetensors\")",
@@ -89,13 +96,22 @@ Found FindWeights(const ModelChoice& choice) {
     if (choice.step) throw UsageError("--step chooses among a folder's files, but got one file");
     return ReadWeightsFile(path, choice);
   }
-  if (const auto snapshots = SnapshotsIn(path); !snapshots.empty()) {
-    const auto chosen = snapshots.find(choice.step.value_or(snapshots.rbegin()->first));
-    if (chosen != snapshots.end()) return ReadWeightsFile(chosen->second, choice);
-    throw Failure(fmt::format("{} has no weights of step {}, only of {}", path.string(),
-                              *choice.step, fmt::join(std::views::keys(snapshots), ", ")));
+  fs::path source = path;
+  if (auto saves = SnapshotsIn(path, choice.model); !saves.empty()) {
+    // A run that was told to stop ends with a checkpoint alone.
+    for (const fs::path& checkpoint : checkpoint::Candidates(path / "checkpoints")) {
+      const std::string name = checkpoint.filename();
+      saves.emplace(std::stoll(name.substr(name.find('-') + 1)), checkpoint);
+    }
+    const auto chosen = saves.find(choice.step.value_or(saves.rbegin()->first));
+    if (chosen == saves.end()) {
+      throw Failure(fmt::format("{} has no weights of step {}, only of {}", path.string(),
+                                *choice.step, fmt::join(std::views::keys(saves), ", ")));
+    }
+    source = chosen->second;
+    if (!fs::is_directory(source)) return ReadWeightsFile(source, choice);
   }
-  const SavedModel saved = ReadCheckpoint(path);
+  const SavedModel saved = ReadCheckpoint(source);
   if (choice.step.value_or(saved.step) != saved.step) {
     throw Failure(fmt::format("the checkpoint in {} is of step {}, not {}", path.string(),
                               saved.step, *choice.step));
@@ -130,9 +146,18 @@ void SaveSnapshot(const Snapshot& snapshot, const fs::path& path) {
   NamedTensors both;
   for (const auto& [name, tensor] : snapshot.raw) both[kRawPrefix + name] = tensor;
   for (const auto& [name, tensor] : snapshot.averaged) both[kAveragedPrefix + name] = tensor;
-  SaveSafetensors(
-      both, path,
-      {{"worker_ddp_schema", kSnapshotSchema}, {"step", fmt::to_string(snapshot.step)}});
+  SaveSafetensors(both, path,
+                  {{"worker_ddp_schema", kSnapshotSchema},
+                   {"step", fmt::to_string(snapshot.step)},
+                   {"data", snapshot.is_demo ? "demo" : "cifar-10"}});
+}
+
+void RequireNoEarlierRun(const fs::path& folder, const std::string& model) {
+  for (const auto& [step, path] : SnapshotsIn(folder, model)) {
+    if (LoadSafetensors(path).metadata["data"] == "demo") continue;
+    throw UsageError(fmt::format("{} holds an earlier run: give this one another --output-dir",
+                                 folder.string()));
+  }
 }
 
 LoadedModel LoadModel(const ModelChoice& choice) {
@@ -149,6 +174,11 @@ LoadedModel LoadModel(const ModelChoice& choice) {
 }
 
 void ExportModel(const UNet& net, const fs::path& path) {
+  if (IsPickle(path) || path.filename().string().find(kSnapshotInfix) != std::string::npos) {
+    throw UsageError(
+        path.string() +
+        " is the name of a training run's file: choose another, such as model.safetensors");
+  }
   if (path.has_parent_path()) MakeWritableFolder(path.parent_path());
   SaveSafetensors(StateOf(net), path, {{"worker_ddp_schema", kSnapshotSchema}});
 }

@@ -16,12 +16,16 @@ struct Snapshot {
   std::int64_t step;
   NamedTensors raw;
   NamedTensors averaged;
+  bool is_demo = false;
 };
 
 /// Named like the reference's .pt file, and like it divided into `net_model` and `ema_model`.
 [[nodiscard]] std::filesystem::path SnapshotPath(const std::filesystem::path& folder,
                                                  const std::string& model, std::int64_t step);
 void SaveSnapshot(const Snapshot& snapshot, const std::filesystem::path& path);
+
+/// Throws a UsageError if a new run in `folder` would overwrite weights, other than a demo's.
+void RequireNoEarlierRun(const std::filesystem::path& folder, const std::string& model);
 
 struct LoadedModel {
   std::unique_ptr<UNet> net;  ///< On the CPU, in evaluation mode.
@@ -33,7 +37,7 @@ struct LoadedModel {
 /// Every error is a Failure that names the file.
 [[nodiscard]] LoadedModel LoadModel(const ModelChoice& choice);
 
-/// Writes a plain state_dict.
+/// Writes a plain state_dict, but not over a snapshot or a pickle.
 void ExportModel(const UNet& net, const std::filesystem::path& path);
 
 /// The SHA-256 of the tensors' row-major bytes, in the order of their names.

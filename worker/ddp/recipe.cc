@@ -47,6 +47,7 @@ Recipe Recipe::From(const TrainOptions& options, const DataSet& data,
                                : data.is_demo && !options.num_channel;
   const bool small = options.preset.empty() ? small_suits : options.preset == "small";
   Recipe recipe = small ? SmallPreset() : Recipe();
+  recipe.is_demo = data.is_demo;
   if (data.is_demo) ShortenForDemo(recipe);
 
   const auto overlay = [](auto& value, const auto& given) { value = given.value_or(value); };

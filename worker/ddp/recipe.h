@@ -16,6 +16,7 @@ namespace dslaunch::worker::ddp {
 struct Recipe {
   std::string model;
   std::string data;
+  bool is_demo = false;
   std::uint32_t seed = 0;
   UNetShape shape = kFullShape;
   double dropout = 0.1;

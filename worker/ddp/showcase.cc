@@ -42,15 +42,17 @@ void Showcase::Begin(Engine& engine) {
         recipe_.grid_side > 0 ? GridPath("ema", step) : SnapshotPath(folder_, recipe_.model, step);
     if (job_.AllGather(exists(last_written) ? "" : "missing")[0] == "missing") Save(engine);
   } else if (recipe_.eval_images > 0) {
-    const double loss = HeldOutLoss(engine.Weights());
+    const double loss = HeldOutLoss(engine.Weights(), 0);
     progress_.RecordHeldOut(loss, loss);
   }
 }
 
 void Showcase::Save(Engine& engine) {
   progress_.EraseBar();
-  const Snapshot snapshot{
-      .step = engine.Steps(), .raw = engine.Weights(), .averaged = engine.AveragedWeights()};
+  const Snapshot snapshot{.step = engine.Steps(),
+                          .raw = engine.Weights(),
+                          .averaged = engine.AveragedWeights(),
+                          .is_demo = recipe_.is_demo};
   const std::filesystem::path path = SnapshotPath(folder_, recipe_.model, snapshot.step);
   job_.Together([&] {
     if (job_.Rank() == 0) SaveSnapshot(snapshot, path);
@@ -67,8 +69,8 @@ void Showcase::Save(Engine& engine) {
   }
 
   if (recipe_.eval_images > 0) {
-    const double raw = HeldOutLoss(snapshot.raw);
-    progress_.RecordHeldOut(raw, HeldOutLoss(snapshot.averaged));
+    const double raw = HeldOutLoss(snapshot.raw, snapshot.step);
+    progress_.RecordHeldOut(raw, HeldOutLoss(snapshot.averaged, snapshot.step));
   }
   if (recipe_.grid_side > 0) {
     DrawGrid(snapshot.raw, snapshot.step, GridPath("normal", snapshot.step));
@@ -76,7 +78,7 @@ void Showcase::Save(Engine& engine) {
   }
 }
 
-double Showcase::HeldOutLoss(const NamedTensors& weights) {
+double Showcase::HeldOutLoss(const NamedTensors& weights, std::int64_t step) {
   LoadWeights(net_, weights, "the engine's weights");
   const at::NoGradGuard no_grad;
   const c10::Device device = group_.Device();
@@ -90,6 +92,7 @@ double Showcase::HeldOutLoss(const NamedTensors& weights) {
     const FlowTargets targets = DrawTargets(VariantNamed(recipe_.model), images);
     const at::Tensor velocity = net_.Forward(targets.t.to(device), targets.x.to(device));
     sum.add_(at::mse_loss(velocity, targets.velocity.to(device)), images.size(0));
+    job_.ReportProgress(step, {{"held_out_batches", static_cast<double>(i + 1)}});
   }
   group_.Sum(sum);
   return sum.item<double>() / static_cast<double>(recipe_.eval_images);

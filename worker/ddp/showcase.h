@@ -29,7 +29,7 @@ class Showcase {
   void Save(Engine& engine);
 
  private:
-  [[nodiscard]] double HeldOutLoss(const NamedTensors& weights);
+  [[nodiscard]] double HeldOutLoss(const NamedTensors& weights, std::int64_t step);
   [[nodiscard]] std::filesystem::path GridPath(std::string_view kind, std::int64_t step) const;
   void DrawGrid(const NamedTensors& weights, std::int64_t step, const std::filesystem::path& path);
 

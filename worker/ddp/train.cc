@@ -35,6 +35,9 @@ void Train(UNet& net, const Recipe& recipe, const DataSet& data, CheckpointOptio
   Engine engine(net, recipe.ForEngine(), group);
   saving.save_every = recipe.save_step;
   Checkpoints checkpoints(job, engine, saving, folder, recipe.Fixed());
+  job.Together([&] {
+    if (job.Rank() == 0 && engine.Steps() == 0) RequireNoEarlierRun(folder, recipe.model);
+  });
   Progress progress(job, recipe, engine, folder);
   Showcase showcase(job, group, recipe, data.test, folder, progress);
   Stream stream(data.train.Size(), static_cast<std::size_t>(recipe.batch_size), recipe.seed,

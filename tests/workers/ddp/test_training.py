@@ -96,12 +96,13 @@ def test_a_restarted_job_ends_bit_for_bit_like_an_unbroken_one(worker, tmp_path)
     worker.succeed(*run, "--output-dir", "unbroken", ranks=2)
 
     job = worker.start(*run, "--output-dir", "broken", ranks=2, flags=("--max-restarts", 1))
-    job.wait_for_stdout("step 5 of 12")
+    job.wait_for_stdout("Training:")
     (rank_1,) = (
         pid
         for pid in job.processes("worker_ddp")
         if b"RANK=1" in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
     )
+    job.wait_for_stdout("step 5 of 12")
     os.kill(rank_1, signal.SIGKILL)
     result = job.wait()
     assert result.code == 0, result.stderr
@@ -177,3 +178,15 @@ def test_the_references_command_line_works_without_a_launcher(worker, tmp_path):
 )
 def test_a_mistake_in_the_flags_is_named(worker, line, words):
     assert words in worker.fail(*line.split(), code=2)
+
+
+def test_a_runs_weights_are_safe_and_its_last_checkpoint_is_found(worker, batches, tmp_path):
+    run = ("--preset", "small", "--batch-size", 2, "--eval-images", 0, "--grid-side", 0)
+    worker.succeed(*run, "--data", batches, "--total-steps", 2, "--save-step", 1)
+    demo = worker.run(*run)
+    assert demo.code == 2 and "holds an earlier run" in demo.stderr
+
+    last = tmp_path / "results/otcfm/otcfm_cifar10_weights_step_2.safetensors"
+    assert worker.run("export", "--to", last).code == 2
+    last.unlink()  # as after a stop signal
+    assert "weights of step 2" in worker.succeed("export", "--to", "model.safetensors").stdout
