@@ -21,7 +21,7 @@ struct ModelSize {
 };
 
 ModelSize SizeOf(const std::string& model) {
-  if (model == "convnet") return {.epochs = 6, .batch_size = 256, .widths = {32, 128, 128}};
+  if (model == "convnet") return {.epochs = 9, .batch_size = 256, .widths = {32, 128, 128}};
   if (model == "convnet-wide") return {.epochs = 20, .batch_size = 512, .widths = {64, 256, 256}};
   return {.epochs = 30, .batch_size = 16};
 }
