@@ -118,8 +118,6 @@ SharedCredential Credential::Generate() {
 }
 
 SharedCredential Credential::Parse(std::string_view text) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   text = Trim(text);
   const std::string_view first_line = text.substr(0, text.find('\n'));
   const auto version = first_line.starts_with(kHeader)

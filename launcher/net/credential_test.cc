@@ -17,13 +17,8 @@ namespace fs = std::filesystem;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-TEST(Credential, SurvivesAWindowsEditor) {
-  const SharedCredential key = Credential::Generate();
-  std::string saved = "\xEF\xBB\xBF";
-  for (const char c : key->Serialize()) saved += c == '\n' ? "\r\n" : std::string(1, c);
-
-  EXPECT_EQ(Credential::Parse(saved)->Fingerprint(), key->Fingerprint());
-  EXPECT_NE(Credential::Generate()->Fingerprint(), key->Fingerprint());
+TEST(Credential, FingerprintsTellKeysApart) {
+  EXPECT_NE(Credential::Generate()->Fingerprint(), Credential::Generate()->Fingerprint());
 }
 
 TEST(Credential, NewerFormatIsNamed) {
@@ -71,6 +66,20 @@ TEST_F(KeyFile, IsPrivateAndReplacedOnlyByForce) {
   ASSERT_EQ(RunKeygen(path, true), 0);
   EXPECT_NE(LoadKeyFile(path)->Fingerprint(), first);
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+}
+
+TEST_F(KeyFile, SurvivesNotepadAndPowerShell) {
+  ASSERT_EQ(RunKeygen(path, false), 0);
+  const SharedCredential key = LoadKeyFile(path);
+  std::string crlf;
+  for (const char c : key->Serialize()) crlf += c == '\n' ? "\r\n" : std::string(1, c);
+  std::string utf16 = "\xFF\xFE";
+  for (const char c : crlf) utf16 += {c, '\0'};
+
+  for (const std::string& saved : {"\xEF\xBB\xBF" + crlf, utf16}) {
+    std::ofstream(path) << saved;
+    EXPECT_EQ(LoadKeyFile(path)->Fingerprint(), key->Fingerprint());
+  }
 }
 
 TEST_F(KeyFile, EachRefusalSaysWhy) {

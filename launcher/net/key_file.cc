@@ -17,6 +17,7 @@
 #include "launcher/base/fd.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
+#include "launcher/placement/source.h"
 
 namespace dslaunch {
 namespace {
@@ -100,7 +101,7 @@ SharedCredential LoadKeyFile(const fs::path& key_file) {
   }
   try {
     if (text.size() > kMaxKeyFileBytes) throw std::invalid_argument("it is over 16 KiB");
-    return Credential::Parse(text);
+    return Credential::Parse(DecodeText(text, path));
   } catch (const std::invalid_argument& error) {
     throw UsageError(fmt::format(
         "{} is not a usable key: {}; use a file that `dslaunch keygen` made", path, error.what()));
