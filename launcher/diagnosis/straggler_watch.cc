@@ -9,6 +9,7 @@
 #include <array>
 #include <cmath>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace dslaunch {
@@ -21,6 +22,8 @@ constexpr double kSlowRatio = 1.3;
 constexpr double kSlowMarginSeconds = 0.002;
 /// The median of this many ranks, evenly spread, stands for a larger job's.
 constexpr std::size_t kMostPeersCompared = 63;
+/// Two nodes' worth. A slow rack must not bury the job's own output.
+constexpr int kMostWarnings = 16;
 
 /// The lower of two middle values.
 double Median(std::span<double> values) {
@@ -61,6 +64,7 @@ struct StragglerWatch::State {
   }
 
   std::vector<RankPace> ranks;
+  int warnings = 0;
 };
 
 StragglerWatch::StragglerWatch(std::uint32_t world_size)
@@ -70,6 +74,7 @@ StragglerWatch::~StragglerWatch() = default;
 
 std::optional<StragglerWatch::Warning> StragglerWatch::Add(Rank rank,
                                                            const v1::Progress& progress) {
+  if (state_->warnings == kMostWarnings) return std::nullopt;
   const auto value = progress.values().find("compute_seconds");
   if (rank >= state_->ranks.size() || value == progress.values().end()) return std::nullopt;
   RankPace& own = state_->ranks[rank];
@@ -91,10 +96,11 @@ std::optional<StragglerWatch::Warning> StragglerWatch::Add(Rank rank,
   if (own.slow_blocks < kSlowBlocksToWarn) return std::nullopt;
 
   own.was_warned_of = true;
-  return Warning{.rank = rank,
-                 .text = fmt::format("is steadily slower than the rest: a step takes it {}, "
-                                     "against {} ({:.1f} times as long)",
-                                     FormatSeconds(pace), FormatSeconds(*usual), pace / *usual)};
+  std::string text = fmt::format(
+      "is steadily slower than the rest: a step takes it {}, against {} ({:.1f} times as long)",
+      FormatSeconds(pace), FormatSeconds(*usual), pace / *usual);
+  if (++state_->warnings == kMostWarnings) text += "; further slow ranks are not named";
+  return Warning{.rank = rank, .text = std::move(text)};
 }
 
 }  // namespace dslaunch

@@ -23,7 +23,7 @@ class StragglerWatch {
   StragglerWatch& operator=(const StragglerWatch&) = delete;
   ~StragglerWatch();
 
-  /// Takes a rank's latest report, a few a second at most. Warns once of each rank.
+  /// Takes a rank's latest report, a few a second at most. Warns once of each, up to 16.
   [[nodiscard]] std::optional<Warning> Add(Rank rank, const v1::Progress& progress);
 
  private:

@@ -42,6 +42,13 @@ TEST(StragglerWatch, FindsOneAmongSixteenThousand) {
               ElementsAre(Field(&Warning::rank, 9001)));
 }
 
+TEST(StragglerWatch, ASlowRackGetsSixteenWarningsAndTheLastSaysSo) {
+  const auto warnings = Warnings(1000, 60, [](Rank rank, int) { return rank < 200 ? 2.0 : 1.0; });
+  ASSERT_EQ(warnings.size(), 16);
+  EXPECT_THAT(warnings[14].text, testing::EndsWith("as long)"));
+  EXPECT_THAT(warnings[15].text, testing::EndsWith("; further slow ranks are not named"));
+}
+
 TEST(StragglerWatch, ForgivesWarmUpPausesAndAJobThatSlowsAsOne) {
   EXPECT_THAT(Warnings(4, 200, [](Rank r, int step) { return r == 0 && step < 15 ? 9.0 : 1.0; }),
               IsEmpty());
