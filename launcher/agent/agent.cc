@@ -145,6 +145,7 @@ void Agent::Inspect(const v1::Inspect& order) {
 }
 
 void Agent::ExamineNode(std::function<BackgroundWork::Sequel()> work) {
+  if (!setup_.venv_script().empty()) children_before_script_ = ListDescendants();
   examination_.emplace(*io_, std::move(work), [this](const BackgroundWork::Sequel& sequel) {
     if (!examination_deadline_.IsRunning()) return;
     examination_deadline_.Cancel();
@@ -241,8 +242,9 @@ void Agent::OnKeeperNews(const internal::FromKeeper& news) {
 void Agent::OnKeeperGone(const std::string& how) {
   if (ranks_) ranks_->FinishOutput();
   if (end_) {
-    // A --venv_script is our child, not the keeper's.
-    if (examination_ && examination_->IsRunning()) KillDescendantsAndWait();
+    // A --venv_script, and any daemon that it left, is our child and not the keeper's.
+    constexpr Duration kScriptGrace = std::chrono::seconds(1);
+    if (children_before_script_) EndDescendantsExcept(*children_before_script_, kScriptGrace);
     on_end_(*end_);
   } else {
     ReportTrouble(exit_status::kLauncher, "its keeper process " + how);

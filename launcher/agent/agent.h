@@ -96,6 +96,8 @@ class Agent {
   Duration start_timeout_;
   Timer examination_deadline_;
   std::optional<BackgroundWork> examination_;
+  /// Set if there is a --venv_script. `exec dslaunch` may have left us a shell's children.
+  std::optional<std::vector<pid_t>> children_before_script_;
   std::shared_ptr<const NodePlan> plan_;
   std::optional<MasterPort> master_port_;
   std::unique_ptr<Listener> probe_listener_;

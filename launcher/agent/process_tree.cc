@@ -5,11 +5,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <fstream>
+#include <iterator>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -78,6 +81,23 @@ void KillDescendantsAndWait() {
     }
     SignalDescendants(SIGKILL);
   } while (::waitpid(-1, nullptr, 0) > 0 || errno == EINTR);
+}
+
+void EndDescendantsExcept(const std::vector<pid_t>& spared, Duration grace) {
+  const Clock::time_point kill_at = Clock::now() + grace;
+  for (bool is_first = true; Clock::now() < kill_at + grace; is_first = false) {
+    std::vector<pid_t> found = watch::LiveChildren(::getpid());
+    std::erase_if(found, [&](pid_t pid) { return std::ranges::count(spared, pid) > 0; });
+    if (found.empty()) return;
+    for (std::size_t next = 0; next < found.size(); ++next) {
+      std::ranges::copy(watch::LiveChildren(found[next]), std::back_inserter(found));
+    }
+    for (const pid_t pid : found) {
+      if (is_first) ::kill(pid, SIGTERM);  // Not later: a handler's own commands are spared.
+      if (Clock::now() >= kill_at) ::kill(pid, SIGKILL);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
 }
 
 }  // namespace dslaunch

@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "launcher/base/types.h"
+
 // A subreaper adopts its orphaned descendants, so even one that called setsid stays below it.
 namespace dslaunch {
 
@@ -18,5 +20,9 @@ void SignalDescendants(int signal, const std::vector<pid_t>& groups = {});
 
 /// Kills and reaps every descendant, and blocks until there is none.
 void KillDescendantsAndWait();
+
+/// Ends every descendant but the `spared` children and their own: SIGTERM, then SIGKILL after
+/// `grace`. Blocks until they are gone, or have outlived that too.
+void EndDescendantsExcept(const std::vector<pid_t>& spared, Duration grace);
 
 }  // namespace dslaunch
