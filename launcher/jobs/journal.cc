@@ -9,6 +9,7 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/text.h"
 #include "launcher/jobs/framing.h"
+#include "launcher/node/system_files.h"
 
 namespace dslaunch {
 namespace {
@@ -35,12 +36,6 @@ std::optional<std::uint64_t> FirstFileAfter(const fs::path& folder, std::uint64_
     if (found > number && (!first || found < first)) first = found;
   }
   return first;
-}
-
-std::optional<std::string> ReadAt(int fd, std::size_t offset, std::size_t size) {
-  std::string bytes(size, '\0');
-  const ssize_t got = ::pread(fd, bytes.data(), size, static_cast<off_t>(offset));
-  return std::cmp_equal(got, size) ? std::optional(std::move(bytes)) : std::nullopt;
 }
 
 class JournalSink final : public Sink {
@@ -161,12 +156,13 @@ std::optional<v1::LogEntry> JournalReader::Next() {
 }
 
 std::optional<v1::LogEntry> JournalReader::NextInFile() {
-  const auto prefix = file_ ? ReadAt(file_.Get(), offset_, kFramePrefixSize) : std::nullopt;
-  if (!prefix || FrameBodySize(*prefix) > kLongestEntry) return std::nullopt;
-  const auto body = ReadAt(file_.Get(), offset_ + kFramePrefixSize, FrameBodySize(*prefix));
+  const std::string prefix = file_ ? ReadAt(file_.Get(), offset_, kFramePrefixSize) : "";
+  const std::size_t size = prefix.size() == kFramePrefixSize ? FrameBodySize(prefix) : 0;
+  if (size == 0 || size > kLongestEntry) return std::nullopt;
+  const std::string body = ReadAt(file_.Get(), offset_ + kFramePrefixSize, size);
   v1::LogEntry entry;
-  if (!body || body->empty() || !entry.ParseFromString(*body)) return std::nullopt;
-  offset_ += kFramePrefixSize + body->size();
+  if (body.size() != size || !entry.ParseFromString(body)) return std::nullopt;
+  offset_ += kFramePrefixSize + size;
   return entry;
 }
 

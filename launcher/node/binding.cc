@@ -37,9 +37,8 @@ Cores OnePerThread(const Cores& cores) {
 CpuShare ExclusiveShare(const Cores& cores, std::size_t position, std::size_t sharers) {
   if (cores.size() < sharers) {
     throw UsageError(fmt::format(
-        "--numa-binding exclusive cannot make {2} shares from {0} on NUMA node {1}; use "
-        "--numa-binding "
-        "node",
+        "--numa-binding exclusive cannot make {2} shares from {0} on NUMA node {1}; "
+        "use --numa-binding node",
         Count(cores.size(), "allowed core"), cores.front().numa_node.value_or(0), sharers));
   }
   const std::size_t size = cores.size() / sharers;

@@ -25,4 +25,11 @@ std::string ReadFromStart(int fd) {
   }
 }
 
+std::string ReadAt(int fd, std::uint64_t offset, std::size_t size) {
+  std::string bytes(size, '\0');
+  const ssize_t got = ::pread(fd, bytes.data(), size, static_cast<off_t>(offset));
+  bytes.resize(got > 0 ? static_cast<std::size_t>(got) : 0);
+  return bytes;
+}
+
 }  // namespace dslaunch

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 
@@ -10,5 +12,8 @@ namespace dslaunch {
 
 /// Everything from the start of an open file, whatever its offset.
 [[nodiscard]] std::string ReadFromStart(int fd);
+
+/// Up to `size` bytes at `offset`, or fewer if they cannot be read.
+[[nodiscard]] std::string ReadAt(int fd, std::uint64_t offset, std::size_t size);
 
 }  // namespace dslaunch

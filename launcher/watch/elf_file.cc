@@ -11,6 +11,8 @@
 #include <memory>
 #include <utility>
 
+#include "launcher/node/system_files.h"
+
 namespace dslaunch::watch {
 namespace {
 
@@ -25,13 +27,6 @@ std::string Demangle(const char* symbol) {
 }
 
 }  // namespace
-
-std::string ReadAt(int fd, std::uint64_t offset, std::size_t size) {
-  std::string bytes(size, '\0');
-  const ssize_t got = ::pread(fd, bytes.data(), size, static_cast<off_t>(offset));
-  bytes.resize(got > 0 ? static_cast<std::size_t>(got) : 0);
-  return bytes;
-}
 
 template <typename Record>
 std::vector<Record> ElfFile::ReadTable(std::uint64_t offset, std::uint64_t count) const {

@@ -14,9 +14,6 @@
 
 namespace dslaunch::watch {
 
-/// Up to `size` bytes at `offset`, or fewer if they cannot be read.
-[[nodiscard]] std::string ReadAt(int fd, std::uint64_t offset, std::size_t size);
-
 /// The symbols of a 64-bit program or library, at their addresses in one process. A file that
 /// cannot be read, or is no such thing, has none.
 class ElfFile {

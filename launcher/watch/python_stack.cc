@@ -12,6 +12,7 @@
 #include <stdexcept>
 
 #include "launcher/base/errors.h"
+#include "launcher/node/system_files.h"
 #include "launcher/watch/elf_file.h"
 
 namespace dslaunch::watch {

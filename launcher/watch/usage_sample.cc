@@ -9,6 +9,7 @@
 
 #include "launcher/base/text.h"
 #include "launcher/node/system_files.h"
+#include "launcher/watch/proc.h"
 
 namespace dslaunch {
 namespace {
@@ -44,13 +45,9 @@ std::optional<Process> ParseStat(const std::string& stat) {
 
 Processes ListProcesses(const fs::path& proc) {
   Processes processes;
-  std::error_code error;
-  for (fs::directory_iterator entry(proc, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const auto pid = ParseNumber<pid_t>(entry->path().filename().native());
-    if (!pid) continue;
-    if (const auto process = ParseStat(ReadSystemFile(entry->path() / "stat"))) {
-      processes.emplace(*pid, *process);
+  for (const pid_t pid : watch::ListIds(proc)) {
+    if (const auto process = ParseStat(ReadSystemFile(proc / std::to_string(pid) / "stat"))) {
+      processes.emplace(pid, *process);
     }
   }
   return processes;
