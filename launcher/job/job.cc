@@ -69,6 +69,7 @@ v1::Report Job::MakeReport() const {
   report.set_node_count(latest.node_count());
   report.set_world_size(latest.world_size());
   for (v1::RankReport& rank : attempt_->RanksAsOf(now_)) *report.add_ranks() = std::move(rank);
+  for (const std::string& host : seating_.SpareHosts()) report.add_spares(host);
   report.mutable_history()->Assign(history_.begin(), history_.end());
   if (HasRanks()) *report.add_history() = latest;
   return report;

@@ -57,6 +57,12 @@ bool Seating::CanGrow() const {
 
 bool Seating::IsSeated(NodeId node) const { return node < nodes_.size() && nodes_[node].is_seated; }
 
+std::vector<std::string> Seating::SpareHosts() const {
+  std::vector<std::string> hosts;
+  for (const NodeId id : Spares()) hosts.push_back(nodes_[id].host);
+  return hosts;
+}
+
 std::vector<Member> Seating::Assign() {
   std::vector<NodeId> spares = Spares();
   std::vector<NodeId> seats;

@@ -38,6 +38,8 @@ class Seating {
 
   [[nodiscard]] bool IsSeated(NodeId node) const;
 
+  [[nodiscard]] std::vector<std::string> SpareHosts() const;
+
   /// Seats the ready nodes. A spare takes the very seat that was vacated, so that the others keep
   /// their ranks.
   [[nodiscard]] std::vector<Member> Assign();

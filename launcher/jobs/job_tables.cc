@@ -138,6 +138,10 @@ std::string Heading(const JobView& job) {
   text += fmt::format("\n  command:  {}\n  launcher: pid {} on {}, since {}\n",
                       CommandOf(report, kCommandBytes), job.record.pid(),
                       OneLine(job.record.machine().host()), StartOf(report));
+  if (runs && !report.spares().empty()) {
+    const std::string hosts = fmt::format("{}", fmt::join(report.spares(), ", "));
+    text += fmt::format("  spares:   {}\n", OneLine(hosts));
+  }
   for (const v1::AttemptReport& attempt : report.history()) {
     const bool is_recent = attempt.attempt() + kMostAttempts >= report.attempts();
     const bool is_the_end = !runs && attempt.attempt() == report.attempts();

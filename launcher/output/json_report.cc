@@ -80,6 +80,7 @@ std::string FormatJsonReport(const v1::Report& report) {
                {"job_id", TextOrNull(report.job_id())},
                {"command", Texts(report.command())},
                {"node_count", report.node_count()},
+               {"spares", Texts(report.spares())},
                {"started_at", OrNull(report.started_at_unix_ms() != 0, UtcTimestamp(started))},
                {"seconds", report.seconds()},
                {"log_dir", TextOrNull(report.log_dir())},
