@@ -235,6 +235,8 @@ constexpr auto kFlags = std::to_array<Flag>({
      .help = "logs: go on until the job ends"},
     {.name = "rank", .value = "RANKS", .group = kJobs,
      .help = "logs: only these ranks' output, as in 0,4-7"},
+    {.name = "tail", .letter = 'n', .value = "N", .group = kJobs,
+     .help = "logs: start with the last N lines"},
     {.name = "timestamps", .group = kJobs,
      .help = "logs: put the time before each line"},
     {.name = "no-tag", .group = kJobs,

@@ -13,6 +13,8 @@ namespace {
 
 using enum JobsCommand::Verb;
 
+constexpr std::uint32_t kLongestTail = 1'000'000;
+
 constexpr auto kVerbs = std::to_array<std::pair<std::string_view, JobsCommand::Verb>>({
     {"ps", kPs},
     {"status", kStatus},
@@ -32,6 +34,7 @@ void TakeFlags(Arguments& arguments, JobsCommand& command) {
   command.follow = take("follow");
   command.timestamps = take("timestamps");
   command.no_tag = take("no-tag");
+  if (const auto tail = arguments.Take("tail")) command.tail = ParseInteger(*tail, 0, kLongestTail);
   for (const Setting& setting : arguments.TakeAll("rank")) {
     if (!command.ranks) command.ranks.emplace();
     std::ranges::copy(ParseRankRanges(setting), std::back_inserter(*command.ranks));

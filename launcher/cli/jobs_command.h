@@ -24,6 +24,7 @@ struct JobsCommand {
   bool follow = false;
   bool timestamps = false;
   bool no_tag = false;
+  std::optional<std::uint32_t> tail;                        ///< Lines.
   std::optional<std::vector<std::pair<Rank, Rank>>> ranks;  ///< Inclusive ranges.
 };
 

@@ -10,6 +10,7 @@
 #include "launcher/jobs/job_view.h"
 #include "launcher/jobs/journal.h"
 #include "launcher/jobs/known_job.h"
+#include "launcher/jobs/last_lines.h"
 #include "launcher/jobs/retention.h"
 
 namespace dslaunch {
@@ -207,6 +208,16 @@ RC_GTEST_FIXTURE_PROP(Jobs, ADamagedFileDoesNotHideTheNext, (const std::string& 
   JournalReader reader(folder);
   const std::vector<std::string> lines = ReadLines(reader);
   RC_ASSERT(!lines.empty() && lines.back() == "kept");
+}
+
+TEST(LastLines, CountsWholeLinesAcrossBothStreamsAndKeepsWhatIsUnfinished) {
+  using testing::FieldsAre;
+  LastLines last(2);
+  last.Add(1, "one\ntwo\nfo");
+  last.Add(2, "three\n");
+  last.Add(1, "ur\nprompt: ");
+  EXPECT_THAT(std::move(last).Take(), ElementsAre(FieldsAre(2, "three\n"), FieldsAre(1, "four\n"),
+                                                  FieldsAre(1, "prompt: ")));
 }
 
 JobView RunningJob(Rank ranks) {

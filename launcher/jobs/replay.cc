@@ -11,6 +11,7 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/text.h"
 #include "launcher/jobs/journal.h"
+#include "launcher/jobs/last_lines.h"
 #include "launcher/jobs/print.h"
 #include "launcher/output/renderer.h"
 #include "launcher/output/standard_streams.h"
@@ -37,12 +38,12 @@ OutputOptions OptionsFor(const v1::Display& display, const JobsCommand& command)
   return options;
 }
 
-std::vector<Destination> OurDestinations(const Environment& environment) {
-  std::vector<Destination> destinations = {DescribeDestination(STDOUT_FILENO, environment)};
-  if (!AreSameFile(STDOUT_FILENO, STDERR_FILENO)) {
-    destinations.push_back(DescribeDestination(STDERR_FILENO, environment));
+void Show(int fd, std::string_view text) {
+  if (fd == STDOUT_FILENO) {
+    Print(text);
+  } else {
+    static_cast<void>(WriteAll(fd, text));
   }
-  return destinations;
 }
 
 class Player {
@@ -50,7 +51,16 @@ class Player {
   Player(const KnownJob& job, const JobsCommand& command, const Environment& environment)
       : journal_(job.folder),
         wanted_(command.ranks),
-        renderer_(OptionsFor(job.record.display(), command), OurDestinations(environment)) {}
+        renderer_(OptionsFor(job.record.display(), command), Destinations(environment)) {}
+
+  /// Until ShowTail, only this many of the latest lines are kept, and none is shown.
+  void HoldAllButLast(std::size_t lines) { tail_.emplace(lines); }
+
+  void ShowTail() {
+    if (!tail_) return;
+    for (const auto& [fd, text] : std::move(*tail_).Take()) Show(fd, text);
+    tail_.reset();
+  }
 
   void CatchUp() {
     while (const auto entry = journal_.Next()) {
@@ -81,6 +91,7 @@ class Player {
   void Finish() {
     renderer_.Finish();
     Flush();
+    ShowTail();
     if (wanted_ && attempt_ > 0 && !has_wanted_rank_) {
       throw UsageError("--rank names no rank whose output came to this launcher");
     }
@@ -89,6 +100,19 @@ class Player {
   [[nodiscard]] bool HasPlayed() const { return next_number_.has_value(); }
 
  private:
+  std::vector<Destination> Destinations(const Environment& environment) const {
+    std::vector<Destination> destinations;
+    for (const int fd : fds_) {
+      Destination& destination = destinations.emplace_back(DescribeDestination(fd, environment));
+      if (!destination.bar_area) continue;
+      // Bars are drawn over one another, so their rows must not be counted as lines.
+      destination.bar_area = [this, area = destination.bar_area] {
+        return tail_ ? BarArea{.rows = 0} : area();
+      };
+    }
+    return destinations;
+  }
+
   void Play(const v1::LogEntry& entry) {
     if (entry.has_layout()) {
       if (std::exchange(attempt_, entry.layout().attempt()) != entry.layout().attempt()) {
@@ -123,13 +147,21 @@ class Player {
   }
 
   void Flush() {
-    Print(renderer_.Take(0));
-    if (has_own_stderr_) static_cast<void>(WriteAll(STDERR_FILENO, renderer_.Take(1)));
+    for (std::size_t i = 0; i < fds_.size(); ++i) {
+      if (tail_) {
+        tail_->Add(fds_[i], renderer_.Take(i));
+      } else {
+        Show(fds_[i], renderer_.Take(i));
+      }
+    }
   }
 
   JournalReader journal_;
   std::optional<std::vector<std::pair<Rank, Rank>>> wanted_;
-  bool has_own_stderr_ = !AreSameFile(STDOUT_FILENO, STDERR_FILENO);
+  std::vector<int> fds_ = AreSameFile(STDOUT_FILENO, STDERR_FILENO)
+                              ? std::vector<int>{STDOUT_FILENO}
+                              : std::vector<int>{STDOUT_FILENO, STDERR_FILENO};
+  std::optional<LastLines> tail_;
   Renderer renderer_;
   std::optional<std::uint64_t> next_number_;
   Attempt attempt_ = 0;
@@ -157,8 +189,10 @@ void ReplayOutput(KnownJob job, const JobsCommand& command, const Environment& e
   }
   Player player(job, command, environment);
   if (is_foreground) player.Say(LogLevel::kInfo, ExplainForeground(job, command.follow));
+  if (command.tail) player.HoldAllButLast(*command.tail);
   player.CatchUp();
   while (command.follow && !job.IsOver()) {
+    player.ShowTail();
     player.Idle(kFollowInterval);
     if (!job.launcher || job.launcher->WaitForExit(Duration(0))) job = LookAtJob(job.folder);
     player.CatchUp();
