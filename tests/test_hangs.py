@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 from peers.conftest import PREFIX as PEERS
-from support.jobs import BUILD, ROOT, state_of, wait_until
-from support.ranks import python_rank
+from support.jobs import BUILD, state_of, variable_of, wait_until
+from support.ranks import MODULE_ENVIRONMENT, python_rank
 
-MODULE = {"PYTHONPATH": str(ROOT / "python")}
 WORKER = BUILD / "bin" / "worker_cifar10"
 SEARCHED = f"{Path(sys.executable).parent}:{os.environ['PATH']}:{PEERS / 'bin'}"
 
@@ -44,10 +43,8 @@ def stacks_of(dslaunch, job):
     """What `dslaunch stacks` prints for a running job."""
 
     def job_id():
-        for pid in job.processes():
-            variables = Path(f"/proc/{pid}/environ").read_bytes()
-            if found := re.search(rb"DSLAUNCH_JOB_ID=([^\0]+)", variables):
-                return found[1].decode()
+        ids = (variable_of(pid, "DSLAUNCH_JOB_ID") for pid in job.processes())
+        return next(filter(None, ids), None)
 
     result = dslaunch.run("stacks", wait_until(job_id, "a rank runs"))
     assert result.code == 0, result.stderr
@@ -175,7 +172,11 @@ def test_each_python_version_is_read_as_it_describes_itself(dslaunch, version):
 
 def test_the_module_gives_the_stack_of_an_interpreter_that_cannot_be_read(dslaunch):
     renamed = shutil.copy(sys.executable, dslaunch.folder / "interpreter")
-    env = path_with(dslaunch) | MODULE | {"PYTHON_EXEC": str(renamed), "PYTHONHOME": sys.prefix}
+    env = (
+        path_with(dslaunch)
+        | MODULE_ENVIRONMENT
+        | {"PYTHON_EXEC": str(renamed), "PYTHONHOME": sys.prefix}
+    )
     enable = "\n    import dslaunch; assert dslaunch.enable_stacks()"
     script = python_rank(dslaunch, enable + SLEEPER.replace("étape", "step"))
     job, _ = start_ranks(dslaunch, 2, script, env=env)
@@ -203,11 +204,7 @@ def test_a_worker_gives_its_own_stack(dslaunch):
     flags = ("--nproc-per-node", 2, "--hang-timeout", 10, "--report", "report.json")
     job = dslaunch.start(*flags, "worker_cifar10", "--epochs", 100000, env=env)
     job.wait_for_stdout("loss:", 3)
-    victim = next(
-        pid
-        for pid in job.processes("worker_cifar10")
-        if b"\0RANK=1\0" in Path(f"/proc/{pid}/environ").read_bytes()
-    )
+    victim = job.pid_of_rank(1, "worker_cifar10")
     stop(victim)
     wait_until(lambda: "rank 0 waits in a collective" in stacks_of(dslaunch, job), "rank 0 waits")
     assert state_of(victim) == "T"

@@ -5,11 +5,11 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 
 import pytest
-from support.jobs import BUILD, DEADLINE, DSLAUNCH, state_of, wait_until
+from support.gpus import gpus
+from support.jobs import DEADLINE, DSLAUNCH, free_port, parent_of, state_of, wait_until
 from support.ranks import CLIENT_ENVIRONMENT, client_rank, python_rank
 
 UNTIL_GO = """
@@ -78,6 +78,42 @@ def test_a_detached_job_from_start_to_end(dslaunch):
     assert dslaunch.run("stop", job).code == 0
 
 
+def test_tail_starts_with_the_last_lines_that_would_be_shown(dslaunch):
+    body = """
+        print(*range(1000), sep="\\n")
+        wait_for("go")
+        print("new")
+    """
+    job, _ = detach(dslaunch, "--nproc-per-node", 2, python_rank(dslaunch, body))
+    wait_for_logs(dslaunch, job, "999", 2)
+    assert dslaunch.run("logs", job, "--rank", 1, "--tail", 2).stdout == (
+        "[rank 1] 998\n[rank 1] 999\n"
+    )
+    assert dslaunch.run("logs", job, "--tail", 0).stdout == ""
+    assert dslaunch.run("logs", job, "--tail", 5000).stdout.count("\n") == 2000
+    assert dslaunch.run("logs", job, "--tail", "-1").code == 2
+
+    follower = dslaunch.start("logs", job, "-f", "-n", 1, "--rank", 0)
+    follower.wait_for_stdout("999")
+    dslaunch.write("go", "")
+    assert follower.wait().stdout == "[rank 0] 999\n[rank 0] new\n"
+    last = dslaunch.run("logs", job, "-n", 1)
+    assert last.stdout == "" and "exited successfully" in last.stderr
+
+
+def test_status_lists_the_spares_that_still_stand_by(dslaunch):
+    hosts = dslaunch.write("hosts", "a slots=1\nb slots=1\nc slots=1\n")
+    flags = ("-H", hosts, "--launcher", "local", "--spares", 2)
+    job, _ = detach(dslaunch, *flags, "sh", "-c", "echo $PPID; exec sleep 1000")
+    wait_until(lambda: ask(dslaunch, "status", job)["spares"] == ["b", "c"], "both are ready")
+    assert "\n  spares:   b, c\n" in dslaunch.run("status", job).stdout
+
+    wait_for_logs(dslaunch, job, "\n")
+    keeper = int(dslaunch.run("logs", job, "--no-tag").stdout)
+    os.kill(parent_of(keeper), signal.SIGKILL)
+    wait_until(lambda: ask(dslaunch, "status", job)["spares"] == ["c"], "b has stepped in")
+
+
 def test_a_detached_job_keeps_no_pipe_and_outlives_its_session(dslaunch):
     script = python_rank(dslaunch, UNTIL_GO)
     # Command substitution returns only when no process holds the pipe, by any descriptor.
@@ -117,8 +153,7 @@ def test_ctrl_c_cancels_a_job_that_has_not_yet_detached(dslaunch):
 
 
 def test_joining_nodes_detach_one_after_another(dslaunch):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     flags = ["--nnodes", 2, "--nproc-per-node", 1, "--master-port", port, "--insecure"]
     script = python_rank(dslaunch, UNTIL_GO)
     first, second = (detach(dslaunch, *flags, "--node-rank", n, script)[0] for n in (0, 1))
@@ -195,12 +230,7 @@ def test_status_measures_each_ranks_whole_tree(dslaunch):
             client.report_progress(step, loss=0.5)
             time.sleep(0.05)
     """
-    nvml = BUILD / "tests/nvml"
-    stand_in = {
-        "LD_LIBRARY_PATH": str(nvml),
-        "STAND_IN_GPUS": "g",
-        "STAND_IN_GPU_USER": str(dslaunch.folder / "gpu-user"),
-    }
+    stand_in = gpus("g") | {"STAND_IN_GPU_USER": str(dslaunch.folder / "gpu-user")}
     hosts = dslaunch.write("hosts", "a slots=1\nb slots=1\n")
     flags = ["-H", hosts, "--launcher", "local", "--nproc-per-node", 1]
     script = client_rank(dslaunch, body)

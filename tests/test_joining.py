@@ -1,12 +1,11 @@
 """The same command on every node, meeting on loopback."""
 
 import os
-import random
 import signal
 import socket
 
 import pytest
-from support.jobs import wait_until
+from support.jobs import DSLAUNCH, free_port, wait_until
 from support.ranks import python_rank
 
 WAITS = 'print("ready"); wait_for("go")'
@@ -15,16 +14,11 @@ WAITS = 'print("ready"); wait_for("go")'
 class Meeting:
     def __init__(self, dslaunch):
         self.dslaunch = dslaunch
-        # Below the kernel's own range, so that no outgoing connection takes it in the meantime.
-        while True:
-            self.port = random.SystemRandom().randrange(10000, 20000)
-            with socket.socket() as trial:
-                if trial.connect_ex(("127.0.0.1", self.port)) != 0:
-                    break
+        self.port = free_port()
 
-    def static(self, node_rank, *args, nodes=2):
-        place = ("--master-addr", "127.0.0.1", "--master-port", self.port)
-        return self.dslaunch.start("--nnodes", nodes, "--node-rank", node_rank, *place, *args)
+    def static(self, node_rank, *args, nodes=2, **options):
+        place = ("--node-rank", node_rank, "--master-addr", "127.0.0.1", "--master-port", self.port)
+        return self.dslaunch.start("--nnodes", nodes, *place, *args, **options)
 
     def dynamic(self, *args, nodes=2, run_id="run"):
         place = ("--rdzv-backend", "c10d", "--rdzv-endpoint", f"127.0.0.1:{self.port}")
@@ -58,6 +52,15 @@ def test_each_node_runs_its_own_command_and_shows_its_own_ranks(meeting):
     first = meeting.static(0, "sh", "-c", show, "first")
     assert words(first) == ["first 0/3"]
     assert words(second) == ["second 1/3", "second 2/3"]
+
+
+def test_a_venv_scripts_daemon_is_ended_but_not_a_child_from_before_exec(dslaunch, meeting):
+    dslaunch.write("activate", "setsid sleep 1000 &")
+    shell = ("sh", "-c", 'tail -f /dev/null & exec "$@"', "sh", DSLAUNCH)
+    first = meeting.static(0, "true")
+    second = meeting.static(1, "--venv_script", "activate", "true", command=shell)
+    assert (first.wait().code, second.wait().code) == (0, 0)
+    assert (len(second.processes("tail")), second.processes("sleep")) == (1, [])
 
 
 def test_the_first_node_can_show_all(meeting):

@@ -2,11 +2,12 @@
 
 import json
 import os
-import signal
 from pathlib import Path
 
 import pytest
-from support.jobs import BUILD, DSLAUNCH, ROOT, wait_until
+from support.gpus import gpus
+from support.jobs import DSLAUNCH, ROOT
+from support.ranks import write_program
 
 PROBE = """
 import json, os, sys
@@ -16,17 +17,6 @@ print(json.dumps(seen))
 
 CPUS = sorted(os.sched_getaffinity(0))
 two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="binding needs two CPUs to tell ranks apart")
-
-
-def gpus(letters, status=0):
-    """Variables that put the stand-in NVML, with a GPU for each letter, before any real one."""
-    folder = BUILD / "tests" / "nvml"
-    assert (folder / "libnvidia-ml.so.1").exists(), "build the target stand_in_nvml"
-    return {
-        "LD_LIBRARY_PATH": str(folder),
-        "STAND_IN_GPUS": letters,
-        "STAND_IN_NVML_STATUS": str(status),
-    }
 
 
 class Ranks(list):
@@ -52,12 +42,6 @@ def probe(dslaunch):
         return ranks
 
     return run
-
-
-def write_program(dslaunch, name, says):
-    path = dslaunch.write(name, f"#!/bin/sh\necho {says}\n")
-    path.chmod(0o755)
-    return path
 
 
 class TestDevices:
@@ -225,51 +209,6 @@ class TestVariables:
         assert result.code == 2
         assert ".deepspeed_env:2:" in result.stderr
         assert "hunter2" not in result.stderr
-
-
-class TestVenvScript:
-    def test_it_is_sourced_before_the_lookup_and_its_name_is_not_code(self, dslaunch):
-        name = 'a b; $(touch made) "x'
-        write_program(dslaunch, "venv/tool", '"$WORDS" ${GONE-unset} "$1"')
-        dslaunch.write(name, 'echo noise; export PATH=$PWD/venv:$PATH WORDS="$# args"; unset GONE')
-        result = dslaunch.run("--no-tag", "--venv_script", name, "tool", "$HOME", env={"GONE": "1"})
-        assert (result.code, result.stdout) == (0, "0 args unset $HOME\n")
-        assert not (dslaunch.folder / "made").exists()
-
-    @pytest.mark.parametrize("ending", ["false", "exit 0"])
-    def test_a_failure_shows_its_last_words(self, dslaunch, ending):
-        dslaunch.write("activate", f"echo no such module >&2\n{ending}\n")
-        result = dslaunch.run("--venv_script", "activate", "echo", "ran")
-        assert (result.code, result.stdout) == (125, "")
-        assert "no such module" in result.stderr
-
-    def test_a_slow_one_does_not_cost_the_node_its_heartbeat(self, dslaunch):
-        dslaunch.write("activate", "sleep 3")
-        result = dslaunch.run("--heartbeat-timeout", 2, "--venv_script", "activate", "true")
-        assert result.code == 0, result.stderr
-
-    def test_a_stuck_one_meets_the_start_timeout(self, dslaunch):
-        dslaunch.write("activate", "sleep 1000")
-        result = dslaunch.run("--start-timeout", 2, "--venv_script", "activate", "true")
-        assert result.code == 125
-        assert "not ready within 2 s (--start-timeout); --venv_script" in result.stderr
-
-    def test_a_stop_signal_ends_it_with_all_that_it_started(self, dslaunch):
-        dslaunch.write("activate", "setsid sleep 1000 & sleep 1000")
-        job = dslaunch.start("--venv_script", "activate", "true")
-        wait_until(lambda: len(job.processes("sleep")) == 2, "the script runs")
-        job.process.terminate()
-        assert job.wait().code == 143
-        assert job.processes() == []
-
-    def test_its_commands_do_not_outlive_a_killed_agent(self, dslaunch):
-        dslaunch.write("activate", "sleep 1000")
-        job = dslaunch.start("--venv_script", "activate", "true")
-        wait_until(lambda: job.processes("sleep"), "the script runs")
-        (agent,) = job.processes("dslaunch-agent")
-        os.kill(agent, signal.SIGKILL)
-        assert job.wait().code == 125
-        job.wait_until_gone()
 
 
 @two_cpus

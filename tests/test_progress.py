@@ -3,10 +3,8 @@
 import sys
 
 import pytest
-from support.jobs import ROOT, wait_until
-from support.ranks import python_rank
-
-MODULE = {"PYTHONPATH": str(ROOT / "python"), "PYTHONWARNINGS": "error"}
+from support.jobs import wait_until
+from support.ranks import MODULE_ENVIRONMENT, python_rank
 
 
 def test_a_job_that_only_reports_progress_is_not_hung(dslaunch):
@@ -19,7 +17,9 @@ def test_a_job_that_only_reports_progress_is_not_hung(dslaunch):
             time.sleep(0.05)
         """,
     )
-    result = dslaunch.run("--hang-timeout", 2, "--report", "report.json", script, env=MODULE)
+    result = dslaunch.run(
+        "--hang-timeout", 2, "--report", "report.json", script, env=MODULE_ENVIRONMENT
+    )
     assert (result.code, result.stdout) == (0, ""), result.stderr
     assert "[rank" not in result.stderr
     progress = dslaunch.read_json("report.json")["ranks"][0]["progress"]
@@ -40,7 +40,7 @@ def test_a_steadily_slow_rank_earns_one_warning(dslaunch):
         """,
     )
     # A short timeout has the reports sampled more often.
-    job = dslaunch.start("--nproc-per-node", 3, "--hang-timeout", 3, script, env=MODULE)
+    job = dslaunch.start("--nproc-per-node", 3, "--hang-timeout", 3, script, env=MODULE_ENVIRONMENT)
     wait_until(lambda: "slower" in job.stderr, "the warning comes")
     dslaunch.write("enough", "")
     result = job.wait()
@@ -66,14 +66,14 @@ def test_threads_and_forked_children_may_report(dslaunch):
             assert os.waitpid(child, 0)[1] == 0
         """,
     )
-    result = dslaunch.run("--report", "report.json", script, env=MODULE)
+    result = dslaunch.run("--report", "report.json", script, env=MODULE_ENVIRONMENT)
     assert result.code == 0 and "[rank" not in result.stderr, result.stderr
     assert dslaunch.read_json("report.json")["ranks"][0]["progress"]["step"] == 999
 
 
 def test_a_value_that_is_no_number_is_named(dslaunch):
     script = python_rank(dslaunch, "import dslaunch; dslaunch.report_progress(1, phase='train')")
-    result = dslaunch.run(script, env=MODULE)
+    result = dslaunch.run(script, env=MODULE_ENVIRONMENT)
     assert "TypeError: report_progress: phase must be a number, got 'train'" in result.stderr
 
 
@@ -83,6 +83,6 @@ def test_it_does_nothing_without_dslaunch(dslaunch, left_over):
     variables = {"DSLAUNCH_SOCKET": gone, "DSLAUNCH_STACK_DIR": gone}
     variables |= {"DSLAUNCH_RANK": "0", "DSLAUNCH_ATTEMPT": "1"}
     code = "import dslaunch; dslaunch.report_progress(1, loss=2); print(dslaunch.enable_stacks())"
-    env = MODULE | (variables if left_over else {})
+    env = MODULE_ENVIRONMENT | (variables if left_over else {})
     result = dslaunch.run("-c", code, command=[sys.executable], env=env)
     assert (result.code, result.stdout, result.stderr) == (0, "False\n", "")

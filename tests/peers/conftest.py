@@ -1,8 +1,8 @@
 import os
-import socket
 from pathlib import Path
 
 import pytest
+from support.jobs import free_port
 
 CACHE = os.environ.get("DSLAUNCH_CACHE") or (
     Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dslaunch"
@@ -25,6 +25,4 @@ def peers(dslaunch):
 
 @pytest.fixture
 def port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
+    return str(free_port())

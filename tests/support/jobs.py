@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import random
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -54,15 +56,28 @@ def parent_of(pid):
     return int(_stat(pid)[1])
 
 
+def variable_of(pid, name):
+    """From the environment that the process was started with. None if it is gone."""
+    with contextlib.suppress(OSError):
+        for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+            if entry.startswith(f"{name}=".encode()):
+                return entry.partition(b"=")[2].decode()
+    return None
+
+
 def marked_processes(marker):
     """The live processes that inherited the marker, however far they wandered."""
-    needle = f"{MARKER}={marker}".encode()
-    found = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if needle in (entry / "environ").read_bytes().split(b"\0"):
-                found.append(int(entry.name))
-    return found
+    pids = (int(entry.name) for entry in Path("/proc").glob("[0-9]*"))
+    return [pid for pid in pids if variable_of(pid, MARKER) == marker]
+
+
+def free_port():
+    """Below the kernel's own range, so that no outgoing connection takes it in the meantime."""
+    while True:
+        port = random.SystemRandom().randrange(10000, 20000)
+        with socket.socket() as trial, contextlib.suppress(OSError):
+            trial.bind(("127.0.0.1", port))
+            return port
 
 
 @dataclass
@@ -121,6 +136,10 @@ class Job:
                 return Path(f"/proc/{pid}/comm").read_text().strip() == name
 
         return [pid for pid in marked_processes(self.marker) if name is None or is_named(pid)]
+
+    def pid_of_rank(self, rank, name):
+        (pid,) = (pid for pid in self.processes(name) if variable_of(pid, "RANK") == str(rank))
+        return pid
 
     def wait(self, deadline=DEADLINE):
         self.process.wait(deadline)

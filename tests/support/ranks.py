@@ -9,6 +9,8 @@ CLIENT_ENVIRONMENT = {
     "PYTHONPATH": str(ROOT / "tests"),
 }
 
+MODULE_ENVIRONMENT = {"PYTHONPATH": str(ROOT / "python"), "PYTHONWARNINGS": "error"}
+
 PRELUDE = """\
 import os, signal, subprocess, sys, time
 from pathlib import Path
@@ -33,3 +35,9 @@ def client_rank(dslaunch, body):
     """The same, with `client` connected. Run it with CLIENT_ENVIRONMENT."""
     connect = "from support.libdslaunch import *\nclient = Client()\n"
     return python_rank(dslaunch, connect + textwrap.dedent(body))
+
+
+def write_program(dslaunch, name, says):
+    path = dslaunch.write(name, f"#!/bin/sh\necho {says}\n")
+    path.chmod(0o755)
+    return path
