@@ -1,0 +1,177 @@
+"""Types a block's commands, as a reader would, in a folder that looks like the checkout.
+
+Nothing runs unless a rule here says so, and a job runs only if its own dry run places it on this
+machine. So no host name in the manual is ever looked up or dialled.
+"""
+
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support.jobs import BUILD, DSLAUNCH, ROOT
+
+from manual import shell
+from manual.output import assert_shows
+
+WORKSPACE = Path(__file__).parent / "workspace"
+CHECKOUT = ("bench", "examples", "hostfiles", "launcher", "python", "scripts", "tests")
+WORKERS = [f"worker_{main.parent.name}" for main in ROOT.glob("worker/*/main.cc")]
+ABOUT_A_JOB = ("status", "logs", "stacks", "wait", "stop")
+REHEARSAL = ("--launcher", "local")
+HARMLESS_TOOLS = ("cc", "jq", "echo")
+
+# A parser that objects to this flag alone has accepted the rest, and stops short of any work.
+SENTINEL = "--end-of-example"
+
+NOT_RUN = {
+    "it needs Slurm; tests/cluster runs such commands under a real one": "salloc sbatch srun",
+    "it needs another machine": "ssh scp",
+    "it downloads": "curl wget git pip apt-get micromamba",
+    "it needs an archive or an installation, which tests/install makes": "tar man source .",
+    "it changes the machine": "sudo ln cp mkdir install",
+    "it needs Docker; tests/workers/coco runs mlcube with a stand-in": "docker mlcube",
+    "it needs a real run's log; tests/workers/coco runs the checker": (
+        "mlperf_logging.compliance_checker"
+    ),
+}
+EXCUSED = {program for programs in NOT_RUN.values() for program in programs.split()}
+
+
+def with_sentinel(args):
+    """Ahead of the flags, where none can take it for a value."""
+    first = next((i for i, word in enumerate(args) if word.startswith("-")), len(args))
+    return [*args[:first], SENTINEL, *args[first:]]
+
+
+class Reader:
+    def __init__(self, dslaunch):
+        self._dslaunch = dslaunch
+        self._folder = dslaunch.folder
+        shutil.copytree(WORKSPACE, self._folder, dirs_exist_ok=True)
+        for name in CHECKOUT:
+            (self._folder / name).symlink_to(ROOT / name)
+        (self._folder / "build").symlink_to(BUILD)
+        dslaunch.environment["CUDA_VISIBLE_DEVICES"] = ""
+        self._variables = dslaunch.environment | {"PWD": str(self._folder)}
+        self._may_run = True
+        self._is_excused = False
+
+    def follow(self, block):
+        self._is_excused = block.excuse is not None
+        self._may_run = not self._is_excused
+        split = shell.transcript if block.language == "console" else shell.script
+        for line, shown in split(block.text):
+            results = self._type(line, is_shown=bool(shown))
+            if shown and not self._is_excused:
+                assert results, f"`{line}` cannot run here: add <!-- not run: REASON -->"
+                assert_shows(shown, "".join(each.stdout + each.stderr for each in results))
+
+    def _type(self, line, is_shown=False):
+        """Returns the results of those commands that really ran."""
+
+        def output_of(inner):
+            return "".join(each.stdout for each in self._type(inner)) or "UNKNOWN"
+
+        results = []
+        for command in shell.parse(line, self._variables, output_of):
+            if not command.words:
+                self._variables |= command.variables
+            elif result := self._dispatch(command.words, command.variables, is_shown):
+                may_fail = is_shown or command.separator == "||"
+                assert result.code == 0 or may_fail, f"`{line}` failed:\n{result.stderr}"
+                results.append(result)
+        return results
+
+    def _dispatch(self, words, variables, is_shown):
+        program, *args = words
+        if program in ("python", "python3") and args[0] != "-c":
+            program, *args = args[1:] if args[0] == "-m" else args
+        if Path(program).name == "dslaunch" or program == "scripts/run":
+            return self._launcher(args, variables, is_shown)
+        if self._may_run and (program in HARMLESS_TOOLS or (WORKSPACE / program).is_file()):
+            if program in HARMLESS_TOOLS and not shutil.which(program):
+                pytest.skip(f"needs {program}")
+            return self._run(program, args, variables)
+
+        if Path(program).name in WORKERS:
+            self._check_worker(Path(program).name, args)
+        elif program.startswith(("scripts/", "bench/", ".ci/")):
+            self._check_script(ROOT / program, args)
+        elif program == "cmake":
+            self._check_cmake(args)
+        elif program in EXCUSED or program in ("cd", "export", "python3"):
+            if "dslaunch" in args and program in ("salloc", "srun"):
+                self._dry_run(args[args.index("dslaunch") + 1 :])
+        else:
+            assert self._is_excused, (
+                f"no rule for `{program}`: add one to {__file__}, or <!-- not run: REASON -->"
+            )
+        self._may_run = False  # What follows may need its effects.
+        return None
+
+    def _launcher(self, args, variables, is_shown):
+        verb = args[0]
+        names_a_job = any(re.fullmatch(r"\d{8}-\d{6}-\w{6}", word) for word in args)
+        if verb == "daemon" or (verb in ABOUT_A_JOB and not names_a_job):
+            self._succeed(DSLAUNCH, [*args, "--help"])
+            return None
+        if verb in (*ABOUT_A_JOB, "ps", "keygen", "--version", "--help") or "--dry-run" in args:
+            return self._run(DSLAUNCH, args, variables)
+
+        subcommand, args = (args[:1], args[1:]) if verb == "check" else ([], args)
+        job = [*args, "true"] if subcommand else args
+        if is_shown and (refusal := self._run(DSLAUNCH, ["--dry-run", *job])).code != 0:
+            return refusal
+        where = self._dry_run(job)
+        if where.endswith("over ssh"):
+            args = [*REHEARSAL, *args]
+            where = self._dry_run([*REHEARSAL, *job])
+        worker = next((word for word in args if Path(word).name in WORKERS), None)
+        if worker and not (is_shown and self._may_run):
+            self._check_worker(Path(worker).name, args[args.index(worker) + 1 :])
+        elif self._may_run and where in ("this machine", "rehearsed on this machine"):
+            assert not any("download" in word for word in args), "a download must not run here"
+            return self._run(DSLAUNCH, [*subcommand, *args], variables)
+        return None
+
+    def _dry_run(self, args):
+        """Returns where the job would run."""
+        plan = self._succeed(DSLAUNCH, ["--dry-run", *args]).stdout
+        return re.match(r"Dry run: .* nodes?, (.*)\. Nothing was started", plan)[1]
+
+    def _check_worker(self, name, args):
+        said = self._run(BUILD / "bin" / name, with_sentinel(args)).stderr
+        assert re.search(rf"not expected: {SENTINEL};", said), said
+
+    def _check_script(self, path, args):
+        """These build, benchmark or convert, which takes minutes."""
+        assert path.is_file(), f"there is no {path}"
+        source = path.read_text()
+        if "parse_args(" in source:
+            said = self._run(sys.executable, [path, *with_sentinel(args)]).stderr
+            assert said.endswith(f"unrecognized arguments: {SENTINEL}\n"), said
+        else:
+            assert path.suffix == ".py" or os.access(path, os.X_OK), f"{path} is not executable"
+            for flag in (word for word in args if word.startswith("--")):
+                assert re.search(rf"{flag.partition('=')[0]}(?![\w-])", source), f"{path}: {flag}"
+
+    def _check_cmake(self, args):
+        """A build takes minutes, so only the names of options and presets are checked."""
+        presets = json.loads((ROOT / "CMakePresets.json").read_text())["configurePresets"]
+        if "--preset" in args:
+            assert args[args.index("--preset") + 1] in [preset["name"] for preset in presets]
+        sources = "".join(p.read_text() for p in [ROOT / "CMakeLists.txt", *ROOT.glob("cmake/*.*")])
+        for option in re.findall(r"-D(DSLAUNCH_\w+)", " ".join(args)):
+            assert re.search(rf"\b{option}\b", sources), f"CMake has no option {option}"
+
+    def _run(self, program, args, variables=None):
+        return self._dslaunch.start(*args, command=[program], env=variables).wait()
+
+    def _succeed(self, program, args):
+        result = self._run(program, args)
+        assert result.code == 0, result.stderr
+        return result

@@ -1,0 +1,2 @@
+# shellcheck shell=sh
+export NCCL_DEBUG=WARN

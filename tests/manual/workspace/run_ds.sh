@@ -1,0 +1,2 @@
+#!/bin/sh
+deepspeed --num_gpus 2 train.py

@@ -1,0 +1,3 @@
+"""Stands for the reader's own script."""
+
+print("trained")
