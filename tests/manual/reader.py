@@ -31,10 +31,10 @@ NOT_RUN = {
     "it needs Slurm; tests/cluster runs such commands under a real one": "salloc sbatch srun",
     "it needs another machine": "ssh scp",
     "it downloads": "curl wget git pip apt-get micromamba",
-    "it needs an archive or an installation, which tests/install makes": "tar man source .",
+    "it needs an archive or an installation, which tests/install makes": "tar sha256sum man source .",
     "it changes the machine": "sudo ln cp mkdir install",
-    "it needs Docker; tests/workers/coco runs mlcube with a stand-in": "docker mlcube",
-    "it needs a real run's log; tests/workers/coco runs the checker": (
+    "it needs Docker; tests/workers runs mlcube with a stand-in": "docker mlcube",
+    "it needs a real run's log; tests/workers runs the checker": (
         "mlperf_logging.compliance_checker"
     ),
 }
@@ -55,6 +55,9 @@ class Reader:
         for name in CHECKOUT:
             (self._folder / name).symlink_to(ROOT / name)
         (self._folder / "build").symlink_to(BUILD)
+        installed = self._folder / "home/.local/share/dslaunch"
+        installed.parent.mkdir(parents=True)
+        installed.symlink_to(ROOT)
         dslaunch.environment["CUDA_VISIBLE_DEVICES"] = ""
         self._variables = dslaunch.environment | {"PWD": str(self._folder)}
         self._may_run = True
@@ -101,7 +104,7 @@ class Reader:
             self._check_worker(Path(program).name, args)
         elif program.startswith(("scripts/", "bench/", ".ci/")):
             self._check_script(ROOT / program, args)
-        elif program == "cmake":
+        elif Path(program).name == "cmake":
             self._check_cmake(args)
         elif program in EXCUSED or program in ("cd", "export", "python3"):
             if "dslaunch" in args and program in ("salloc", "srun"):

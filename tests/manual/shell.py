@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 SEPARATORS = {";", "&", "&&", "||", "|"}
 QUOTED_OR_REDIRECTION = re.compile(r"""('[^']*'|"[^"]*")|(?<=\s)\d?(?:>>|>&|>|<)\s*[^\s;&|]+""")
 ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
+LOOP_WORDS = re.compile(r"\bfor \w+ in [^;]*; do |(^|;) *done\b")
 SUBSTITUTION = re.compile(r"\$\(((?:'[^']*'|[^()'])*)\)")
 VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
@@ -30,10 +31,11 @@ def script(text):
 
 
 def parse(line, variables, output_of):
-    """The line's commands, without redirections. `output_of` stands in for `$(...)`."""
+    """The line's commands, without redirections or loops. `output_of` stands in for `$(...)`."""
     line = SUBSTITUTION.sub(lambda found: output_of(found[1]).strip(), line)
     line = VARIABLE.sub(lambda found: variables.get(found[1] or found[2], found[0]), line)
     line = QUOTED_OR_REDIRECTION.sub(lambda found: found[1] or "", line)
+    line = LOOP_WORDS.sub("", line).replace("~/", variables["HOME"] + "/")
     words = shlex.shlex(line, posix=True, punctuation_chars=";&|")
     words.whitespace_split = True
     commands = [Command()]
