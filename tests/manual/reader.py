@@ -23,6 +23,7 @@ WORKERS = [f"worker_{main.parent.name}" for main in ROOT.glob("worker/*/main.cc"
 ABOUT_A_JOB = ("status", "logs", "stacks", "wait", "stop")
 REHEARSAL = ("--launcher", "local")
 HARMLESS_TOOLS = ("cc", "jq", "echo")
+OWN_SCRIPTS = [f"./{script.name}" for script in WORKSPACE.glob("*.sh")]
 
 # A parser that objects to this flag alone has accepted the rest, and stops short of any work.
 SENTINEL = "--end-of-example"
@@ -31,7 +32,7 @@ NOT_RUN = {
     "it needs Slurm; tests/cluster runs such commands under a real one": "salloc sbatch srun",
     "it needs another machine": "ssh scp",
     "it downloads": "curl wget git pip apt-get micromamba",
-    "it needs an archive or an installation, which tests/install makes": "tar sha256sum man source .",
+    "it needs a package, which tests/install makes": "tar sha256sum man source .",
     "it changes the machine": "sudo ln cp mkdir install",
     "it needs Docker; tests/workers runs mlcube with a stand-in": "docker mlcube",
     "it needs a real run's log; tests/workers runs the checker": (
@@ -95,7 +96,7 @@ class Reader:
             program, *args = args[1:] if args[0] == "-m" else args
         if Path(program).name == "dslaunch" or program == "scripts/run":
             return self._launcher(args, variables, is_shown)
-        if self._may_run and (program in HARMLESS_TOOLS or (WORKSPACE / program).is_file()):
+        if self._may_run and program in (*HARMLESS_TOOLS, *OWN_SCRIPTS):
             if program in HARMLESS_TOOLS and not shutil.which(program):
                 pytest.skip(f"needs {program}")
             return self._run(program, args, variables)

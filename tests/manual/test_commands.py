@@ -38,7 +38,7 @@ def test_a_block_does_what_its_page_says(dslaunch, block):
         ("dslaunch --hostfile hosts missing.py", "missing.py"),
         ("scripts/test --sanitisers", "--sanitisers"),
         ("cmake -DDSLAUNCH_WHEELS=ON", "DSLAUNCH_WHEELS"),
-        ("ping gpu-a", "no rule for `ping`"),
+        ("/bin/true gpu-a", "no rule for `/bin/true`"),
         ("$ dslaunch echo hi\n[rank 1] hi\n...", "never printed"),
         ("$ dslaunch echo hi\n[rank 0] hi", "not shown"),
         pytest.param("dslaunch worker_ddp --epochs 2", "--epochs", marks=pytest.mark.full_build),
