@@ -154,7 +154,7 @@ def test_a_damaged_copy_is_replaced(cluster):
     bare = cluster.nodes[0]
     bare.remove_dslaunch()
     assert said(on_node1(cluster, *SAY_HOSTNAME).wait()) == ["node1"]
-    (library,) = cache_of(bare).glob("*/lib/libgrpc.so*")
+    (library,) = cache_of(bare).glob("*/lib/dslaunch/libgrpc.so*")
     library.unlink()
 
     assert said(on_node1(cluster, *SAY_HOSTNAME).wait()) == ["node1"]

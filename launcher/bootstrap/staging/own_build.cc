@@ -117,7 +117,7 @@ BuildArchive::BuildArchive(bool with_hwloc) {
     if (!name.empty() && !IsGlibc(name) && !is_driver) libraries.emplace(name, object.dlpi_name);
   }
   for (const auto& [name, path] : libraries) {
-    members_.push_back({.folder = "lib", .name = name, .source = path});
+    members_.push_back({.folder = "lib/dslaunch", .name = name, .source = path});
   }
   // This is the running program even if a rebuild has replaced its file.
   members_.push_back({.folder = "bin", .name = "dslaunch", .source = "/proc/self/exe"});

@@ -12,7 +12,8 @@ namespace dslaunch {
 [[nodiscard]] std::string OwnBuildId();
 
 /// The running program and its libraries other than glibc's, as a tar archive of HASH/bin/dslaunch
-/// and HASH/lib/. The program comes last, so an archive that was cut short lacks it.
+/// and HASH/lib/dslaunch/, which is how they are installed too. The program comes last, so an
+/// archive that was cut short lacks it.
 class BuildArchive {
  public:
   /// Reads every file, for the hash. `with_hwloc` adds what CPU binding loads, if we have it.

@@ -111,7 +111,7 @@ TEST(BuildArchive, TarUnpacksThisProgramAndItsLibrariesButNotGlibc) {
 
   const std::string listing =
       RunShell("cd " + ShellQuote(disk.Path().string()) + " && tar -xmf - && cd " + archive.Hash() +
-                   " && cmp bin/dslaunch " + ShellQuote(OwnExecutable().string()) + " && ls lib",
+                   " && cmp bin/dslaunch " + ShellQuote(OwnExecutable().string()) + " && ls lib/*",
                disk.Write("archive", bytes));
 
   EXPECT_THAT(listing, HasSubstr("libcrypto.so"));
