@@ -3,11 +3,13 @@
 #include <curl/curl.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <array>
 #include <chrono>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <thread>
 
 #include "worker/base/console.h"
@@ -20,6 +22,22 @@ namespace {
 constexpr int kMaxFruitlessTries = 3;
 constexpr std::chrono::milliseconds kRetryPause{500};
 constexpr long kSilenceLimitSeconds = 30;
+
+/// The file of trusted authorities, if libcurl's own will not do. That one is fixed when libcurl is
+/// built, and a packaged worker runs far from there.
+std::optional<std::string> FindAuthorities() {
+  // The curl command reads these; its library does not.
+  for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
+    if (auto bundle = Variable(name)) return bundle;
+  }
+  const char* built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
+  if (built_in == nullptr || ::access(built_in, R_OK) == 0) return std::nullopt;
+  constexpr const char* kDebian = "/etc/ssl/certs/ca-certificates.crt";
+  for (const char* file : {kDebian, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (::access(file, R_OK) == 0) return file;
+  }
+  return kDebian;  // The error then names what to install.
+}
 
 /// One request for the rest of a partial file.
 class Transfer {
@@ -42,10 +60,7 @@ class Transfer {
     Set(CURLOPT_ERRORBUFFER, message_.data());
     Set(CURLOPT_WRITEFUNCTION, &Transfer::OnBytes);
     Set(CURLOPT_WRITEDATA, this);
-    // The curl command reads these; its library does not.
-    for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
-      if (const auto bundle = Variable(name)) Set(CURLOPT_CAINFO, bundle->c_str());
-    }
+    if (const auto bundle = FindAuthorities()) Set(CURLOPT_CAINFO, bundle->c_str());
   }
 
   enum class Outcome : std::uint8_t { kComplete, kCannotResume, kWorthRetrying, kHopeless };
