@@ -8,6 +8,7 @@
 #include "launcher/cli/help.h"
 #include "launcher/cli/job_flags.h"
 #include "launcher/cli/output_flags.h"
+#include "launcher/cli/subcommands.h"
 
 namespace dslaunch {
 namespace {
@@ -19,11 +20,6 @@ struct Invocation {
   std::span<const std::string> words;
 };
 
-bool IsSubcommand(std::string_view word) {
-  return word == "check" || word == "keygen" || word == "daemon" || word == "agent" ||
-         FindJobsVerb(word);
-}
-
 Invocation SplitInvocation(std::span<const std::string> argv) {
   if (argv.empty()) return {};
   Invocation invocation{.words = argv.subspan(1)};
@@ -33,7 +29,7 @@ Invocation SplitInvocation(std::span<const std::string> argv) {
   } else if (name == "torchrun") {
     invocation.peer = Owner::kTorchrun;
   }
-  if (argv.size() > 1 && IsSubcommand(argv[1])) {
+  if (argv.size() > 1 && (FindSubcommand(argv[1]) != nullptr || argv[1] == "agent")) {
     invocation.subcommand = argv[1];
     invocation.words = argv.subspan(2);
   }

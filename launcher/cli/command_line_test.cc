@@ -133,6 +133,10 @@ TEST_F(CommandLineTest, EndingsAreConfigured) {
 TEST_F(CommandLineTest, ARankThatTheJobLacksIsRefused) {
   EXPECT_EQ(Job("dslaunch --nproc-per-node 2 --stdin 1 x").stdin_rank, 1);
   EXPECT_EQ(Job("dslaunch --stdin none x").stdin_rank, std::nullopt);
+  EXPECT_THAT(Job("dslaunch --nnodes 2 --node-rank 1 --stdin 0 x").notices,
+              testing::ElementsAre(HasSubstr("--stdin has no effect here")));
+  Write("two", "a.invalid slots=1\nb.invalid slots=1\n");
+  EXPECT_THAT(Mistake("dslaunch -H two --spares 1 --stdin 1 x"), HasSubstr("the job's 1 rank"));
   EXPECT_EQ(Mistake("dslaunch --nproc-per-node 2 --stdin 2 x"),
             R"(--stdin must be below the job's 2 ranks, got "2")");
   EXPECT_THAT(Mistake("dslaunch --num_gpus 2 --show-ranks 2-3 x"), HasSubstr("job's 2 ranks"));

@@ -34,7 +34,7 @@ enum class Handling : std::uint8_t {
   kRefused,
 };
 
-/// One row of the table behind parsing, suggestions, --help and the reference pages.
+/// One row of the table behind parsing, suggestions, --help, the man page and completion.
 struct Flag {
   std::string_view name;  ///< With hyphens, and without the leading two.
   char letter = 0;
@@ -44,8 +44,9 @@ struct Flag {
   Owner owner = Owner::kOurs;
   FlagGroup group = FlagGroup::kGeneral;
   Handling handling = Handling::kWorks;
-  std::string_view help;   ///< What it does; or why it is harmless, or refused and what to do.
-  std::string_view needs;  ///< What a job must have for it to matter; empty if it always does.
+  std::string_view help;      ///< What it does; or why it is harmless, or refused and what to do.
+  std::string_view needs;     ///< What a job must have for it to matter; empty if it always does.
+  std::string_view only_for;  ///< "ps, status"; empty if each subcommand of its scope takes it.
 
   [[nodiscard]] bool IsSwitch() const { return value.empty(); }
   [[nodiscard]] bool BelongsTo(Owner peer) const {

@@ -10,7 +10,7 @@
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/cli/output_flags.h"
-#include "launcher/cli/survival_flags.h"
+#include "launcher/cli/restart_flags.h"
 #include "launcher/cli/topology.h"
 #include "launcher/cli/user_file.h"
 #include "launcher/cli/variables.h"
@@ -86,6 +86,9 @@ void ReadBinding(Arguments& arguments, v1::CpuBinding& binding) {
 
 void ReadTimeouts(Arguments& arguments, const Environment& environment, Timeouts& timeouts) {
   if (const auto time = arguments.Take("timeout")) timeouts.job = ParsePositiveDuration(*time);
+  if (const auto time = arguments.Take("hang-timeout")) {
+    timeouts.hang = ParsePositiveDuration(*time);
+  }
   if (const auto time = arguments.Take("start-timeout")) {
     timeouts.start = ParsePositiveDuration(*time);
   }
@@ -118,14 +121,13 @@ void ReadStopSignals(Arguments& arguments, JobDescription& job) {
 
 void ReadStdin(Arguments& arguments, JobDescription& job) {
   const auto setting = arguments.Take("stdin");
-  if (arguments.Has("detach")) {
+  if (job.detach) {
     if (setting && LowerCase(setting->text) != "none") {
       RejectTogether(*setting, {"--detach", ""}, "a detached job has no standard input");
     }
     job.stdin_rank.reset();
   } else if (job.join.node_rank.value_or(0) != 0) {
-    if (setting)
-      job.notices.emplace_back("--stdin has no effect here: only the first node's counts");
+    if (setting) arguments.Notice("--stdin has no effect here: only the first node's counts");
     job.stdin_rank.reset();
   } else if (!setting) {
     return;
@@ -141,7 +143,8 @@ void ReadStdin(Arguments& arguments, JobDescription& job) {
 void CheckRanks(const JobDescription& job) {
   std::uint64_t least = 0;
   bool is_exact = job.method != LaunchMethod::kJoin;
-  for (NodeId node = 0; node < job.hosts.size(); ++node) {
+  const std::size_t working = std::min<std::size_t>(job.hosts.size(), job.max_nodes);
+  for (NodeId node = 0; node < working; ++node) {
     const auto count = FixedRankCount(job.RanksFor(node));
     least += count.value_or(1);
     is_exact = is_exact && count;
@@ -188,10 +191,11 @@ JobDescription ReadJob(Arguments& arguments, const Environment& environment) {
   ReadVariables(arguments, environment, job);
   ReadTimeouts(arguments, environment, job.timeouts);
   ReadStopSignals(arguments, job);
+  job.detach = arguments.Take("detach").has_value();
   ReadStdin(arguments, job);
   job.save_pid = arguments.Take("save-pid").has_value();
   if (const auto role = arguments.Take("role")) job.setup.set_role(role->text);
-  ReadSurvivalFlags(arguments, job);
+  ReadRestartFlags(arguments, job);
   if (job.method == LaunchMethod::kDaemon || job.method == LaunchMethod::kJoin) {
     job.key_file = TakeKeyFile(arguments, environment);
   }

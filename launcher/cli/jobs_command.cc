@@ -7,6 +7,7 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/cli/arguments.h"
+#include "launcher/cli/subcommands.h"
 
 namespace dslaunch {
 namespace {
@@ -26,11 +27,9 @@ constexpr auto kVerbs = std::to_array<std::pair<std::string_view, JobsCommand::V
 
 void TakeFlags(Arguments& arguments, JobsCommand& command) {
   const auto take = [&](std::string_view name) { return arguments.Take(name).has_value(); };
-  const JobsCommand::Verb verb = command.verb;
-  command.json = (verb == kPs || verb == kStatus || verb == kLogs) && take("json");
-  command.all = verb == kPs && take("all");
-  command.once = verb == kStatus && take("once");
-  if (verb != kLogs) return;
+  command.json = take("json");
+  command.all = take("all");
+  command.once = take("once");
   command.follow = take("follow");
   command.timestamps = take("timestamps");
   command.no_tag = take("no-tag");
@@ -73,11 +72,11 @@ std::optional<JobsCommand> ParseJobsCommand(std::string_view verb,
     throw UsageError(
         fmt::format("`dslaunch {}` needs a job's id, which `dslaunch ps` lists; {}", verb, advice));
   }
-  TakeFlags(arguments, command);
   for (const Flag& flag : AllFlags()) {
-    if (flag.Scope() != FlagScope::kJobs) continue;
-    if (const auto unused = arguments.Peek(flag.name)) refuse(unused->source);
+    if (flag.Scope() != FlagScope::kJobs || FindSubcommand(verb)->Takes(flag)) continue;
+    if (const auto foreign = arguments.Peek(flag.name)) refuse(foreign->source);
   }
+  TakeFlags(arguments, command);
   return command;
 }
 

@@ -1,4 +1,4 @@
-#include "launcher/cli/survival_flags.h"
+#include "launcher/cli/restart_flags.h"
 
 #include <set>
 
@@ -31,10 +31,7 @@ std::vector<int> ParseExitCodes(const Setting& setting) {
 
 }  // namespace
 
-void ReadSurvivalFlags(Arguments& arguments, JobDescription& job) {
-  if (const auto time = arguments.Take("hang-timeout")) {
-    job.timeouts.hang = ParsePositiveDuration(*time);
-  }
+void ReadRestartFlags(Arguments& arguments, JobDescription& job) {
   if (const auto restarts = arguments.Take("max-restarts")) {
     job.max_restarts = ParseInteger(*restarts, 0, INT32_MAX);
   }
@@ -42,7 +39,6 @@ void ReadSurvivalFlags(Arguments& arguments, JobDescription& job) {
     job.fatal_exit_codes = ParseExitCodes(*codes);
     if (job.max_restarts > 0) arguments.Take("no-restart-on");
   }
-  job.detach = arguments.Take("detach").has_value();
 }
 
 }  // namespace dslaunch
