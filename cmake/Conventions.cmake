@@ -47,7 +47,7 @@ function(dslaunch_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
   add_library(dslaunch_${name} STATIC ${arg_SOURCES})
   dslaunch_build_as_one_unit(dslaunch_${name})
-  target_include_directories(dslaunch_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(dslaunch_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(dslaunch_${name} PUBLIC ${arg_LINKS})
 endfunction()
 

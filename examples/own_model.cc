@@ -1,7 +1,6 @@
 // A model of your own on the engine: a deep perceptron learns a function of random points.
 //
-//   dslaunch --nproc-per-node 2 own_model --deepspeed_config examples/ds_config.json --save-every
-//   100
+//   dslaunch --nproc-per-node 2 own_model --deepspeed_config ds_config.json --save-every 100
 
 #include <fmt/format.h>
 #include <torch/nn/modules/activation.h>

@@ -1,19 +1,12 @@
 find_package(CLI11 CONFIG REQUIRED)
-find_package(Crc32c CONFIG REQUIRED)
-find_package(CURL 7.85 REQUIRED)
-find_package(fmt CONFIG REQUIRED)
-find_package(LibArchive REQUIRED)
-find_package(libjpeg-turbo 3 CONFIG REQUIRED)
-find_package(nlohmann_json 3.11 CONFIG REQUIRED)
-find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
-find_package(PNG REQUIRED)
-include(LibTorch.cmake)
+set(dslaunch_worker_headers ${CMAKE_CURRENT_SOURCE_DIR})
+include(${PROJECT_SOURCE_DIR}/cmake/EngineDependencies.cmake)
 
 dslaunch_library(worker_base
   SOURCES base/console.cc base/flags.cc base/json_file.cc base/signals.cc base/system.cc
     base/text_encoding.cc
   LINKS fmt::fmt nlohmann_json::nlohmann_json)
-target_link_libraries(dslaunch_worker_base PRIVATE CLI11::CLI11)
+target_link_libraries(dslaunch_worker_base PRIVATE $<BUILD_LOCAL_INTERFACE:CLI11::CLI11>)
 # CLI11 runs once, and optimising it takes longer than the rest of this library.
 set_source_files_properties(base/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
 dslaunch_test(worker_base SOURCES base/console_test.cc base/flags_test.cc base/json_file_test.cc)
@@ -40,6 +33,7 @@ dslaunch_library(worker_engine
     engine/weight_gatherer.cc engine/weights.cc
   # LibTorch leads: the prefix that has the other libraries may hold a second LibTorch's headers.
   LINKS dslaunch::torch dslaunch_worker_data dslaunch::client Crc32c::crc32c Threads::Threads)
+add_library(dslaunch::engine ALIAS dslaunch_worker_engine)
 dslaunch_test(worker_engine
   SOURCES distributed/device_choice_test.cc engine/checkpoint_folder_test.cc
     engine/deepspeed_config_test.cc engine/engine_test.cc engine/expert_routing_test.cc

@@ -1,5 +1,5 @@
 # Defines dslaunch::torch from the LibTorch that CMAKE_PREFIX_PATH or Torch_DIR points to: conda's,
-# pip's, or the zip.
+# pip's, or the zip. dslaunch_worker_headers is the folder worker/, or its installed headers.
 #
 # It does not load TorchConfig.cmake. For a CUDA build of PyTorch, which pip's is, that demands nvcc
 # and a whole toolkit even for a CPU worker; and the workers have no CUDA kernels of their own.
@@ -8,7 +8,7 @@ find_path(Torch_DIR TorchConfig.cmake PATH_SUFFIXES Torch share/cmake/Torch
   DOC "The folder of LibTorch's TorchConfig.cmake")
 if(NOT Torch_DIR)
   message(FATAL_ERROR "Found no LibTorch. Add its folder to CMAKE_PREFIX_PATH (for pip's PyTorch, "
-    "torch.utils.cmake_prefix_path), or leave the workers out with -DDSLAUNCH_WORKERS=OFF.")
+    "torch.utils.cmake_prefix_path). dslaunch itself builds without it: -DDSLAUNCH_WORKERS=OFF.")
 endif()
 get_filename_component(torch_root ${Torch_DIR}/../../.. ABSOLUTE)
 
@@ -18,6 +18,7 @@ block()
     message(FATAL_ERROR "${torch_root} is LibTorch ${PACKAGE_VERSION}; the workers need 2.10 or later")
   endif()
   message(STATUS "Found LibTorch ${PACKAGE_VERSION}: ${torch_root}")
+  set_property(GLOBAL PROPERTY DSLAUNCH_TORCH_VERSION ${PACKAGE_VERSION})
 endblock()
 
 add_library(dslaunch::torch INTERFACE IMPORTED)
@@ -31,7 +32,7 @@ list(PREPEND CMAKE_BUILD_RPATH ${torch_root}/lib)
 
 if(NOT EXISTS ${torch_root}/include/gloo/context.h)
   target_include_directories(dslaunch::torch INTERFACE
-    ${CMAKE_CURRENT_LIST_DIR}/distributed/gloo_stand_in)
+    ${dslaunch_worker_headers}/distributed/gloo_stand_in)
 endif()
 
 # pip's PyTorch brings the headers of its own fmt, which may not match the library that we link.

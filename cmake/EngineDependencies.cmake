@@ -1,0 +1,11 @@
+# What the engine links, for our own build and for find_package(dslaunch COMPONENTS engine).
+find_package(Crc32c CONFIG REQUIRED)
+find_package(CURL 7.85 REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(LibArchive REQUIRED)
+find_package(libjpeg-turbo 3 CONFIG REQUIRED)
+find_package(nlohmann_json 3.11 CONFIG REQUIRED)
+find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
+find_package(PNG REQUIRED)
+find_package(Threads REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake)

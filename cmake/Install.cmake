@@ -1,0 +1,83 @@
+# The components of `cmake --install`: client, launcher, workers and engine. The layout is fixed,
+# and every path in it is relative, so an installed tree can be moved.
+
+include(CMakePackageConfigHelpers)
+set(package_files lib/cmake/dslaunch)
+set(install_staging ${PROJECT_BINARY_DIR}/install)
+
+# install_programs(COMPONENT TARGETS ... RPATH ... [LOADS GLOB...])
+#
+# With the pinned toolchain, the programs get private copies of its libraries. With another, they
+# keep the paths of those that they were linked to.
+function(install_programs component)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "RPATH" "TARGETS;LOADS")
+  install(TARGETS ${arg_TARGETS} RUNTIME DESTINATION bin COMPONENT ${component})
+  set_target_properties(${arg_TARGETS} PROPERTIES INSTALL_RPATH "${arg_RPATH}")
+  if(NOT DSLAUNCH_PREFIX)
+    set_target_properties(${arg_TARGETS} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    return()
+  endif()
+  install(CODE "
+    include([[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/Bundle.cmake]])
+    bundle_libraries(FROM [[${DSLAUNCH_PREFIX}/lib]] READELF [[${CMAKE_READELF}]]
+      PROGRAMS ${arg_TARGETS} RPATH [[${arg_RPATH}]] LOADS ${arg_LOADS})"
+    COMPONENT ${component})
+endfunction()
+
+# client
+set_target_properties(dslaunch_client PROPERTIES EXPORT_NAME client)
+install(TARGETS dslaunch_client EXPORT client
+  LIBRARY DESTINATION lib COMPONENT client INCLUDES DESTINATION include)
+# The toolchain's compiler adds its own folder to every RPATH.
+install(CODE [[file(RPATH_REMOVE
+  FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/lib/$<TARGET_FILE_NAME:dslaunch_client>")]]
+  COMPONENT client)
+install(DIRECTORY launcher/client/include/ DESTINATION include COMPONENT client)
+install(EXPORT client NAMESPACE dslaunch:: DESTINATION ${package_files} COMPONENT client)
+write_basic_package_version_file(${install_staging}/dslaunchConfigVersion.cmake
+  COMPATIBILITY SameMinorVersion)
+install(FILES cmake/dslaunchConfig.cmake ${install_staging}/dslaunchConfigVersion.cmake
+  DESTINATION ${package_files} COMPONENT client)
+configure_file(cmake/dslaunch.pc.in ${install_staging}/dslaunch.pc @ONLY)
+install(FILES ${install_staging}/dslaunch.pc DESTINATION lib/pkgconfig COMPONENT client)
+install(DIRECTORY python/dslaunch DESTINATION share/dslaunch/python COMPONENT client
+  PATTERN __pycache__ EXCLUDE)
+install(FILES python/pyproject.toml DESTINATION share/dslaunch/python COMPONENT client)
+install(FILES LICENSE DESTINATION share/doc/dslaunch COMPONENT client)
+
+if(DSLAUNCH_LAUNCHER)
+  install_programs(launcher TARGETS dslaunch RPATH "$ORIGIN/../lib/dslaunch")
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/share/ DESTINATION share COMPONENT launcher)
+  install(DIRECTORY hostfiles examples DESTINATION share/dslaunch USE_SOURCE_PERMISSIONS
+    COMPONENT launcher
+    # Images are built from a checkout.
+    PATTERN Dockerfile* EXCLUDE PATTERN mlcube EXCLUDE PATTERN __pycache__ EXCLUDE)
+  install(FILES README.md DESTINATION share/doc/dslaunch COMPONENT launcher)
+  install(DIRECTORY docs DESTINATION share/doc/dslaunch COMPONENT launcher)
+endif()
+
+if(DSLAUNCH_WORKERS)
+  set(workers worker_cifar10 worker_ddp worker_detection)
+  install_programs(workers TARGETS ${workers} RPATH "$ORIGIN/../lib/dslaunch:$ORIGIN/../lib"
+    # MKL's kernels for each kind of CPU, and the parts of LibTorch, cuDNN and NVRTC that load late.
+    LOADS libmkl_def.so.* libmkl_mc*.so.* libmkl_avx*.so.* libmkl_vml_*.so.*
+      libtorch_cuda_linalg.so libcaffe2_nvrtc.so libcudnn_*.so.? libnvrtc-builtins.so.??.?)
+  foreach(worker ${workers})
+    # Ranks inherit the user's LD_LIBRARY_PATH, which may hold another LibTorch. DT_RPATH beats it.
+    target_link_options(${worker} PRIVATE LINKER:--disable-new-dtags)
+  endforeach()
+
+  set_target_properties(dslaunch_worker_engine PROPERTIES EXPORT_NAME engine)
+  set_target_properties(dslaunch_worker_data PROPERTIES EXPORT_NAME engine_data)
+  set_target_properties(dslaunch_worker_base PROPERTIES EXPORT_NAME engine_base)
+  target_compile_features(dslaunch_worker_base INTERFACE cxx_std_20)
+  install(TARGETS dslaunch_worker_engine dslaunch_worker_data dslaunch_worker_base EXPORT engine
+    ARCHIVE DESTINATION lib COMPONENT engine INCLUDES DESTINATION include/dslaunch)
+  install(DIRECTORY worker/base worker/data worker/distributed worker/engine
+    DESTINATION include/dslaunch/worker COMPONENT engine FILES_MATCHING PATTERN *.h)
+  install(EXPORT engine NAMESPACE dslaunch:: DESTINATION ${package_files} COMPONENT engine)
+  get_property(torch_version GLOBAL PROPERTY DSLAUNCH_TORCH_VERSION)
+  configure_file(cmake/FindEngine.cmake.in ${install_staging}/FindEngine.cmake @ONLY)
+  install(FILES ${install_staging}/FindEngine.cmake cmake/EngineDependencies.cmake
+    cmake/LibTorch.cmake DESTINATION ${package_files} COMPONENT engine)
+endif()
