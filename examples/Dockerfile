@@ -8,18 +8,12 @@ ARG BASE=pytorch/pytorch:latest
 
 FROM debian:12-slim AS build
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl
-ENV DSLAUNCH_CACHE=/opt/dslaunch
 WORKDIR /src
 COPY . .
-RUN scripts/build --preset launcher dslaunch
-# The binary finds its libraries by their full paths, so the image's own are left as they are.
-# hwloc is loaded only to bind ranks to cores, and ldd would not list it.
-RUN install -D build/bin/dslaunch /image/usr/local/bin/dslaunch \
-    && ldd build/bin/dslaunch "$DSLAUNCH_CACHE/envs/cpu/lib/libhwloc.so.15" \
-        | grep -o "$DSLAUNCH_CACHE/[^ :]*" | sort -u \
-        | xargs -n1 cp --dereference --parents --target-directory /image
+RUN mkdir /image && tar -xf "$(scripts/package --format tar launcher)" -C /image --strip-components=1
 
 FROM $BASE
-COPY --from=build /image /
+COPY --from=build /image /opt/dslaunch
+ENV PATH=/opt/dslaunch/bin:$PATH
 WORKDIR /workspace
 COPY examples/pytorch_ddp.py .

@@ -1,0 +1,56 @@
+"""The README's first job, from outside the checkout."""
+
+import shutil
+
+import pytest
+from support.jobs import ROOT
+
+from install import trees
+from install.roots import GLIBC_2_28, run_inside
+
+pytestmark = pytest.mark.full_build
+
+
+@pytest.fixture
+def bulky(tmp_path):
+    """pytest keeps its scratch folders, and these would hold a gigabyte."""
+    (tmp_path / "bulky").mkdir()
+    yield tmp_path / "bulky"
+    shutil.rmtree(tmp_path / "bulky")
+
+
+def test_from_the_two_archives_with_nothing_else_but_glibc_2_28(dslaunch, archive, bulky):
+    prefix = trees.unpack(archive, bulky / "prefix")
+    trees.unpack(trees.package("workers", bulky, "--format", "tar"), prefix)
+    shutil.copytree(prefix / "share/dslaunch/hostfiles", dslaunch.folder / "hostfiles")
+
+    def launch(*words):
+        mounts = {"/opt": prefix}
+        return run_inside(dslaunch, GLIBC_2_28, "/opt/bin/dslaunch", *words, mounts=mounts)
+
+    trees.assert_main_job_learned(launch(*trees.MAIN_JOB))
+    for worker in ("worker_ddp", "worker_detection"):
+        assert "--output-dir" in launch(worker, "--help").stdout
+    assert (prefix / "lib/dslaunch/libomp.so").samefile(prefix / "lib/dslaunch/libgomp.so.1")
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+def test_from_a_clone(dslaunch, bulky):
+    # Of the working tree and not of HEAD: that is what is under test, and in the compiler's cache.
+    origin = bulky / "origin.git"
+    git = ("git", "--git-dir", origin, "--work-tree", ROOT)
+    trees.run("git", "init", "--bare", origin)
+    trees.run(*git, "add", "--all")
+    trees.run(*git, "-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m", "All")
+    trees.run("git", "clone", origin.as_uri(), bulky / "clone")
+    shutil.copytree(bulky / "clone/hostfiles", dslaunch.folder / "hostfiles")
+
+    result = dslaunch.run(
+        *trees.MAIN_JOB,
+        command=[bulky / "clone/scripts/run"],
+        env=trees.SCRIPT_VARIABLES,
+        deadline=trees.BUILD_DEADLINE,
+    )
+
+    trees.assert_main_job_learned(result)
+    assert trees.run("git", "-C", bulky / "clone", "status", "--porcelain") == ""

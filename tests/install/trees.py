@@ -1,0 +1,72 @@
+"""Makes installed and packaged trees from the build under test."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from support.jobs import BUILD, ROOT
+
+# The tests' Python lives in the environment that the build was made with.
+TOOLCHAIN = Path(sys.prefix)
+CACHE = TOOLCHAIN.parents[1]
+SCRIPT_VARIABLES = {"DSLAUNCH_CACHE": str(CACHE), "DSLAUNCH_VARIANT": TOOLCHAIN.name}
+
+# With a cold compiler cache, some of these commands compile.
+BUILD_DEADLINE = 1800
+
+MAIN_JOB = ("--hostfile", "hostfiles/local", "--standalone", "worker_cifar10")
+
+
+def run(*command, env=None, **options):
+    """Returns stdout."""
+    result = subprocess.run(
+        [str(word) for word in command],
+        env={"PATH": "/usr/bin:/bin"} | (env or {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=BUILD_DEADLINE,
+        **options,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def package(part, output, *flags):
+    env = SCRIPT_VARIABLES | {"DSLAUNCH_BUILD_DIR": str(BUILD)}
+    return Path(run(ROOT / "scripts/package", "--output", output, *flags, part, env=env).strip())
+
+
+def unpack(archive, prefix):
+    prefix.mkdir(exist_ok=True)
+    run("tar", "-xf", archive, "--strip-components=1", "-C", prefix)
+    return prefix
+
+
+def install(prefix, *components):
+    cmake = TOOLCHAIN / "bin/cmake"
+    for component in components:
+        run(cmake, "--install", BUILD, "--prefix", prefix, "--component", component)
+    return prefix
+
+
+def made_once(tmp_path_factory, name, make):
+    """A folder that `make` fills, shared by the processes of a parallel run."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            draft = tmp_path_factory.mktemp(name)
+            make(draft)
+            shutil.move(draft, folder)
+    return folder
+
+
+def assert_main_job_learned(result):
+    assert result.code == 0, result.stderr
+    assert "Training: 2 ranks" in result.stdout
+    assert int(result.stdout.partition("Correct: ")[2].split()[0]) > 900
