@@ -13,6 +13,7 @@ else()
   option(WITH_NCCL "Build nccl_all_reduce, which needs NCCL and the CUDA runtime" OFF)
   if(WITH_ENGINE OR WITH_NCCL)
     enable_language(CXX)
+    set(CMAKE_CXX_SCAN_FOR_MODULES OFF) # None are used, and ccache skips a file that was scanned.
   endif()
   if(WITH_ENGINE)
     find_package(dslaunch REQUIRED COMPONENTS engine)

@@ -20,12 +20,13 @@ default_variant() {
   fi
 }
 
-# Runs a build tool, deaf to the user's own toolchain settings.
+# Runs a build tool, deaf to the user's own toolchain settings, and to the locale, which is a part
+# of ccache's keys.
 in_toolchain() {
   env -u CFLAGS -u CXXFLAGS -u CPPFLAGS -u LDFLAGS -u CPATH -u C_INCLUDE_PATH -u CPLUS_INCLUDE_PATH \
     -u LIBRARY_PATH -u LD_LIBRARY_PATH -u CMAKE_PREFIX_PATH -u CONDA_PREFIX \
-    -u CUDA_HOME -u CUDA_PATH -u PYTHONPATH -u PYTHONHOME \
-    PATH="$prefix/bin:/usr/bin:/bin" DSLAUNCH_PREFIX="$prefix" \
+    -u CUDA_HOME -u CUDA_PATH -u PYTHONPATH -u PYTHONHOME -u LC_ALL -u LC_CTYPE -u LC_MESSAGES \
+    LANG=C.UTF-8 PATH="$prefix/bin:/usr/bin:/bin" DSLAUNCH_PREFIX="$prefix" \
     CCACHE_DIR="$cache/ccache" CCACHE_BASEDIR="$root" CCACHE_NOHASHDIR=1 \
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime \
     "$@"
