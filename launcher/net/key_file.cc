@@ -17,7 +17,7 @@
 #include "launcher/base/fd.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
-#include "launcher/placement/source.h"
+#include "launcher/placement/text_file.h"
 
 namespace dslaunch {
 namespace {

@@ -8,6 +8,7 @@
 #include "launcher/placement/expansion.h"
 #include "launcher/placement/limits.h"
 #include "launcher/placement/source.h"
+#include "launcher/placement/text_file.h"
 
 // Values may be secrets, so no message shows one.
 
@@ -159,9 +160,10 @@ std::vector<v1::Variable> ParseEnvFile(std::string_view bytes, std::string_view 
 
 void ApplyVariable(const v1::Variable& variable, Environment& environment) {
   try {
-    environment.insert_or_assign(
-        variable.name(),
-        variable.expand() ? ExpandVariables(variable.value(), environment) : variable.value());
+    std::string value =
+        variable.expand() ? ExpandVariables(variable.value(), environment) : variable.value();
+    CheckVariableSize(variable.name().size() + value.size() + sizeof "=");
+    environment.insert_or_assign(variable.name(), std::move(value));
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("cannot set {}: {}", Quoted(variable.name()), error.what()));
   }

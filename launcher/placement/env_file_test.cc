@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "launcher/placement/limits.h"
 #include "launcher/placement/test_support.h"
 
 namespace dslaunch {
@@ -80,6 +81,17 @@ TEST(EnvFile, NoErrorShowsAValue) {
     EXPECT_THAT(EnvFileErrorOf(text), AllOf(HasSubstr("env:1: "), Not(HasSubstr("hunter2"))))
         << text;
   }
+}
+
+TEST(EnvFile, AZeroByteDoesNotShowTheValueBeforeIt) {
+  EXPECT_THAT(EnvFileErrorOf(std::string("A=1\nTOKEN=hunter2") + '\0'),
+              AllOf(HasSubstr("env:2: found a zero byte"), Not(HasSubstr("hunter2"))));
+}
+
+TEST(EnvFile, TheNameCountsTowardsTheLimitOfAVariable) {
+  const std::string longest = "NAME=" + std::string(kMaxVariableBytes - sizeof "NAME=", 'x');
+  EXPECT_TRUE(Apply(longest).contains("NAME"));
+  EXPECT_THAT(EnvFileErrorOf(longest + 'x'), HasSubstr("longer than the 128 KiB"));
 }
 
 TEST(EnvFile, RefusesRunawayGrowthAndNesting) {

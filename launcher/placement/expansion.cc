@@ -35,10 +35,7 @@ class Expander {
         result += rest_.front();
         rest_.remove_prefix(1);
       }
-      if (result.size() > kMaxVariableBytes) {
-        throw UsageError(fmt::format("it is longer than the {} KiB that Linux passes to a program",
-                                     kMaxVariableBytes >> 10U));
-      }
+      CheckVariableSize(result.size());
     }
     return result;
   }
@@ -93,6 +90,12 @@ std::size_t VariableNameLength(std::string_view text) {
 
 std::string ExpandVariables(std::string_view text, const Environment& environment) {
   return Expander(text, environment).Read(0);
+}
+
+void CheckVariableSize(std::size_t bytes) {
+  if (bytes <= kMaxVariableBytes) return;
+  throw UsageError(fmt::format("it is longer than the {} KiB that Linux passes to a program",
+                               kMaxVariableBytes >> 10U));
 }
 
 }  // namespace dslaunch

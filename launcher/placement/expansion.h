@@ -16,4 +16,7 @@ namespace dslaunch {
 /// other ${...} and on a result that Linux would not pass to a program.
 [[nodiscard]] std::string ExpandVariables(std::string_view text, const Environment& environment);
 
+/// Throws UsageError if Linux would not pass a variable of that many bytes to a program.
+void CheckVariableSize(std::size_t bytes);
+
 }  // namespace dslaunch

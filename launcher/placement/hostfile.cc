@@ -15,6 +15,7 @@
 #include "launcher/placement/limits.h"
 #include "launcher/placement/name_pattern.h"
 #include "launcher/placement/source.h"
+#include "launcher/placement/text_file.h"
 
 // One grammar covers every dialect:
 //   line = host ("," host)* (KEY "=" VALUE)*
@@ -195,8 +196,6 @@ class HostfileParser {
 
   void AddHosts(std::string_view item, const Settings& settings) {
     if (item.starts_with('^')) source_.Fail(item, "use --exclude to leave a host out");
-    if (item.starts_with('+'))
-      source_.Fail(item, "relative hosts are not supported; name the host");
 
     Host host{.user = std::string(settings.user.value_or("")), .port = settings.port};
     std::string_view name = item;
@@ -206,6 +205,9 @@ class HostfileParser {
         source_.Fail(*settings.user, "this line names two different users");
       }
       name.remove_prefix(at + 1);
+    }
+    if (name.starts_with('+')) {
+      source_.Fail(name, "relative hosts are not supported; name the host");
     }
     const std::optional<std::uint32_t> colon_slots = TakeColonSlots(name);
     if (colon_slots && settings.slots && colon_slots != settings.slots) {

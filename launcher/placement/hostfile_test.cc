@@ -33,6 +33,10 @@ std::string Widen(std::string_view ascii, std::size_t before, std::size_t after)
   return wide;
 }
 
+TEST(Hostfile, AUserMayStartWithAPlusInEitherPlace) {
+  EXPECT_EQ(ParseHostfile("+me@a", "hosts"), ParseHostfile("a user=+me", "hosts"));
+}
+
 TEST(Hostfile, EveryExampleMeansWhatItsCommentsSay) {
   const std::map<std::string, Hosts> expected = {
       {"local", {Node("localhost", 2)}},
@@ -139,6 +143,7 @@ TEST(Hostfile, NamesEachKindOfMistake) {
            {"a:1:2", "neither HOST:SLOTS nor an IPv6 address"},
            {"^a", "--exclude"},
            {"+n1", "relative hosts"},
+           {"me@+n1", "relative hosts"},
            {"a /* b", "never closed"},
            {"\na slots=1\nb\nA slots=1", "hosts:4: A is already on line 2"},
            {"a\n\0b"s, "hosts:2: found a zero byte"},

@@ -17,7 +17,7 @@ inline constexpr std::uint32_t kMaxCpus = 65'536;
 /// In one env file, repeats included.
 inline constexpr std::size_t kMaxVariables = 1'000'000;
 
-/// Of one variable, as in Linux.
+/// Of one variable, as in Linux: its name, "=", its value and a zero byte.
 inline constexpr std::size_t kMaxVariableBytes = std::size_t{128} << 10U;
 
 /// Of a hostfile or an env file. Whoever reads one may stop after one byte more.

@@ -9,10 +9,6 @@ namespace dslaunch {
 
 inline constexpr auto kNowhere = std::string_view::npos;
 
-/// A file's bytes as UTF-8 with "\n" line ends and no byte-order marks. Understands UTF-16, UTF-32,
-/// CRLF and lone CR; other bytes pass through. Throws UsageError if it is too large or not text.
-[[nodiscard]] std::string DecodeText(std::string_view bytes, std::string_view file_name);
-
 /// The user's text in double quotes, shortened, with what a terminal would act on made harmless.
 [[nodiscard]] std::string Quoted(std::string_view text);
 
