@@ -17,12 +17,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from launch import BUILD
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-HERE = Path(__file__).resolve().parent
-BUILD = Path(os.environ.get("DSLAUNCH_BUILD_DIR", HERE.parent / "build"))
 WIDTH, HEIGHT, CATEGORIES = 640, 480, 80
 
 

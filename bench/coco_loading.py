@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-BIN = Path(os.environ.get("DSLAUNCH_BUILD_DIR", HERE.parent / "build")) / "bin"
+from launch import BUILD
+
 IMAGES, OBJECTS, CATEGORIES = 118_287, 860_001, 80
 
 
@@ -73,7 +73,7 @@ def main() -> None:
         print(f"{annotations.stat().st_size / 1e6:.0f} MB: {IMAGES} images, {OBJECTS} objects")
         files: list[str | Path] = ["--annotations", annotations, "--results", results]
         for _ in range(options.runs):
-            measure("worker_detection", [BIN / "worker_detection", "evaluate", *files])
+            measure("worker_detection", [BUILD / "bin/worker_detection", "evaluate", *files])
         if options.pycocotools:
             load = "import sys; from pycocotools.coco import COCO; COCO(sys.argv[1])"
             measure("pycocotools", [sys.executable, "-c", load, annotations])

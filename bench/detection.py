@@ -5,19 +5,14 @@ Both get the same images in the same order, and the same sizes, weights and thre
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-DSLAUNCH = Path(os.environ.get("DSLAUNCH_BUILD_DIR", HERE.parent / "build")) / "bin" / "dslaunch"
-SIZES = {"r50": (800, 1333), "small": (256, 384)}
+from launch import HERE, KEEP_FREED_MEMORY, launch
 
-# What the worker asks of glibc for itself.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+SIZES = {"r50": (800, 1333), "small": (256, 384)}
 
 
 def write_subset(data: Path, count: int, file: Path) -> Path:
@@ -57,11 +52,7 @@ def measure(program: str, options: argparse.Namespace, folder: Path) -> float:
     }
     if options.backbone_weights:
         flags["--backbone-weights"] = options.backbone_weights
-    environment = {
-        "OMP_NUM_THREADS": str(options.threads),
-        "PYTHON_EXEC": sys.executable,
-        "DSLAUNCH_JOBS_DIR": str(folder / "jobs"),
-    }
+    environment = {"OMP_NUM_THREADS": str(options.threads)}
     if program == "worker_detection":
         command = [program, "--log-interval=1"]
         flags["--val-annotations"] = write_subset(options.data, 1, folder / "one.json")
@@ -72,13 +63,7 @@ def measure(program: str, options: argparse.Namespace, folder: Path) -> float:
             command.append("--tuned")
             environment |= KEEP_FREED_MEMORY
     command += [f"{name}={value}" for name, value in flags.items()]
-    subprocess.run(
-        [DSLAUNCH, "--nproc-per-node", str(options.ranks), *command],
-        env=os.environ | environment,
-        stdin=subprocess.DEVNULL,
-        stdout=sys.stderr,
-        check=True,
-    )
+    launch(options.ranks, *command, variables=environment, gpus=options.device == "cuda")
     records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     speeds = [record["images_per_second"] for record in records if "images_per_second" in record]
     return float(statistics.harmonic_mean(speeds[options.warm_up :]))

@@ -1,39 +1,21 @@
 """Steps/s of worker_ddp and of the same training step under PyTorch DDP, taking turns on CPUs."""
 
 import argparse
-import os
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-DSLAUNCH = Path(os.environ.get("DSLAUNCH_BUILD_DIR", HERE.parent / "build")) / "bin" / "dslaunch"
+from launch import HERE, KEEP_FREED_MEMORY, launch
+
 TARGET = 1.15
-
-ENVIRONMENT = os.environ | {
-    "PYTHON_EXEC": sys.executable,
-    "OMP_NUM_THREADS": "1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "CUDA_VISIBLE_DEVICES": "",
-    # worker_ddp tells malloc to keep freed memory, so PyTorch gets the same.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**40),
-}
 
 
 def measure(program: list[str], ranks: int) -> list[float]:
     """The rate of each logged stretch but the first, which warms up."""
     with tempfile.TemporaryDirectory() as folder:
-        output = subprocess.check_output(
-            [DSLAUNCH, "--standalone", "--nproc-per-node", str(ranks), *program],
-            cwd=folder,
-            env=ENVIRONMENT,
-            stdin=subprocess.DEVNULL,
-            text=True,
-        )
+        saving = ["--output-dir", folder] if program[0] == "worker_ddp" else []
+        output = launch(ranks, *program, *saving, variables=KEEP_FREED_MEMORY)
     return [float(rate) for rate in re.findall(r"\] step .* ([\d.]+) steps/s", output)[1:]]
 
 
