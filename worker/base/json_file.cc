@@ -47,6 +47,7 @@ void BlankLiberties(std::string& text) {
       for (; at < end; ++at) text[at] = text[at] == '\n' ? '\n' : ' ';
       continue;
     }
+    if (text.compare(at, 2, "/*") == 0) return;  // It is never closed, as the parser will say.
     const bool closes = first == '}' || first == ']';
     if (closes && last_mark != std::string::npos && text[last_mark] == ',') text[last_mark] = ' ';
     if (std::isspace(static_cast<unsigned char>(first)) == 0) last_mark = at;
@@ -110,6 +111,11 @@ json ReadLenientJson(const std::filesystem::path& path, std::size_t max_size) {
 
 json ParseStrictJson(std::string_view text) {
   return json::parse(IsTooDeep(text) ? "" : text, nullptr, /*allow_exceptions=*/false);
+}
+
+std::int64_t CountIn(const json& value, std::int64_t maximum) {
+  const std::int64_t count = value.is_number_integer() ? value.get<std::int64_t>() : -1;
+  return count >= 0 && count <= maximum ? count : -1;
 }
 
 }  // namespace dslaunch::worker

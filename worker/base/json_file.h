@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string_view>
@@ -20,5 +21,8 @@ inline constexpr int kMaxJsonDepth = 64;
 
 /// Parses JSON that a program wrote. Malformed or too deep, the result `is_discarded`.
 [[nodiscard]] nlohmann::json ParseStrictJson(std::string_view text);
+
+/// A whole number from 0 to `maximum`, else -1. The library's own conversion takes any number.
+[[nodiscard]] std::int64_t CountIn(const nlohmann::json& value, std::int64_t maximum = INT64_MAX);
 
 }  // namespace dslaunch::worker

@@ -11,6 +11,13 @@ namespace dslaunch::worker {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+[[nodiscard]] inline std::span<const std::uint8_t> AsBytes(std::string_view text) {
+  return {reinterpret_cast<const std::uint8_t*>(text.data()), text.size()};
+}
+
+/// Of ASCII letters.
+[[nodiscard]] std::string LowerCase(std::string text);
+
 /// True for the marks of UTF-8 and UTF-16, which Windows programs put first.
 [[nodiscard]] bool HasByteOrderMark(std::string_view bytes);
 

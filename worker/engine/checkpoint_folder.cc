@@ -5,19 +5,17 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <functional>
 #include <random>
 #include <ranges>
 
 #include "worker/base/json_file.h"
 #include "worker/base/system.h"
+#include "worker/base/text_encoding.h"
 #include "worker/data/sha256.h"
 
 namespace dslaunch::worker::checkpoint {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, steps, skipped, loss_scale, world_size, job, recipe,
-                                   notes, files)
-
 namespace {
 
 namespace fs = std::filesystem;
@@ -28,9 +26,47 @@ constexpr std::string_view kStepPrefix = "step-";
 constexpr std::string_view kDraftPrefix = ".dslaunch-draft-";
 constexpr std::size_t kMaxManifestSize = std::size_t{64} << 20;
 
-std::string ChecksumOf(const nlohmann::json& content) {
-  const std::string text = content.dump();
-  return Sha256({reinterpret_cast<const std::uint8_t*>(text.data()), text.size()});
+std::string ChecksumOf(const nlohmann::json& content) { return Sha256(AsBytes(content.dump())); }
+
+nlohmann::json ContentOf(const Manifest& manifest) {
+  nlohmann::json scale;
+  if (const auto& own = manifest.loss_scale) {
+    scale = {
+        {"value", own->value}, {"clean_steps", own->clean_steps}, {"overflows", own->overflows}};
+  }
+  return {{"steps", manifest.steps}, {"skipped", manifest.skipped},
+          {"loss_scale", scale},     {"world_size", manifest.world_size},
+          {"job", manifest.job},     {"recipe", manifest.recipe},
+          {"notes", manifest.notes}, {"files", manifest.files}};
+}
+
+Manifest ManifestOf(const nlohmann::json& content) {
+  Manifest manifest{.steps = CountIn(content.at("steps")),
+                    .skipped = CountIn(content.at("skipped")),
+                    .world_size = static_cast<int>(CountIn(content.at("world_size"), INT_MAX)),
+                    .job = content.at("job").get<std::string>(),
+                    .notes = content.at("notes")};
+  content.at("recipe").get_to(manifest.recipe);
+  content.at("files").get_to(manifest.files);
+  if (const nlohmann::json& scale = content.at("loss_scale"); !scale.is_null()) {
+    manifest.loss_scale = {.value = scale.at("value").get<double>(),
+                           .clean_steps = CountIn(scale.at("clean_steps")),
+                           .overflows = CountIn(scale.at("overflows"))};
+  }
+  return manifest;
+}
+
+/// Such a name is of a file in the checkpoint's own folder.
+bool IsPlainName(const std::string& name) {
+  return !name.empty() && name.size() <= NAME_MAX && !name.starts_with('.') &&
+         std::ranges::none_of(name, [](unsigned char c) { return c < ' ' || c == '/'; });
+}
+
+bool MakesSense(const Manifest& manifest) {
+  const LossScale scale = manifest.loss_scale.value_or(LossScale());
+  return manifest.world_size > 0 && manifest.skipped >= 0 && manifest.steps >= manifest.skipped &&
+         scale.value > 0 && scale.clean_steps >= 0 && scale.overflows >= 0 &&
+         std::ranges::all_of(std::views::keys(manifest.files), IsPlainName);
 }
 
 std::map<std::int64_t, fs::path, std::greater<>> NewestFirst(const fs::path& folder) {
@@ -75,7 +111,7 @@ bool HasOurManifest(const fs::path& checkpoint) {
 }  // namespace
 
 std::string Encode(const Manifest& manifest) {
-  const nlohmann::json content = manifest;
+  const nlohmann::json content = ContentOf(manifest);
   const nlohmann::json whole{
       {"schema", kVersion}, {"content", content}, {"sha256", ChecksumOf(content)}};
   return whole.dump(2) + '\n';
@@ -84,21 +120,15 @@ std::string Encode(const Manifest& manifest) {
 Manifest Decode(std::string_view text, const fs::path& checkpoint) {
   const nlohmann::json whole = ParseStrictJson(text);
   try {
-    if (const auto version = whole.at("schema").get<std::int64_t>(); version > kVersion) {
+    if (const std::int64_t version = CountIn(whole.at("schema")); version > kVersion) {
       throw Failure(
           fmt::format("{} is in checkpoint format {}, and this release reads up to {}: "
                       "use a later one",
                       checkpoint.string(), version, kVersion));
     }
     if (whole.at("sha256") == ChecksumOf(whole.at("content"))) {
-      auto manifest = whole.at("content").get<Manifest>();
-      const auto leaves_folder = [](const auto& file) {
-        return file.first.find('/') != std::string::npos;
-      };
-      if (manifest.world_size > 0 && manifest.skipped >= 0 && manifest.steps >= manifest.skipped &&
-          std::ranges::none_of(manifest.files, leaves_folder)) {
-        return manifest;
-      }
+      Manifest manifest = ManifestOf(whole.at("content"));
+      if (MakesSense(manifest)) return manifest;
     }
   } catch (const nlohmann::json::exception&) {
     throw Damaged(fmt::format("{} is malformed or cut short", kManifestName));
@@ -113,13 +143,13 @@ Manifest ReadManifest(const fs::path& checkpoint) {
   const auto bytes = file.Bytes();
   if (bytes.size() > kMaxManifestSize)
     throw Damaged(fmt::format("{} is over 64 MiB", kManifestName));
-  return Decode({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, checkpoint);
+  return Decode(AsText(bytes), checkpoint);
 }
 
 void Verify(const fs::path& checkpoint, const Manifest& manifest, int part, int parts) {
   for (int number = 0; const auto& [name, checksum] : manifest.files) {
     if (number++ % parts != part) continue;
-    if (!fs::exists(checkpoint / name)) throw Damaged(name + " is missing");
+    if (!fs::is_regular_file(checkpoint / name)) throw Damaged(name + " is missing");
     if (Sha256OfFile(checkpoint / name) != checksum) throw Damaged(name + " fails its checksum");
   }
 }

@@ -4,10 +4,12 @@
 #include <filesystem>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "worker/base/errors.h"
+#include "worker/engine/loss_scale.h"
 
 /// Checkpoints on disk. Each is a folder `step-N` of safetensors files and a manifest, which gets
 /// that name only once it is whole.
@@ -22,7 +24,7 @@ class Damaged : public Failure {
 struct Manifest {
   std::int64_t steps = 0;
   std::int64_t skipped = 0;
-  nlohmann::json loss_scale;  ///< Null unless the run was in fp16.
+  std::optional<LossScale> loss_scale;  ///< If the run was in fp16.
   int world_size = 0;
   std::string job;
   std::map<std::string, std::string> recipe;

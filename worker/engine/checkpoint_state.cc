@@ -13,9 +13,6 @@
 #include "worker/engine/weights.h"
 
 namespace dslaunch::worker {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, clean_steps, overflows)
-
 namespace {
 
 constexpr const char* kFrozen = "frozen";
@@ -132,9 +129,8 @@ Engine::Progress LoadState(const Engine& engine, const std::filesystem::path& pa
 
   Engine::Progress progress{manifest.steps, manifest.skipped, engine.SoFar().loss_scale};
   const EngineConfig& config = engine.Config();
-  if (config.precision == Precision::kFp16 && config.loss_scale.dynamic &&
-      !manifest.loss_scale.is_null()) {
-    manifest.loss_scale.get_to(progress.loss_scale);
+  if (config.precision == Precision::kFp16 && config.loss_scale.dynamic && manifest.loss_scale) {
+    progress.loss_scale = *manifest.loss_scale;
   }
   return progress;
 }

@@ -39,21 +39,31 @@ constexpr auto kStoredTypes = std::to_array<StoredType>({{"F64", at::kDouble},
                                                          {"U8", at::kByte},
                                                          {"BOOL", at::kBool}});
 
-/// The tensor that a header's entry describes. Throws the reason if it describes none.
-at::Tensor ViewStored(const nlohmann::json& entry, const at::Tensor& data) {
+/// The tensor that a header's entry describes, whose bytes it takes off `unclaimed`. Throws the
+/// reason if it describes none.
+at::Tensor ViewStored(const nlohmann::json& entry, const at::Tensor& data,
+                      std::int64_t& unclaimed) {
   const auto type_name = entry.at("dtype").get<std::string>();
   const auto* stored = std::ranges::find(kStoredTypes, type_name, &StoredType::name);
   if (stored == kStoredTypes.end()) throw Failure("the type " + type_name + " is not supported");
 
-  const auto shape = entry.at("shape").get<std::vector<std::int64_t>>();
-  const auto [begin, end] = entry.at("data_offsets").get<std::array<std::int64_t, 2>>();
+  const std::int64_t begin = CountIn(entry.at("data_offsets").at(0));
+  const std::int64_t end = CountIn(entry.at("data_offsets").at(1));
   const auto item_size = static_cast<std::int64_t>(c10::elementSize(stored->type));
-  std::int64_t size = item_size;
-  for (const std::int64_t length : shape) {
-    if (length < 0 || c10::mul_overflows(size, length, &size)) throw Failure("a bad shape");
+  std::vector<std::int64_t> shape;
+  std::int64_t extent = item_size;  // The size, if no side were 0: strides must fit too.
+  for (const nlohmann::json& side : entry.at("shape").get_ref<const nlohmann::json::array_t&>()) {
+    const std::int64_t length = shape.emplace_back(CountIn(side));
+    if (length < 0 || c10::mul_overflows(extent, std::max<std::int64_t>(length, 1), &extent)) {
+      throw Failure("a bad shape");
+    }
   }
+  const std::int64_t size = std::ranges::count(shape, 0) > 0 ? 0 : extent;
   if (begin < 0 || end < begin || end - begin != size) throw Failure("its size and shape differ");
   if (end > data.numel()) throw Failure("the file ends before it does");
+  // Tensors that overlap could be copied into far more memory than the file has.
+  unclaimed -= size;
+  if (unclaimed < 0) throw Failure("it overlaps another tensor");
   if (size == 0) return at::empty(shape, stored->type);
 
   const at::Tensor bytes = data.slice(0, begin, end);
@@ -120,15 +130,16 @@ SafetensorsFile LoadSafetensors(const std::filesystem::path& path) {
   const at::Tensor data =
       bytes.slice(0, static_cast<std::int64_t>(sizeof header_size + header_size));
   SafetensorsFile file;
+  std::int64_t unclaimed = data.numel();
   for (const auto& [name, entry] : header.items()) {
     try {
       if (name != kMetadataKey) {
-        file.tensors[name] = ViewStored(entry, data);
+        file.tensors[name] = ViewStored(entry, data, unclaimed);
       } else if (!entry.is_null()) {
         entry.get_to(file.metadata);
       }
     } catch (const std::exception& error) {
-      throw refuse(fmt::format("{}: {}", name, error.what()));
+      throw refuse(fmt::format("{:.100}: {:.100}", name, error.what()));
     }
   }
   return file;

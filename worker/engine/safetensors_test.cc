@@ -59,6 +59,28 @@ TEST_F(Safetensors, ADamagedFileIsReadWithinItsBoundsOrRefusedByName) {
   }));
 }
 
+TEST_F(Safetensors, AHeaderThatAsksForTooMuchIsRefusedInFewWords) {
+  const auto entry = [](const std::string& name, const std::string& shape,
+                        const std::string& offsets) {
+    return '"' + name + R"(":{"dtype":"I16","shape":)" + shape + R"(,"data_offsets":)" + offsets +
+           '}';
+  };
+  for (const auto& [entries, words] : std::vector<std::pair<std::string, std::string>>{
+           {entry("a", "[3]", "[1,7]") + ',' + entry("b", "[3]", "[1,7]"),
+            "b: it overlaps another tensor"},
+           {entry("a", "[1e308]", "[0,8]"), "a: a bad shape"},
+           {entry("a", "[4.5]", "[0,8]"), "a: a bad shape"},
+           {entry("a", "[0,9223372036854775807,4]", "[0,0]"), "a: a bad shape"},
+           {entry(std::string(5000, 'a'), "[4]", "[0,1e308]"), "a: its size and shape differ"}}) {
+    const std::uint64_t size = entries.size() + 2;
+    WriteAtomically(path, std::string(reinterpret_cast<const char*>(&size), sizeof size) + '{' +
+                              entries + "}8 bytes.");
+    EXPECT_THAT([&] { (void)LoadSafetensors(path); },
+                testing::ThrowsMessage<Failure>(
+                    testing::AllOf(testing::EndsWith(words), testing::SizeIs(testing::Lt(1000U)))));
+  }
+}
+
 TEST(LoadWeights, ChangesNothingUnlessEverythingFits) {
   torch::nn::Module model;
   const at::Tensor a = model.register_parameter("a", at::zeros({2}));

@@ -149,6 +149,10 @@ class AnnotationReader {
     annotation.box = box ? *box : BoundsOf(annotation.segmentation);
     if (!area) area = annotation.HasMask() ? AreaOf(annotation.segmentation) : box->Area();
     annotation.area = *area;
+    if (!std::isfinite(*area) || !std::isfinite(annotation.box.width) ||
+        !std::isfinite(annotation.box.height)) {
+      json::Reject(where, "an annotation's coordinates are too large to compute its box and area");
+    }
     unplaced_.push_back({json::Required(image_id, where, "an annotation", "image_id"),
                          json::Required(category_id, where, "an annotation", "category_id"), where,
                          std::move(annotation)});
