@@ -3,8 +3,8 @@ set(dslaunch_worker_headers ${CMAKE_CURRENT_SOURCE_DIR})
 include(${PROJECT_SOURCE_DIR}/cmake/EngineDependencies.cmake)
 
 dslaunch_library(worker_base
-  SOURCES base/console.cc base/flags.cc base/json_file.cc base/signals.cc base/system.cc
-    base/text_encoding.cc
+  SOURCES base/console.cc base/flags.cc base/json_file.cc base/memory.cc base/signals.cc
+    base/system.cc base/text_encoding.cc
   LINKS fmt::fmt nlohmann_json::nlohmann_json)
 target_link_libraries(dslaunch_worker_base PRIVATE $<BUILD_LOCAL_INTERFACE:CLI11::CLI11>)
 # CLI11 runs once, and optimising it takes longer than the rest of this library.

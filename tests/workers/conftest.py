@@ -1,5 +1,7 @@
 import re
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 from support.jobs import BUILD
@@ -42,6 +44,15 @@ class Worker:
     def succeed(self, *args, **options):
         result = self.run(*args, **options)
         assert result.code == 0, result.stderr
+        return result
+
+    def survive_a_kill(self, words, *args):
+        """Runs 2 ranks, and restarts them after rank 0 is killed on printing `words`."""
+        killer = (sys.executable, "-I", Path(__file__).with_name("kill_at_line.py"), words)
+        flags = ("--nproc-per-node", 2, "--max-restarts", 1)
+        result = self.launcher.run(*flags, *killer, self.path, *args)
+        assert result.code == 0, result.stderr
+        assert result.stdout.count("Training:") == 2
         return result
 
     def fail(self, *args, code=1, **options):

@@ -1,9 +1,12 @@
-"""Runs of worker_cifar10, and how to compare them."""
+"""Runs of the workers, and how to compare them."""
 
 import json
+import socket
 from pathlib import Path
 
 import numpy as np
+
+from workers import cifar
 
 # Of the distance that training moved the weights. Adam magnifies the rounding of tiny gradients.
 ROUNDING = 1e-3
@@ -16,6 +19,16 @@ def distance(one, other):
 
 def assert_same_weights(actual, expected, start):
     assert distance(actual, expected) < ROUNDING * distance(start, expected)
+
+
+def read_metric(folder, name):
+    """The values by step."""
+    return {record["step"]: record[name] for record in cifar.read_metrics(folder) if name in record}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def config_flags(worker, config):

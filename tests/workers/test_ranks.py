@@ -2,18 +2,12 @@
 
 import os
 import signal
-import socket
 import sys
 
 import pytest
 from support.jobs import BUILD
 
-from workers.runs import pid_of_rank
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+from workers.runs import free_port, pid_of_rank
 
 
 def start_by_hand(worker, *arguments_of_each_rank):
@@ -100,6 +94,24 @@ def test_a_rank_that_waits_in_shared_memory_notices_a_dead_peer(worker):
     assert "Connection closed by peer rank 1" in result.stderr
 
 
+def test_a_sum_in_shared_memory_gives_up_on_a_stuck_peer(worker):
+    job = worker.start("--epochs", 100_000, ranks=2, env={"DSLAUNCH_COLLECTIVE_TIMEOUT": "3"})
+    job.wait_for_stdout("loss:")
+    os.kill(pid_of_rank(job, 1), signal.SIGSTOP)
+    result = job.wait()
+    assert result.code == 1
+    assert "a collective failed: Timed out waiting 3 s for rank 1" in result.stderr
+
+
+def test_gloo_obeys_the_same_time_out(worker):
+    worker.launcher.environment["DSLAUNCH_COLLECTIVE_TIMEOUT"] = "3"
+    first, second = start_by_hand(worker, *[("--epochs", 100_000)] * 2)
+    first.wait_for_stdout("loss:")
+    second.process.send_signal(signal.SIGSTOP)
+    assert "Timed out waiting 3000ms" in first.wait().stderr
+    second.process.kill()
+
+
 def test_under_another_launcher_every_rank_gives_the_real_reason(worker):
     for job in start_by_hand(worker, ("--seed", 1), ("--seed", 2)):
         result = job.wait()
@@ -123,6 +135,7 @@ def test_it_runs_under_torchrun(worker, dslaunch):
     [
         ({"RANK": "0", "WORLD_SIZE": "2"}, "MASTER_ADDR is not set"),
         ({"RANK": "2", "WORLD_SIZE": "2"}, 'RANK must be a whole number from 0 to 1, got "2"'),
+        ({"DSLAUNCH_COLLECTIVE_TIMEOUT": "1h"}, "TIMEOUT must be a whole number from 1 to"),
         ({"OMPI_COMM_WORLD_SIZE": "2"}, "the tasks cannot find each other"),
     ],
 )

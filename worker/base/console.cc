@@ -31,6 +31,12 @@ std::string FormatBar(std::string_view label, double fraction, std::string_view 
                      std::string(kCells - full, '.'), static_cast<int>(fraction * 100), detail);
 }
 
+std::string FormatTimeLeft(double seconds) {
+  const auto left = static_cast<long long>(seconds);
+  if (left < 3600) return fmt::format("{}:{:02} left", left / 60, left % 60);
+  return fmt::format("{}:{:02}:{:02} left", left / 3600, left / 60 % 60, left % 60);
+}
+
 void ProgressBar::Draw(std::string_view label, double fraction, std::string_view detail) {
   if (!visible_) return;
   const std::string text = FormatBar(label, fraction, detail);

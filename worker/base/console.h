@@ -17,6 +17,9 @@ void PrintNotice(std::string_view line);
 [[nodiscard]] std::string FormatBar(std::string_view label, double fraction,
                                     std::string_view detail);
 
+/// As in "3:07 left" or "2:03:07 left".
+[[nodiscard]] std::string FormatTimeLeft(double seconds);
+
 /// One line of stdout that is redrawn in place. Erase it before printing anything else.
 class ProgressBar {
  public:

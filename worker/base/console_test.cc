@@ -15,6 +15,11 @@ TEST(FormatBar, SurvivesAServerThatSendsMoreThanItAnnounced) {
   EXPECT_EQ(FormatBar("download", 1.5, "x"), FormatBar("download", 1, "x"));
 }
 
+TEST(FormatTimeLeft, ShowsHoursOnlyIfThereAreAny) {
+  EXPECT_EQ(FormatTimeLeft(3599.9), "59:59 left");
+  EXPECT_EQ(FormatTimeLeft(3607), "1:00:07 left");
+}
+
 TEST(ProgressBar, CoversALongerPredecessorAndLeavesAnEmptyLine) {
   testing::internal::CaptureStdout();
   {

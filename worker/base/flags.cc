@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <charconv>
 #include <limits>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "worker/base/errors.h"
@@ -66,6 +68,15 @@ DeviceRequest ParseDevice(const std::string& text) {
 }
 
 }  // namespace
+
+std::string TakeCommand(std::span<const char* const>& arguments) {
+  // deepspeed puts this ahead of the user's words.
+  if (!arguments.empty() && std::string_view(arguments.front()).starts_with("--local_rank=")) {
+    arguments = arguments.subspan(1);
+  }
+  if (arguments.empty() || *arguments.front() == '-') return "";
+  return std::exchange(arguments, arguments.subspan(1)).front();
+}
 
 struct Flags::Parser {
   CLI::App app;

@@ -20,6 +20,9 @@ struct CommonOptions {
   DeviceRequest device = DeviceRequest::kAuto;
 };
 
+/// Removes and returns the first word, unless it is a flag.
+[[nodiscard]] std::string TakeCommand(std::span<const char* const>& arguments);
+
 /// A worker's command line. It keeps CLI11 to one source file, and lets `_` stand for `-` in names.
 /// The variables given to it must outlive it.
 class Flags {

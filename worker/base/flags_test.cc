@@ -99,5 +99,13 @@ TEST(Flags, APathArrivesUnchanged) {
   }));
 }
 
+TEST(TakeCommand, LooksPastTheFlagThatDeepspeedPutsFirst) {
+  const std::vector words{"--local_rank=1", "evaluate", "--data", "x"};
+  std::span<const char* const> rest(words);
+  EXPECT_EQ(TakeCommand(rest), "evaluate");
+  EXPECT_EQ(TakeCommand(rest), "");
+  EXPECT_EQ(rest.size(), 2U);
+}
+
 }  // namespace
 }  // namespace dslaunch::worker

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <malloc.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -24,8 +23,6 @@ std::optional<std::string> Variable(const char* name) {
   if (value == nullptr || *value == '\0') return std::nullopt;
   return value;
 }
-
-void ReturnLargeBlocksWhenFreed() { ::mallopt(M_MMAP_THRESHOLD, 2 << 20); }
 
 void ThrowFileError(std::string_view verb, const fs::path& path) {
   const std::string reason = std::generic_category().message(errno);

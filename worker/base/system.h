@@ -13,10 +13,6 @@ namespace dslaunch::worker {
 /// An environment variable. An empty one counts as unset.
 [[nodiscard]] std::optional<std::string> Variable(const char* name);
 
-/// From here on a large block goes back to the system when it is freed. Otherwise glibc keeps it,
-/// small blocks settle in it, and the next large one has to go somewhere new.
-void ReturnLargeBlocksWhenFreed();
-
 /// Throws a Failure for the current errno, as in "cannot `verb` `path`: reason".
 [[noreturn]] void ThrowFileError(std::string_view verb, const std::filesystem::path& path);
 

@@ -92,14 +92,11 @@ void Work(Job& job, std::span<const char* const> arguments) {
   std::optional<Plan> planned;
   job.Together([&] { planned.emplace(options, data, group); });
   const Plan& plan = *planned;
-  job.RequireSame("the run", plan.Describe(), "Give every node the same flags.");
+  job.RequireSame("the run", plan.Describe());
   job.RequireSame("the config", options.config.content, "Give every node the same file.");
   job.Print(fmt::format("Training: {}; {}", group.Describe(), plan.Describe()));
   if (!options.config.notice.empty()) job.Notice(options.config.notice);
-  if (std::cmp_less(plan.batch_size, group.Size())) {
-    job.Notice(fmt::format("a batch of {} leaves some of the {} ranks idle: raise --batch-size",
-                           plan.batch_size, group.Size()));
-  }
+  NoticeIdleRanks(job, static_cast<std::int64_t>(plan.batch_size));
 
   torch::manual_seed(plan.seed);
   std::unique_ptr<Classifier> net;

@@ -55,20 +55,13 @@ double TrainingLog::Finish() {
 
 void TrainingLog::ShowProgress(std::int64_t epoch) {
   const std::int64_t step = engine_.Steps();
-  const Metric epoch_metric{"epoch", static_cast<double>(epoch)};
-  const Metric loss{"loss", line_loss_.Value()};
-  if (const auto seconds = engine_.ComputeSeconds()) {
-    job_.ReportProgress(step, {epoch_metric, loss, {"compute_seconds", *seconds}});
-  } else {
-    job_.ReportProgress(step, {epoch_metric, loss});
-  }
-
+  const double loss = line_loss_.Value();
+  ReportStep(job_, engine_, {{"epoch", static_cast<double>(epoch)}, {"loss", loss}});
   const double seconds_per_step = stopwatch_.Seconds() / static_cast<double>(step - first_step_);
-  const auto left =
-      static_cast<std::int64_t>(seconds_per_step * static_cast<double>(plan_.steps - step));
+  const double left = seconds_per_step * static_cast<double>(plan_.steps - step);
   bar_.Draw(fmt::format("epoch {}/{}", epoch, plan_.Epochs()),
             static_cast<double>(step) / static_cast<double>(plan_.steps),
-            fmt::format("loss {:.3f}, {}:{:02} left", loss.value, left / 60, left % 60));
+            fmt::format("loss {:.3f}, {}", loss, FormatTimeLeft(left)));
 }
 
 void TrainingLog::WriteMetrics(std::int64_t epoch) {

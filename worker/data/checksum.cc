@@ -4,11 +4,11 @@
 #include <openssl/evp.h>
 
 #include <array>
-#include <cctype>
 #include <utility>
 
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
+#include "worker/base/text_encoding.h"
 #include "worker/data/sha256.h"
 
 namespace dslaunch::worker {
@@ -28,7 +28,7 @@ std::string Md5OfFile(const std::filesystem::path& path) {
 }  // namespace
 
 Checksum Checksum::Parse(std::string text, const std::string& flag) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  text = LowerCase(std::move(text));
   if ((text.size() != 64 && text.size() != 32) ||
       text.find_first_not_of("0123456789abcdef") != std::string::npos) {
     throw UsageError(fmt::format(

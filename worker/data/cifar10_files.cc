@@ -8,6 +8,7 @@
 
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
+#include "worker/base/text_encoding.h"
 #include "worker/data/archive_reader.h"
 #include "worker/data/sha256.h"
 
@@ -87,7 +88,7 @@ void ExtractBatchFiles(const fs::path& archive, const fs::path& folder) {
 }  // namespace
 
 std::optional<std::string> FindDefect(std::span<const std::uint8_t> bytes) {
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const std::string_view text = AsText(bytes);
   const bool is_pickle = bytes.size() > 1 && bytes[0] == 0x80 && bytes[1] >= 2 && bytes[1] <= 5;
   if (is_pickle) return DescribeWrongVersion(kOtherVersions[0]);
   if (text.starts_with("version https://git-lfs")) {

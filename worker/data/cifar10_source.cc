@@ -3,12 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <optional>
 
 #include "worker/base/console.h"
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
+#include "worker/base/text_encoding.h"
 #include "worker/data/cache.h"
 #include "worker/data/cifar10_files.h"
 #include "worker/data/demo_set.h"
@@ -48,19 +48,7 @@ void DownloadInto(const fs::path& root, const Cifar10Source& source, bool draw_b
                                        source.sha256.empty() ? kOfficialSha256 : source.sha256},
                           .max_size = kMaxArchiveSize,
                           .target = root / cifar10::kArchiveName};
-  if (!fs::exists(download.target)) {
-    try {
-      FetchWithProgress(download, draw_bar);
-    } catch (const Failure& failure) {
-      throw Failure(
-          fmt::format("{}\nTry again, or name another source with --mirror URL.", failure.what()));
-    }
-  } else if (const auto mismatch = download.checksum.Mismatch(download.target)) {
-    throw Failure(
-        fmt::format("{} has the wrong checksum: {}\n"
-                    "Remove it to download it again.",
-                    download.target.string(), *mismatch));
-  }
+  FetchUnlessThere(download, draw_bar, "--mirror URL");
   PrintLine("Unpacking " + download.target.string());
   cifar10::Unpack(download.target, root / cifar10::kFolderName);
 }
@@ -128,7 +116,7 @@ void Cifar10Source::Validate(const fs::path& data) {
   if (!download && !(mirror.empty() && sha256.empty())) {
     throw UsageError("--mirror and --sha256 only apply with --download");
   }
-  for (char& c : sha256) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  sha256 = LowerCase(sha256);
   if (!sha256.empty() &&
       (sha256.size() != 64 || sha256.find_first_not_of("0123456789abcdef") != std::string::npos)) {
     throw UsageError(fmt::format(R"(--sha256 must be 64 hexadecimal digits, got "{}")", sha256));

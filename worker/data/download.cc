@@ -8,6 +8,7 @@
 #include <array>
 #include <chrono>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <thread>
@@ -18,6 +19,9 @@
 
 namespace dslaunch::worker {
 namespace {
+
+/// Bytes so far, and in all (0 if the server does not say).
+using DownloadProgress = std::function<void(std::uint64_t done, std::uint64_t total)>;
 
 constexpr int kMaxFruitlessTries = 3;
 constexpr std::chrono::milliseconds kRetryPause{500};
@@ -168,8 +172,6 @@ void FetchRest(const Download& download, File& partial, const DownloadProgress& 
   }
 }
 
-}  // namespace
-
 void Fetch(const Download& download, const DownloadProgress& progress) {
   const std::filesystem::path path = download.target.string() + ".part";
   File partial(path, O_WRONLY | O_CREAT | O_APPEND);
@@ -207,6 +209,25 @@ void FetchWithProgress(const Download& download, bool draw_bar) {
       PrintLine(FormatBar("download", fraction, amount));
     }
   });
+}
+
+}  // namespace
+
+bool FetchUnlessThere(const Download& download, bool draw_bar, std::string_view source_flag) {
+  if (std::filesystem::exists(download.target)) {
+    if (const auto mismatch = download.checksum.Mismatch(download.target)) {
+      throw Failure(fmt::format("{} has the wrong checksum: {}\nRemove it to download it again.",
+                                download.target.string(), *mismatch));
+    }
+    return false;
+  }
+  try {
+    FetchWithProgress(download, draw_bar);
+  } catch (const Failure& failure) {
+    throw Failure(
+        fmt::format("{}\nTry again, or name another source with {}.", failure.what(), source_flag));
+  }
+  return true;
 }
 
 void RequireFreeSpace(const std::filesystem::path& folder, std::uint64_t bytes,

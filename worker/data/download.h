@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <string>
 #include <string_view>
 
@@ -17,18 +16,15 @@ struct Download {
   std::filesystem::path target;
 };
 
-/// Bytes so far, and in all (0 if the server does not say).
-using DownloadProgress = std::function<void(std::uint64_t done, std::uint64_t total)>;
-
-/// Makes the target appear whole and with the right checksum, or throws a Failure.
+/// Makes the target appear whole and with the right checksum, or throws a Failure that points to
+/// `source_flag`, such as "--mirror URL". A target that is already there is only checked, and the
+/// result is then false. Progress goes to stdout: as a bar if `draw_bar`, else a line for each
+/// fifth.
 ///
 /// Bytes gather in TARGET.part. A dropped connection is resumed, now or by a later call. The caller
 /// keeps other processes away from the same target. A file that the disk has no room for is refused
 /// as soon as the server states its size.
-void Fetch(const Download& download, const DownloadProgress& progress);
-
-/// Fetches, saying so on stdout: with a bar if `draw_bar`, else with a line for each fifth.
-void FetchWithProgress(const Download& download, bool draw_bar);
+bool FetchUnlessThere(const Download& download, bool draw_bar, std::string_view source_flag);
 
 /// Throws a Failure unless the disk of `folder`, which exists, has `bytes` free. `purpose` reads
 /// like "unpacking val2017.zip".

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-// Transfers are tested against a real server, in tests/workers/test_download.py.
+// Transfers are tested against a real server, in tests/workers/cifar10/test_download.py.
 
 namespace dslaunch::worker {
 namespace {

@@ -6,12 +6,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <memory>
 #include <string_view>
 
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
+#include "worker/base/text_encoding.h"
 #include "worker/data/picture_orientation.h"
 
 namespace dslaunch::worker {
@@ -112,7 +112,7 @@ Picture Picture::Black(int width, int height) {
 
 Picture DecodePicture(std::span<const std::uint8_t> bytes, const std::string& name,
                       Orientation orientation) {
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const std::string_view text = AsText(bytes);
   if (text.starts_with("\x89PNG")) return DecodePng(bytes, name);
   if (text.starts_with("\xff\xd8\xff")) {
     Picture stored = DecodeJpeg(bytes, name);
@@ -161,8 +161,7 @@ std::string EncodeJpeg(const Picture& picture, int quality) {
 }
 
 void WritePicture(const std::filesystem::path& path, const Picture& picture) {
-  std::string ending = path.extension().string();
-  for (char& c : ending) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string ending = LowerCase(path.extension());
   const bool jpeg = ending == ".jpg" || ending == ".jpeg";
   WriteAtomically(path, jpeg ? EncodeJpeg(picture) : EncodePng(picture));
 }

@@ -8,7 +8,8 @@
 #include "worker/base/errors.h"
 #include "worker/data/picture_orientation.h"
 
-// Other programs' files are compared with Pillow's reading, in tests/workers/coco/test_pictures.py.
+// Other programs' files are compared with Pillow's reading, in
+// tests/workers/detection/coco/test_pictures.py.
 
 namespace dslaunch::worker {
 namespace {

@@ -32,7 +32,7 @@ class Generator {
  public:
   Generator(Job& job, Group& group, const SampleOptions& options)
       : job_(job), group_(group), generation_(Generation::From(options, group.Device())) {
-    job.RequireSame("the images", generation_.Describe(), "Give every node the same flags.");
+    job.RequireSame("the images", generation_.Describe());
     job.Together([&] { model_ = LoadModel(options.choice); });
     job.RequireSame("the model", "weights of SHA-256 " + Digest(StateOf(*model_.net)),
                     "Give every node the same file.");
@@ -91,8 +91,7 @@ struct Yardstick {
 
 Yardstick FindYardstick(const FidOptions& options, std::int64_t batch_size, FeatureNetwork& network,
                         Job& job, Group& group) {
-  job.RequireSame("--statistics", options.statistics.empty() ? "none" : "a file",
-                  "Give every node the same flags.");
+  job.RequireSame("--statistics", options.statistics.empty() ? "none" : "a file");
   if (options.statistics.empty()) {
     const DataSet data = LoadCifar10(job, options.data, options.source);
     return {.features = MeasureImages(data.train, batch_size, network, job, group),

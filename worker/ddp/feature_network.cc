@@ -50,12 +50,7 @@ std::filesystem::path ProvideFeatureNetwork(const FidOptions& options, bool draw
                           .max_size = kMaxNetworkSize,
                           .target = MakeCache() / name};
   const FileLock lock(download.target.parent_path() / ".features.lock", [] {});
-  try {
-    if (!exists(download.target)) FetchWithProgress(download, draw_bar);
-  } catch (const Failure& failure) {
-    throw Failure(fmt::format("{}\nTry again, or name another source with --feature-url URL.",
-                              failure.what()));
-  }
+  FetchUnlessThere(download, draw_bar, "--feature-url URL");
   return download.target;
 }
 

@@ -5,27 +5,19 @@
 //
 // train.cc has the training loop.
 
-#include <malloc.h>
-
 #include <cstdlib>
 #include <span>
 #include <string>
 #include <variant>
 
 #include "worker/base/errors.h"
+#include "worker/base/memory.h"
 #include "worker/ddp/commands.h"
 #include "worker/ddp/options.h"
 #include "worker/distributed/job.h"
 
 namespace dslaunch::worker::ddp {
 namespace {
-
-/// Each step frees and allocates the same activations. Handed back to the kernel, they would be
-/// faulted in and zeroed page by page every time.
-void KeepFreedMemory() {
-  ::mallopt(M_MMAP_MAX, 0);
-  ::mallopt(M_TRIM_THRESHOLD, -1);
-}
 
 /// The ranks meet before the flags are checked, so that a mistake in them is reported once.
 void OfferMasterFlags(std::span<const char* const> arguments) {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <string_view>
+#include <string>
 
 #include "worker/base/errors.h"
 #include "worker/data/checksum.h"
@@ -195,16 +195,11 @@ ExportOptions ParseExport(Arguments arguments) {
 }  // namespace
 
 Command ParseCommand(Arguments arguments) {
-  // deepspeed puts --local_rank=N ahead of the user's words.
-  if (!arguments.empty() && std::string_view(arguments[0]).starts_with("--local_rank=")) {
-    arguments = arguments.subspan(1);
-  }
-  if (arguments.empty() || arguments[0][0] == '-') return ParseTrain(arguments);
-  const std::string_view name = arguments[0];
-  if (name == "train") return ParseTrain(arguments.subspan(1));
-  if (name == "sample") return ParseSample(arguments.subspan(1));
-  if (name == "fid") return ParseFid(arguments.subspan(1));
-  if (name == "export") return ParseExport(arguments.subspan(1));
+  const std::string name = TakeCommand(arguments);
+  if (name.empty() || name == "train") return ParseTrain(arguments);
+  if (name == "sample") return ParseSample(arguments);
+  if (name == "fid") return ParseFid(arguments);
+  if (name == "export") return ParseExport(arguments);
   throw UsageError(
       fmt::format(R"(the command must be train, sample, fid or export, got "{}")", name));
 }

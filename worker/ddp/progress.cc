@@ -38,26 +38,19 @@ void Progress::RecordHeldOut(double raw, double averaged) {
   bar_.Erase();
   job_.Print(fmt::format("Held-out loss at step {}: {:.4f} raw, {:.4f} EMA ({} test images)",
                          engine_.Steps(), raw, averaged, recipe_.eval_images));
-  const std::initializer_list<Metric> losses = {{"held_out_loss", raw},
-                                                {"held_out_loss_ema", averaged}};
+  const std::vector<Metric> losses = {{"held_out_loss", raw}, {"held_out_loss_ema", averaged}};
   metrics_.Write(engine_.Steps(), losses);
   job_.ReportProgress(engine_.Steps(), losses);
 }
 
 void Progress::Show() {
   const std::int64_t step = engine_.Steps();
-  const Metric loss{"loss", since_line_.loss / since_line_.steps};
-  if (const auto seconds = engine_.ComputeSeconds()) {
-    job_.ReportProgress(step, {loss, {"compute_seconds", *seconds}});
-  } else {
-    job_.ReportProgress(step, {loss});
-  }
+  const double loss = since_line_.loss / since_line_.steps;
+  ReportStep(job_, engine_, {{"loss", loss}});
   const auto total = static_cast<double>(recipe_.total_steps);
   const auto done = static_cast<double>(step);
-  const auto left = static_cast<std::int64_t>((total - done) / whole_.Rate());
   bar_.Draw(fmt::format("step {}", step), done / total,
-            fmt::format("loss {:.3f}, {}:{:02}:{:02} left", loss.value, left / 3600, left / 60 % 60,
-                        left % 60));
+            fmt::format("loss {:.3f}, {}", loss, FormatTimeLeft((total - done) / whole_.Rate())));
 }
 
 }  // namespace dslaunch::worker::ddp

@@ -44,7 +44,7 @@ void Train(UNet& net, const Recipe& recipe, const DataSet& data, CheckpointOptio
                 group.Rank(), group.Size());
 
   const bool has_work = engine.Steps() < recipe.total_steps;
-  if (has_work) showcase.Begin(engine);
+  if (has_work) checkpoints.RunStoppably([&] { showcase.Begin(engine); });
   for (std::int64_t step = engine.Steps(); step < recipe.total_steps; step = engine.Steps()) {
     const auto start = std::chrono::steady_clock::now();
     // The data and the draws follow from the step, so a resumed run needs to know nothing else.
@@ -54,7 +54,9 @@ void Train(UNet& net, const Recipe& recipe, const DataSet& data, CheckpointOptio
     engine.Backward(FlowLoss(net, VariantNamed(recipe.model), batch.images), batch.fraction);
     engine.Step();
     progress.RecordStep(stream.PassOf(step), std::chrono::steady_clock::now() - start);
-    if (engine.Steps() < recipe.total_steps && checkpoints.AfterStep()) showcase.Save(engine);
+    if (engine.Steps() < recipe.total_steps && checkpoints.AfterStep()) {
+      checkpoints.RunStoppably([&] { showcase.Save(engine); });
+    }
   }
   checkpoints.Finish();
   showcase.Save(engine);
@@ -83,7 +85,7 @@ void Run(Job& job, const TrainOptions& options) {
   job.Together([&] {
     recipe = Recipe::From(options, data, initial ? std::optional(initial->shape) : std::nullopt);
   });
-  job.RequireSame("the run", recipe.Describe(), "Give every node the same flags.");
+  job.RequireSame("the run", recipe.Describe());
 
   Reseed(at::kCPU, recipe.seed);
   UNet net(recipe.shape, recipe.dropout);
@@ -96,10 +98,7 @@ void Run(Job& job, const TrainOptions& options) {
 
   job.Print(fmt::format("Training: {}; {} steps of {} images in {}, seed {}", group.Describe(),
                         recipe.total_steps, recipe.batch_size, recipe.dtype, recipe.seed));
-  if (recipe.batch_size < group.Size()) {
-    job.Notice(fmt::format("a batch of {} leaves some of the {} ranks idle: raise --batch-size",
-                           recipe.batch_size, group.Size()));
-  }
+  NoticeIdleRanks(job, recipe.batch_size);
   if (group.Device().is_cpu() && options.preset.empty() &&
       recipe.total_steps == Recipe().total_steps) {
     job.Notice("this recipe is meant for GPUs: on CPUs, try --preset small");

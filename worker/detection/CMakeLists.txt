@@ -14,7 +14,7 @@ target_link_libraries(worker_detection PRIVATE dslaunch_worker_detection)
 
 # pytest compares what this computes with torchvision.
 if(DSLAUNCH_TESTS)
-  add_executable(detection_probe probe_test.cc)
+  add_executable(detection_probe probe.cc)
   set_target_properties(detection_probe PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_compile_options(detection_probe PRIVATE -O0)

@@ -3,15 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <string>
 #include <utility>
 
 #include "worker/base/errors.h"
+#include "worker/base/text_encoding.h"
 #include "worker/data/cache.h"
 #include "worker/detection/coco/demo_set.h"
+#include "worker/detection/coco/folder_listing.h"
 #include "worker/detection/coco/layout.h"
-#include "worker/detection/coco/split_names.h"
 #include "worker/detection/loader.h"
 
 namespace dslaunch::worker::detection {
@@ -52,8 +52,7 @@ coco::Dataset Finish(coco::Dataset set, Job& job, const Options& options) {
 }
 
 bool HasPictureSuffix(const fs::path& path) {
-  std::string suffix = path.extension().string();
-  for (char& letter : suffix) letter = static_cast<char>(std::tolower(letter & 0xFF));
+  const std::string suffix = LowerCase(path.extension());
   return suffix == ".jpg" || suffix == ".jpeg" || suffix == ".png";
 }
 
@@ -145,7 +144,9 @@ TrainingSets OpenTrainingSets(Job& job, const Options& options, Task task) {
       return;
     }
     sets.validation = Finish(coco::OpenSplit(*layout.validation), job, options);
-    sets.validation->AlignCategories(sets.train.categories);
+    if (const auto notice = sets.validation->AlignCategories(sets.train.categories)) {
+      job.Notice(*notice);
+    }
   });
   RequireSameSet(job, sets.train);
   RequireSameSet(job, sets.ToEvaluate());
@@ -180,7 +181,7 @@ coco::Dataset OpenTestSet(Job& job, const Options& options, Task trained_by,
           "this model was not trained on the demo data: name its data with --data, "
           "--annotations or --images");
     }
-    set.AlignCategories(detector->categories);
+    if (const auto notice = set.AlignCategories(detector->categories)) job.Notice(*notice);
   });
   RequireSameSet(job, set);
   return set;

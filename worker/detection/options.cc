@@ -168,12 +168,7 @@ std::string Options::DescribeTasks() const {
 }
 
 Options ParseOptions(std::span<const char* const> arguments) {
-  std::string first_word;
-  if (!arguments.empty() && *arguments.front() != '-') {
-    first_word = arguments.front();
-    arguments = arguments.subspan(1);
-  }
-
+  const std::string first_word = TakeCommand(arguments);
   Options options;
   std::string task_list;
   std::filesystem::path parameters_file;

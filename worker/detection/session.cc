@@ -101,7 +101,7 @@ void RunTasks(Job& job, std::span<const char* const> arguments) {
   // Whatever may fail runs Together, so that the user hears of it once.
   Options options;
   job.Together([&] { options = ParseOptions(arguments); });
-  job.RequireSame("the tasks", options.DescribeTasks(), "Give every node the same flags.");
+  job.RequireSame("the tasks", options.DescribeTasks());
   job.Together([&] {
     if (job.Rank() == 0 && !options.output_dir.empty()) MakeWritableFolder(options.output_dir);
   });

@@ -1,15 +1,14 @@
 #include "worker/detection/training.h"
 
 #include <fmt/format.h>
-#include <malloc.h>
 #include <torch/utils.h>
 
 #include <algorithm>
-#include <limits>
 #include <optional>
 #include <utility>
 
 #include "worker/base/keep_earlier.h"
+#include "worker/base/memory.h"
 #include "worker/detection/data_sets.h"
 #include "worker/detection/loader.h"
 #include "worker/detection/model/backbone_weights.h"
@@ -26,13 +25,6 @@ namespace {
 
 // On a tiny set, evaluating after every epoch would take longer than training.
 constexpr std::int64_t kMinStepsBetweenEvaluations = 50;
-
-// Every step frees its activations and asks for as much again. By default glibc gives large blocks
-// back to the kernel, which must then zero and map each page anew.
-void KeepFreedMemory() {
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
-}
 
 MlperfLog StartMlperfLog(Job& job, const Options& options, const Plan& plan) {
   MlperfLog log;
@@ -71,10 +63,7 @@ void Introduce(Job& job, const Group& group, const Plan& plan, const TrainingSet
     job.Notice("no --backbone-weights, so the backbone trains from scratch, with GroupNorm");
   }
   job.Print(fmt::format("Training: {}; {}", group.Describe(), plan.Describe()));
-  if (plan.batch_size < group.Size()) {
-    job.Notice(fmt::format("a batch of {} leaves some of the {} ranks idle: raise --batch-size",
-                           plan.batch_size, group.Size()));
-  }
+  NoticeIdleRanks(job, plan.batch_size);
 }
 
 std::map<std::string, std::string> RecipeOf(const Detector& detector, const Plan& plan,
@@ -135,7 +124,6 @@ class Trainer {
     for (Step(); engine_.Steps() < last; Step()) checkpoints_.AfterStep();
     mlperf_.StopEpoch(epoch);
     if (epoch % epochs_per_evaluation_ == 0 || last == plan_.steps) {
-      // An evaluation may outlast the grace period of a stop signal.
       checkpoints_.Notes()["evaluation_due"] = true;
       checkpoints_.Save();
       Evaluate(epoch);
@@ -158,7 +146,8 @@ class Trainer {
     log_.EraseBar();
     mlperf_.StartEvaluation(epoch);
     detector_.steps = engine_.Steps();
-    assessment_ = Assess(job_, group_, detector_, sets_.ToEvaluate());
+    checkpoints_.RunStoppably(
+        [&] { assessment_ = Assess(job_, group_, detector_, sets_.ToEvaluate()); });
     const auto& [boxes, masks] = assessment_.scores;
     const double mask_ap = masks ? masks->Ap() : -1;
     mlperf_.StopEvaluation(epoch, boxes.Ap(), mask_ap);
@@ -189,7 +178,7 @@ class Trainer {
 Detector Train(Job& job, Group& group, const Options& options, Task task) {
   const bool generated = UsesGeneratedSet(options, task);
   const Plan plan(options, task, generated, group.Size());
-  job.RequireSame("the run", plan.Describe(), "Give every node the same flags.");
+  job.RequireSame("the run", plan.Describe());
 
   MlperfLog mlperf = StartMlperfLog(job, options, plan);
   std::optional<BackboneWeights> backbone;
@@ -203,12 +192,11 @@ Detector Train(Job& job, Group& group, const Options& options, Task task) {
   Detector detector;
   job.Together([&] { detector = BuildDetector(plan, sets.train, backbone, options); });
   backbone.reset();
-  job.RequireSame("the model", Blueprint(detector).at("model"), "Give every node the same flags.");
+  job.RequireSame("the model", Blueprint(detector).at("model"));
   Introduce(job, group, plan, sets, detector.model->Config());
 
   if (group.Device().is_cpu()) KeepFreedMemory();
-  // From here on each rank draws its own anchors and regions.
-  torch::manual_seed(((static_cast<std::uint64_t>(group.Rank()) + 1) * 1'000'003) + plan.seed);
+  SeedEachRank(group, plan.seed);  // for the anchors and regions that it draws
   Trainer trainer(job, group, options, plan, sets, detector, mlperf);
   const Assessment assessment = trainer.Run();
 

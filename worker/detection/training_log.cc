@@ -32,18 +32,15 @@ void TrainingLog::RecordStep(const Batch& batch, const at::Tensor& losses, Clock
 
 void TrainingLog::RecordScores(std::int64_t epoch, double box_ap, double mask_ap) {
   const std::int64_t step = engine_.Steps();
-  const Metric box{"box_ap", box_ap};
-  const Metric mask{"mask_ap", mask_ap};
-  const std::string line = fmt::format("epoch {}, step {}: box AP {:.3f}", epoch, step, box_ap);
-  if (mask_ap < 0) {
-    Print(line);
-    metrics_.Write(step, {box});
-    job_.ReportProgress(step, {box});
-  } else {
-    Print(fmt::format("{}, mask AP {:.3f}", line, mask_ap));
-    metrics_.Write(step, {box, mask});
-    job_.ReportProgress(step, {box, mask});
+  std::vector<Metric> scores{{"box_ap", box_ap}};
+  std::string line = fmt::format("epoch {}, step {}: box AP {:.3f}", epoch, step, box_ap);
+  if (mask_ap >= 0) {
+    scores.push_back({"mask_ap", mask_ap});
+    line += fmt::format(", mask AP {:.3f}", mask_ap);
   }
+  Print(line);
+  metrics_.Write(step, scores);
+  job_.ReportProgress(step, scores);
 }
 
 void TrainingLog::Finish() {
@@ -73,18 +70,12 @@ void TrainingLog::PrintLosses() {
 
 void TrainingLog::ShowProgress() {
   const std::int64_t step = engine_.Steps();
-  const Metric loss{"loss", engine_.Loss()};
-  if (const auto seconds = engine_.ComputeSeconds()) {
-    job_.ReportProgress(step, {loss, {"compute_seconds", *seconds}});
-  } else {
-    job_.ReportProgress(step, {loss});
-  }
-  const auto left = static_cast<std::int64_t>(total_.seconds / static_cast<double>(total_.steps) *
-                                              static_cast<double>(settings_.steps - step));
+  ReportStep(job_, engine_, {{"loss", engine_.Loss()}});
+  const double left = total_.seconds / static_cast<double>(total_.steps) *
+                      static_cast<double>(settings_.steps - step);
   bar_.Draw(fmt::format("step {}/{}", step, settings_.steps),
             static_cast<double>(step) / static_cast<double>(settings_.steps),
-            fmt::format("loss {:.3f}, {}:{:02}:{:02} left", loss.value, left / 3600, left / 60 % 60,
-                        left % 60));
+            fmt::format("loss {:.3f}, {}", engine_.Loss(), FormatTimeLeft(left)));
 }
 
 void TrainingLog::Print(const std::string& line) {

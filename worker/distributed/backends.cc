@@ -21,7 +21,8 @@
 namespace dslaunch::worker {
 namespace {
 
-void NameGroup(c10d::Backend::Options& options, const Members& members) {
+void Configure(c10d::Backend::Options& options, const RankInfo& info, const Members& members) {
+  if (info.collective_timeout) options.timeout = *info.collective_timeout;
   options.group_name = members.name;
   options.global_ranks_in_group = members.ranks;
 }
@@ -76,7 +77,7 @@ c10::intrusive_ptr<c10d::Backend> ConnectGloo(const RankInfo& info, const Member
   } else {
     options = Gloo::Options::create_default();
   }
-  NameGroup(*options, members);
+  Configure(*options, info, members);
   return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", store), info.rank,
                                    info.world_size, options);
 }
@@ -97,7 +98,7 @@ c10::intrusive_ptr<c10d::Backend> ConnectNccl(const RankInfo& info, const Member
                                               c10::Device gpu) {
   if (info.on_one_node) ::setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
   const auto options = c10d::ProcessGroupNCCL::Options::create();
-  NameGroup(*options, members);
+  Configure(*options, info, members);
   auto nccl = c10::make_intrusive<c10d::ProcessGroupNCCL>(
       c10::make_intrusive<c10d::PrefixStore>("nccl", store), info.rank, info.world_size, options);
   // Rank 0's ncclUniqueId goes through the store now, so that a bad set-up fails before a download.

@@ -14,6 +14,11 @@
 #include "worker/distributed/shared_memory_sum.h"
 
 namespace dslaunch::worker {
+namespace {
+
+constexpr auto kGlooTimeout = std::chrono::ceil<std::chrono::seconds>(kBackendDefaultTimeout);
+
+}  // namespace
 
 // A bad argument throws when the work is made. What throws here is a lost or silent peer.
 void Pending::Wait() {
@@ -62,7 +67,8 @@ void Group::Connect(const std::string& name, const std::vector<int>& ranks) {
   }
   backend_ = ConnectGloo(info_, members, store_);
   if (info_.on_one_node && Variable("DSLAUNCH_SHARED_MEMORY") != "0") {
-    shared_memory_ = SharedMemorySum::Connect(*this);
+    shared_memory_ =
+        SharedMemorySum::Connect(*this, info_.collective_timeout.value_or(kGlooTimeout));
   }
 }
 

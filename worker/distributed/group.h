@@ -30,8 +30,9 @@ class Pending {
 
 /// Collectives over some ranks, on contiguous tensors of Device(), in place.
 ///
-/// On a CPU a call returns when it is done, and throws PeerFailure if a connection breaks. On a GPU
-/// it is ordered on the current stream, and NCCL's watchdog ends a process whose peers are gone.
+/// On a CPU a call returns when it is done, and throws PeerFailure if a connection breaks or the
+/// time runs out. On a GPU it is ordered on the current stream, and NCCL's watchdog ends a process
+/// whose peers are gone.
 class Group {
  public:
   /// Collective: all of a job's ranks. Workers get theirs from Job::Connect.

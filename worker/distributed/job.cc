@@ -73,7 +73,7 @@ void Job::Notice(std::string_view line) const {
   if (Rank() == 0) PrintNotice(line);
 }
 
-void Job::ReportProgress(std::int64_t step, std::initializer_list<Metric> metrics) {
+void Job::ReportProgress(std::int64_t step, const std::vector<Metric>& metrics) {
   rendezvous_->ReportProgress(step, metrics);
 }
 

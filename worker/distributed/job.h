@@ -1,9 +1,10 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
-#include <initializer_list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,7 @@ struct RankInfo {
   bool under_dslaunch = false;
   bool on_one_node = false;  ///< False if unknown.
   bool output_is_terminal = false;
+  std::optional<std::chrono::seconds> collective_timeout;  ///< Unset leaves c10d's defaults.
 };
 
 struct Metric {
@@ -58,7 +60,7 @@ class Job {
   void Notice(std::string_view line) const;
 
   /// Tells dslaunch, if it is there. Cheap.
-  void ReportProgress(std::int64_t step, std::initializer_list<Metric> metrics);
+  void ReportProgress(std::int64_t step, const std::vector<Metric>& metrics);
 
   /// Collective, once. Agrees on CPUs or GPUs and connects the ranks with Gloo or NCCL.
   [[nodiscard]] Group& Connect(DeviceRequest request);
@@ -68,7 +70,8 @@ class Job {
   void Together(const std::function<void()>& step);
 
   /// Collective. Fails the job, naming two ranks that differ, unless all give the same `value`.
-  void RequireSame(std::string_view what, const std::string& value, std::string_view advice);
+  void RequireSame(std::string_view what, const std::string& value,
+                   std::string_view advice = "Give every node the same flags.");
 
   /// Collective. Every rank's text, in rank order. Together they may be up to 16 MiB.
   [[nodiscard]] std::vector<std::string> AllGather(const std::string& text);

@@ -151,9 +151,7 @@ void RefuseUnconnectedTasks() {
   }
 }
 
-}  // namespace
-
-std::unique_ptr<Rendezvous> Rendezvous::Open() {
+std::unique_ptr<Rendezvous> ChooseRendezvous() {
   dslaunch_client* client = nullptr;
   if (const dslaunch_status status = dslaunch_connect(&client); status != DSLAUNCH_NOT_LAUNCHED) {
     CheckLauncherCall(status);
@@ -166,6 +164,16 @@ std::unique_ptr<Rendezvous> Rendezvous::Open() {
     RefuseUnconnectedTasks();
   }
   return std::make_unique<LoneRendezvous>();
+}
+
+}  // namespace
+
+std::unique_ptr<Rendezvous> Rendezvous::Open() {
+  std::unique_ptr<Rendezvous> rendezvous = ChooseRendezvous();
+  if (const char* name = "DSLAUNCH_COLLECTIVE_TIMEOUT"; Variable(name)) {
+    rendezvous->info_.collective_timeout.emplace(IntegerVariable(name, 1, 1'000'000));
+  }
+  return rendezvous;
 }
 
 }  // namespace dslaunch::worker

@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <fcntl.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -57,7 +57,8 @@ struct SharedMemorySum::Header {
 };
 
 // The memory has no name, so no crash leaves it behind and a small /dev/shm does not matter.
-std::unique_ptr<SharedMemorySum> SharedMemorySum::Connect(Group& group) {
+std::unique_ptr<SharedMemorySum> SharedMemorySum::Connect(Group& group,
+                                                          std::chrono::seconds timeout) {
   const std::size_t size = MappedSize(group.Size());
   int fd = group.Rank() == 0 ? ::memfd_create("dslaunch-sum", MFD_CLOEXEC) : -1;
   if (fd >= 0 && ::ftruncate(fd, static_cast<off_t>(size)) != 0) ::close(std::exchange(fd, -1));
@@ -71,7 +72,7 @@ std::unique_ptr<SharedMemorySum> SharedMemorySum::Connect(Group& group) {
   void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   std::unique_ptr<SharedMemorySum> sum;
   if (memory != MAP_FAILED) {
-    sum.reset(new SharedMemorySum(group.Rank(), group.Size(), memory));
+    sum.reset(new SharedMemorySum(group.Rank(), group.Size(), memory, timeout));
     sum->pids_ = facts.select(1, 0);
   }
   const at::Tensor failures = at::full({1}, sum ? 0 : 1, at::kLong);
@@ -80,22 +81,29 @@ std::unique_ptr<SharedMemorySum> SharedMemorySum::Connect(Group& group) {
   return failures.item<std::int64_t>() == 0 ? std::move(sum) : nullptr;
 }
 
-SharedMemorySum::SharedMemorySum(int rank, int size, void* memory)
+SharedMemorySum::SharedMemorySum(int rank, int size, void* memory, std::chrono::seconds timeout)
     : rank_(rank),
       size_(size),
       header_(static_cast<Header*>(memory)),
+      timeout_(timeout),
       spins_(std::cmp_less_equal(size, std::thread::hardware_concurrency())) {}
 
 SharedMemorySum::~SharedMemorySum() { ::munmap(header_, MappedSize(size_)); }
 
-// A slot for each rank, and one for the sum.
+// A slot for each rank, one for the sum, and the sleep marks.
 std::size_t SharedMemorySum::MappedSize(int size) {
-  return kHeaderSize + (static_cast<std::size_t>(size + 1) * kSlotSize);
+  return kHeaderSize + (static_cast<std::size_t>(size + 1) * kSlotSize) +
+         (static_cast<std::size_t>(size) * sizeof(std::uint32_t));
 }
 
 char* SharedMemorySum::Slot(int rank) const {
   return reinterpret_cast<char*>(header_) + kHeaderSize +
          (static_cast<std::size_t>(rank) * kSlotSize);
+}
+
+std::span<std::atomic<std::uint32_t>> SharedMemorySum::SleepMarks() const {
+  return {reinterpret_cast<std::atomic<std::uint32_t>*>(Slot(size_ + 1)),
+          static_cast<std::size_t>(size_)};
 }
 
 void SharedMemorySum::Sum(const at::Tensor& tensor) {
@@ -136,9 +144,14 @@ void SharedMemorySum::Barrier() {
     if (header_->round != round) return;
   }
   ++header_->sleepers;
-  while (header_->round == round) {
+  SleepMarks()[static_cast<std::size_t>(rank_)] = round + 1;
+  // Naps are counted, not the clock, so that the time for which a job is suspended does not count.
+  for (std::chrono::nanoseconds slept{}; header_->round == round;) {
     ::syscall(SYS_futex, &header_->round, FUTEX_WAIT, round, &kTimeBetweenLifeChecks);
-    if (header_->round == round) RequireLivePeers();
+    if (header_->round != round) break;
+    RequireLivePeers();
+    slept += std::chrono::nanoseconds(kTimeBetweenLifeChecks.tv_nsec);
+    if (slept >= timeout_) FailOnLatePeers(round);
   }
   --header_->sleepers;
 }
@@ -150,6 +163,16 @@ void SharedMemorySum::RequireLivePeers() const {
           fmt::format("a collective failed: Connection closed by peer rank {}", rank));
     }
   }
+}
+
+void SharedMemorySum::FailOnLatePeers(std::uint32_t round) const {
+  std::vector<int> late;
+  for (int rank = 0; rank < size_; ++rank) {
+    if (SleepMarks()[static_cast<std::size_t>(rank)] != round + 1) late.push_back(rank);
+  }
+  throw PeerFailure(fmt::format(
+      "a collective failed: Timed out waiting {} s for rank {} (DSLAUNCH_COLLECTIVE_TIMEOUT)",
+      timeout_.count(), fmt::join(late, ", ")));
 }
 
 }  // namespace dslaunch::worker

@@ -55,8 +55,7 @@ Checkpoints::Checkpoints(Job& job, Engine& engine, const CheckpointOptions& opti
       folder_(options.folder.empty() ? output_dir / "checkpoints" : options.folder),
       recipe_(std::move(recipe)) {
   job_.RequireSame("checkpoints",
-                   fmt::format("--save-every {}{}", interval_, options.resume ? " --resume" : ""),
-                   "Give every node the same flags.");
+                   fmt::format("--save-every {}{}", interval_, options.resume ? " --resume" : ""));
   const bool is_sgd = engine.Config().optimizer.kind == OptimizerConfig::Kind::kSgd;
   recipe_["the optimiser"] = is_sgd ? "SGD" : "Adam";
   if (interval_ > 0) RequireSharedFolder();
@@ -189,6 +188,13 @@ bool Checkpoints::AfterStep() {
   if (!stops) return true;
   job_.Print(fmt::format("Stopped at step {}; --resume goes on from there", engine_.Steps()));
   job_.Exit(128 + (own_signal != 0 ? own_signal : static_cast<int>(sums[2] / sums[1])));
+}
+
+void Checkpoints::RunStoppably(const std::function<void()>& work) {
+  deferred_stop_.reset();
+  DeferredStop::Obey();
+  work();
+  if (interval_ > 0) deferred_stop_.emplace();
 }
 
 void Checkpoints::Finish() {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -45,6 +46,10 @@ class Checkpoints {
 
   /// Collective. Saves now, if checkpoints are on and this step has none.
   void Save();
+
+  /// For long work right after a checkpoint, such as an evaluation, which might outlast a stop
+  /// signal's grace period. Meanwhile such a signal ends the process at once.
+  void RunStoppably(const std::function<void()>& work);
 
   /// Collective. Saves the last step, and lets stop signals end the process at once again.
   void Finish();

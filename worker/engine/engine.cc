@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "worker/base/errors.h"
-#include "worker/base/system.h"
+#include "worker/base/memory.h"
 #include "worker/engine/mixture_of_experts.h"
 
 namespace dslaunch::worker {
@@ -191,6 +191,18 @@ NamedTensors Engine::Collect(const std::string& kind) {
 
 void SeedEachRank(const Group& group, std::uint32_t seed) {
   at::manual_seed((std::uint64_t{seed} * 1'000'003) + static_cast<std::uint64_t>(group.Rank()) + 1);
+}
+
+void ReportStep(Job& job, const Engine& engine, std::vector<Metric> metrics) {
+  if (const auto seconds = engine.ComputeSeconds())
+    metrics.push_back({"compute_seconds", *seconds});
+  job.ReportProgress(engine.Steps(), metrics);
+}
+
+void NoticeIdleRanks(const Job& job, std::int64_t batch_size) {
+  if (batch_size >= job.WorldSize()) return;
+  job.Notice(fmt::format("a batch of {} leaves some of the {} ranks idle: raise --batch-size",
+                         batch_size, job.WorldSize()));
 }
 
 }  // namespace dslaunch::worker

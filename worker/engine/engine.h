@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "worker/base/stopwatch.h"
 #include "worker/distributed/group.h"
@@ -109,5 +110,11 @@ class Engine {
 /// Gives each rank's default generators a stream of their own. Call it once the model is made, so
 /// that the ranks do not all draw the same noise.
 void SeedEachRank(const Group& group, std::uint32_t seed);
+
+/// Tells dslaunch of the engine's last step, with the time by which it finds stragglers.
+void ReportStep(Job& job, const Engine& engine, std::vector<Metric> metrics);
+
+/// Warns if a batch of that many items, over all ranks, is too small to go round.
+void NoticeIdleRanks(const Job& job, std::int64_t batch_size);
 
 }  // namespace dslaunch::worker

@@ -1,7 +1,5 @@
 """Reads what worker_ddp writes."""
 
-import json
-
 import numpy as np
 from PIL import Image
 from safetensors.numpy import load_file
@@ -21,11 +19,6 @@ def read_snapshot(folder, step):
         {name.removeprefix(part): tensors[name] for name in tensors if name.startswith(part)}
         for part in ("net_model.", "ema_model.")
     ]
-
-
-def read_metric(folder, name):
-    records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return {record["step"]: record[name] for record in records if name in record}
 
 
 def read_pixels(path):

@@ -2,11 +2,7 @@
 
 import copy
 import hashlib
-import os
 import re
-import signal
-import socket
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +10,7 @@ import pytest
 from workers import cifar
 from workers.ddp import files
 from workers.ddp.files import BRIEFLY
+from workers.runs import distance, free_port, read_metric
 
 
 def as_flags(settings):
@@ -22,11 +19,6 @@ def as_flags(settings):
 
 def as_arrays(net):
     return {name: value.numpy() for name, value in net.state_dict().items()}
-
-
-def distance(one, other):
-    assert one.keys() == other.keys()
-    return np.linalg.norm(np.concatenate([(one[name] - other[name]).ravel() for name in one]))
 
 
 def digest(weights):
@@ -56,8 +48,8 @@ def test_ranks_train_like_torchcfm(worker, oracle, model, batches, tmp_path, var
     average, losses, norms = oracle.train(net, records, ranks=ranks, steps=4, **recipe)
     folder = tmp_path / "results" / variant
     assert min(norms) > recipe["grad_clip"]
-    assert list(files.read_metric(folder, "loss").values()) == pytest.approx(losses, rel=1e-3)
-    assert list(files.read_metric(folder, "gradient_norm").values()) == pytest.approx(norms, 1e-3)
+    assert list(read_metric(folder, "loss").values()) == pytest.approx(losses, rel=1e-3)
+    assert list(read_metric(folder, "gradient_norm").values()) == pytest.approx(norms, 1e-3)
 
     held_out = cifar.read_records(batches, [cifar.TEST_FILE])[:3]
     raw, averaged = files.read_snapshot(folder, 4)
@@ -68,7 +60,7 @@ def test_ranks_train_like_torchcfm(worker, oracle, model, batches, tmp_path, var
         # Adam magnifies the rounding in gradients that should be 0.
         assert distance(ours, as_arrays(theirs)) < 0.02 * distance(start, as_arrays(theirs))
         expected = oracle.held_out_loss(theirs, variant, held_out)
-        assert files.read_metric(folder, metric)[4] == pytest.approx(expected, rel=1e-3)
+        assert read_metric(folder, metric)[4] == pytest.approx(expected, rel=1e-3)
         grid = files.read_pixels(folder / f"{picture}_generated_FM_images_step_4.png")
         files.assert_same_pixels(grid[:, 2:-2, 2:-2], oracle.euler_pixels(theirs, 1, 2, seed=4)[0])
 
@@ -84,8 +76,8 @@ def test_bf16_follows_fp32(worker, model, tmp_path):
             *("--batch-size", 2, "--total-steps", 4, "--log-interval", 1),
         )
     for metric in ("loss", "gradient_norm"):
-        exact = files.read_metric(tmp_path / "fp32/otcfm", metric)
-        rounded = files.read_metric(tmp_path / "bf16/otcfm", metric)
+        exact = read_metric(tmp_path / "fp32/otcfm", metric)
+        rounded = read_metric(tmp_path / "bf16/otcfm", metric)
         assert rounded == pytest.approx(exact, rel=0.03)
         assert rounded != exact
 
@@ -95,18 +87,8 @@ def test_a_restarted_job_ends_bit_for_bit_like_an_unbroken_one(worker, tmp_path)
     run += ("--log-interval", 1, "--eval-images", 2, "--grid-side", 1, "--grid-steps", 1)
     worker.succeed(*run, "--output-dir", "unbroken", ranks=2)
 
-    job = worker.start(*run, "--output-dir", "broken", ranks=2, flags=("--max-restarts", 1))
-    job.wait_for_stdout("Training:")
-    (rank_1,) = (
-        pid
-        for pid in job.processes("worker_ddp")
-        if b"RANK=1" in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-    )
-    job.wait_for_stdout("step 5 of 12")
-    os.kill(rank_1, signal.SIGKILL)
-    result = job.wait()
-    assert result.code == 0, result.stderr
-    assert result.stdout.count("Training:") == 2
+    result = worker.survive_a_kill("step 5 of 12", *run, "--output-dir", "broken")
+    assert result.stdout.count("step 5 of 12") == 2
     assert result.stdout.count("step 4 of 12") == 1
 
     unbroken, broken = tmp_path / "unbroken/otcfm", tmp_path / "broken/otcfm"
@@ -115,7 +97,7 @@ def test_a_restarted_job_ends_bit_for_bit_like_an_unbroken_one(worker, tmp_path)
     for name in outputs:
         assert (broken / name).read_bytes() == (unbroken / name).read_bytes(), name
     for metric in ("loss", "held_out_loss_ema"):
-        assert files.read_metric(broken, metric) == files.read_metric(unbroken, metric)
+        assert read_metric(broken, metric) == read_metric(unbroken, metric)
 
     # As if the job had died between a checkpoint and its pictures.
     picture = "ema_generated_FM_images_step_12.png"
@@ -134,7 +116,7 @@ def test_the_demo_learns_and_says_that_it_is_one(worker, tmp_path):
     assert "Data: DEMO SET" in result.stdout
     assert "a UNet of 1525411 parameters" in result.stdout
     assert "Finished 25 steps on the DEMO SET" in result.stdout
-    losses = files.read_metric(tmp_path / "results/otcfm", "held_out_loss")
+    losses = read_metric(tmp_path / "results/otcfm", "held_out_loss")
     assert losses[25] < 0.7 * losses[0]
 
 
@@ -149,8 +131,7 @@ def test_a_rank_without_an_image_changes_nothing(worker, tmp_path):
 
 
 def test_the_references_command_line_works_without_a_launcher(worker, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     line = (
         "--model icfm --output_dir ./out/ --num_channel 32 --lr 2e-4 --grad_clip 1.0 --warmup 5000 "
         "--total_steps 3 --batch_size 2 --num_workers 4 --ema_decay 0.9999 --save_step 2 "

@@ -1,6 +1,7 @@
 """Reads what the worker wrote, with the field's own tools."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -11,12 +12,6 @@ def weights(file):
     from safetensors.numpy import load_file
 
     return load_file(file)
-
-
-def metrics(folder, name):
-    """The values by step."""
-    records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return {record["step"]: record[name] for record in records if name in record}
 
 
 def scores(folder):
@@ -58,6 +53,7 @@ def mlperf_complaints(folder):
         text=True,
         timeout=DEADLINE,
     )
-    complaints = [line for line in result.stdout.splitlines() if line.startswith("WARNING")]
+    report = re.search(r"WARNING - (.*)ERROR - FAILED", result.stdout, re.DOTALL)
+    complaints = report[1].split("-" * 30) if report else []
     assert (result.returncode == 0) == (complaints == []), result.stdout
     return complaints

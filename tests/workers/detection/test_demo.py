@@ -11,6 +11,7 @@ from support.jobs import Launcher
 
 from workers.conftest import Worker
 from workers.detection import outputs
+from workers.runs import read_metric
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def assert_same_scores(ours, theirs):
 
 
 def test_it_learns_says_what_the_data_is_and_stops_at_the_target(demo):
-    box_ap, mask_ap = (outputs.metrics(demo.out, name) for name in ("box_ap", "mask_ap"))
+    box_ap, mask_ap = (read_metric(demo.out, name) for name in ("box_ap", "mask_ap"))
 
     reached = [step for step in box_ap if box_ap[step] >= 0.377 and mask_ap[step] >= 0.339]
     assert reached == [max(box_ap)]
@@ -86,7 +87,7 @@ def test_evaluate_finds_the_same_scores(worker, demo, tmp_path, flag, name, rank
 def test_a_run_that_reached_the_target_does_not_train_on_when_resumed(worker, demo, tmp_path):
     worker.succeed("--resume", demo.out / "checkpoints", "--output-dir", "again", ranks=2)
 
-    assert outputs.metrics(tmp_path / "again", "loss") == {}
+    assert read_metric(tmp_path / "again", "loss") == {}
     assert_same_scores(outputs.scores(tmp_path / "again"), outputs.scores(demo.out))
 
 

@@ -3,16 +3,15 @@
 import hashlib
 import json
 import math
-import os
 import shutil
 import signal
 
 import numpy as np
 import pytest
-from support.jobs import wait_until
 
 from workers.detection import outputs, scenes
 from workers.detection.scenes import TINY
+from workers.runs import read_metric
 
 
 def test_ranks_without_objects_masks_or_images_keep_step(worker, tmp_path):
@@ -31,10 +30,10 @@ def test_ranks_without_objects_masks_or_images_keep_step(worker, tmp_path):
 
     assert "5 training and 5 evaluation images" in result.stdout
     assert "leaves some of the 3 ranks idle" in result.stderr
-    losses = outputs.metrics(tmp_path / "out", "loss")
+    losses = read_metric(tmp_path / "out", "loss")
     assert list(losses) == [1, 2, 3, 4, 5, 6]
     assert all(0 < loss < math.inf for loss in losses.values())
-    assert sum(loss > 0 for loss in outputs.metrics(tmp_path / "out", "loss_mask").values()) == 2
+    assert sum(loss > 0 for loss in read_metric(tmp_path / "out", "loss_mask").values()) == 2
     assert not (tmp_path / "out/checkpoints").exists()
 
 
@@ -98,7 +97,7 @@ def test_r50_follows_the_reference_and_its_log_lacks_only_the_target(worker, res
 
     out = tmp_path / "out"
     warm = [0.0025 * (1 / 3 + 2 / 3 * step / 500) for step in (1, 2, 3)]
-    rates = list(outputs.metrics(out, "learning_rate").values())
+    rates = list(read_metric(out, "learning_rate").values())
     assert rates == pytest.approx([warm[0], warm[1], warm[2] / 10])
     trained = outputs.weights(out / "model.safetensors")
     moved = {name for name in resnet if (trained[f"backbone.{name}"] != resnet[name]).any()}
@@ -126,20 +125,16 @@ def test_a_restarted_job_ends_with_the_weights_of_an_undisturbed_one(worker, dat
     worker.succeed(*flags, "--output-dir", "calm", ranks=2)
 
     flags += ("--parameters-file", "parameters.yaml", "--output-dir", "rough")
-    job = worker.start(*flags, ranks=2, flags=("--max-restarts", 1))
-    wait_until(lambda: "step 6:" in job.stdout, "a checkpoint within an epoch has been saved")
-    # The kernel keeps 15 letters of a process's name.
-    os.kill(max(job.processes("worker_detection"[:15])), signal.SIGKILL)
-    result = job.wait()
+    # The checkpoint of step 5 lies within an epoch.
+    result = worker.survive_a_kill("step 6:", *flags)
 
-    assert result.code == 0, result.stderr
-    assert result.stdout.count("Training:") == 2
+    assert result.stdout.count("step 6:") == 2
     assert result.stdout.count("step 1:") == 1
     calm, rough = (
         outputs.weights(tmp_path / run / "model.safetensors") for run in ("calm", "rough")
     )
     assert all(np.array_equal(calm[name], rough[name]) for name in calm)
-    assert outputs.metrics(tmp_path / "rough", "loss") == outputs.metrics(tmp_path / "calm", "loss")
+    assert read_metric(tmp_path / "rough", "loss") == read_metric(tmp_path / "calm", "loss")
     assert outputs.mlperf_complaints(tmp_path / "rough") == []
 
     with (tmp_path / "parameters.yaml").open("a") as parameters:
@@ -148,6 +143,26 @@ def test_a_restarted_job_ends_with_the_weights_of_an_undisturbed_one(worker, dat
     assert "at step 15" in again and "Kept the earlier model as rough/model.safetensors.1" in again
     assert "not trained on the demo data" in worker.fail("evaluate", "--weights", "rough", code=2)
     shutil.rmtree(tmp_path / "rough/checkpoints")
+
+
+def test_a_stop_signal_cuts_an_evaluation_short_and_a_resume_makes_up_for_it(worker, tmp_path):
+    contents = scenes.invent(2, seed=0)
+    scenes.write(tmp_path, "train2017", contents)
+    contents["categories"] = [{"id": 7, "name": "rouge"}, {"id": 3, "name": "green"}]
+    annotations = scenes.write(tmp_path, "val2017", contents)
+    contents["images"] += [contents["images"][0] | {"id": i} for i in range(5000)]
+    annotations.write_text(json.dumps(contents))
+    flags = ("--data", ".", *TINY, "--max-iter", 1, "--save-every", 100, "--output-dir", "out")
+
+    job = worker.start(*flags)
+    job.wait_for_stdout("Saved out/checkpoints")
+    job.process.terminate()
+    result = job.wait()
+
+    assert result.code == -signal.SIGTERM and "box AP" not in result.stdout
+    assert 'by id, as the names differ: "rouge" for "red"' in result.stderr
+    assert "step 1: box AP" in worker.succeed(*flags, "--resume", "--max-images", 2).stdout
+    shutil.rmtree(tmp_path / "out")
 
 
 def test_download_demo_then_demo_in_one_call(worker, data, tmp_path):

@@ -1,6 +1,6 @@
 #include "worker/detection/coco/dataset.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -74,7 +74,7 @@ Picture Dataset::ReadPicture(const Image& image) const {
                             image.width, image.height));
 }
 
-void Dataset::AlignCategories(std::span<const Category> classes) {
+std::optional<std::string> Dataset::AlignCategories(std::span<const Category> classes) {
   const Pairing pairing(classes, categories);
   std::set<std::int64_t> ids;
   for (const Category& category : categories) ids.insert(category.id);
@@ -84,10 +84,14 @@ void Dataset::AlignCategories(std::span<const Category> classes) {
     new_index[own] = static_cast<int>(aligned.size());
     aligned.push_back(categories[own]);
   };
+  std::vector<std::string> renamed;
   std::int64_t spare_id = 1;
   for (std::size_t i = 0; i < classes.size(); ++i) {
     if (const auto own = pairing.PartnerOfClass(i)) {
       keep(*own);
+      if (const std::string& name = categories[*own].name; name != classes[i].name) {
+        renamed.push_back(fmt::format("{:.40?} for {:.40?}", name, classes[i].name));
+      }
       continue;
     }
     aligned.push_back(classes[i]);
@@ -102,6 +106,14 @@ void Dataset::AlignCategories(std::span<const Category> classes) {
     }
   }
   categories = std::move(aligned);
+
+  constexpr std::size_t kMaxNamed = 3;
+  const std::size_t count = renamed.size();
+  if (count == 0) return std::nullopt;
+  renamed.resize(std::min(count, kMaxNamed));
+  return fmt::format(
+      "{}: paired {} of its categories with the model's by id, as the names differ: {}{}",
+      file.string(), count, fmt::join(renamed, ", "), count > kMaxNamed ? "..." : "");
 }
 
 }  // namespace dslaunch::worker::coco

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -57,8 +58,9 @@ struct Dataset {
 
   /// Renumbers the categories so that index i means `classes[i]`, a model's or a training set's.
   /// They are paired by name, else by id, and keep their own ids. Classes that the set lacks are
-  /// added, and categories that `classes` lack come last.
-  void AlignCategories(std::span<const Category> classes);
+  /// added, and categories that `classes` lack come last. Returns a notice for the user if any
+  /// were paired by id alone.
+  [[nodiscard]] std::optional<std::string> AlignCategories(std::span<const Category> classes);
 };
 
 /// Reads the annotations and touches no picture. A missing box or area is computed from the

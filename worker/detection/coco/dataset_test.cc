@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
+#include "worker/detection/coco/layout.h"
 #include "worker/detection/coco/testing.h"
 
 namespace dslaunch::worker::coco {
@@ -83,6 +84,9 @@ TEST(Annotations, MistakesAreLocated) {
   ExpectObjectRefused(R"("bbox": [1, 2, 3, NaN])",
                       ":2:53: a box's coordinate must be a number, got NaN");
   ExpectObjectRefused(R"("bbox": [1, 2 3, 4])", ":2:49: this is not valid JSON");
+  ExpectObjectRefused(R"("bbox": [0, 0, 1e308, 2])",
+                      ":2:1: an annotation's coordinates are too large");
+  ExpectObjectRefused(R"("area": 1, "segmentation": [-1e308, 0, 1e308, 0, 0, 1])", "too large");
   ExpectObjectRefused(R"("caption": "a cat")", R"(:2:1: an annotation has neither "bbox" nor)");
   ExpectObjectRefused(R"("bbox": [1, 2, 3, 4], "category_id": 0)", ":2:1: category 0 is not in");
   ExpectObjectRefused(R"("image_id": "frame_1")", R"(of up to 64 bits, got "frame_1")");
@@ -148,14 +152,29 @@ RC_GTEST_PROP(Annotations, ReadBackAsWritten, (std::int64_t id, double x)) {
 }
 
 TEST(Dataset, CategoriesAlignByNameThenById) {
-  Dataset set{.categories = {{1, "dog"}, {2, "emu"}, {3, "Cat"}},
+  Dataset set{.file = "a.json",
+              .categories = {{1, "dog"}, {2, "emu"}, {3, "Cat"}},
               .images = {{.annotations = {{0}, {1}, {2}}}}};
-  set.AlignCategories(std::vector<Category>{{1, "ant"}, {3, "cat"}, {7, "dog"}});
+  EXPECT_EQ(set.AlignCategories(std::vector<Category>{{1, "ant"}, {3, "cat"}, {7, "dog"}}),
+            R"(a.json: paired 1 of its categories with the model's by id, as the names differ: )"
+            R"("Cat" for "cat")");
   EXPECT_EQ(set.categories,
             (std::vector<Category>{{4, "ant"}, {3, "Cat"}, {1, "dog"}, {2, "emu"}}));
   const auto& objects = set.images[0].annotations;
   EXPECT_THAT((std::array{objects[0].category, objects[1].category, objects[2].category}),
               ElementsAre(2, 3, 1));
+  EXPECT_EQ(set.AlignCategories(std::vector<Category>{{9, "emu"}}), std::nullopt);
+}
+
+TEST(Dataset, AMaskMustFitAPictureWhoseSizeTheFileLeavesOut) {
+  Scratch scratch;
+  scratch.Write("p.png", EncodePng(Picture::Black(3, 4)));
+  const auto file = scratch.Write("a.json", R"({"images": [{"id": 1, "file_name": "p.png"}],
+      "categories": [{"id": 5}], "annotations": [{"image_id": 1, "category_id": 5,
+      "segmentation": {"counts": [5, 7], "size": [3, 4]}}]})");
+  const SplitFiles files{file, scratch.Root()};
+  EXPECT_THAT([&] { (void)OpenSplit(files); },
+              FailsWith("a mask of image 1 is 4x3, but p.png is 3x4"));
 }
 
 TEST(Dataset, APictureMustHaveItsStatedSize) {

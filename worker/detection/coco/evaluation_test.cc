@@ -7,8 +7,8 @@
 
 #include "worker/detection/coco/testing.h"
 
-// The statistics are compared with pycocotools', in tests/workers/coco/test_evaluation.py. These
-// are the cases that it cannot judge.
+// The statistics are compared with pycocotools', in
+// tests/workers/detection/coco/test_evaluation.py. These are the cases that it cannot judge.
 
 namespace dslaunch::worker::coco {
 namespace {

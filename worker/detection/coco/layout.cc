@@ -11,6 +11,7 @@
 #include "worker/base/errors.h"
 #include "worker/base/system.h"
 #include "worker/base/text_encoding.h"
+#include "worker/detection/coco/folder_listing.h"
 #include "worker/detection/coco/split_names.h"
 
 namespace dslaunch::worker::coco {

@@ -6,7 +6,8 @@
 #include <numeric>
 #include <stdexcept>
 
-// The pixels of polygons are compared with pycocotools', in tests/workers/coco/test_masks.py.
+// The pixels of polygons are compared with pycocotools', in
+// tests/workers/detection/coco/test_masks.py.
 
 namespace dslaunch::worker::coco {
 namespace {

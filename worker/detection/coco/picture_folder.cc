@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "worker/base/errors.h"
+#include "worker/detection/coco/folder_listing.h"
 #include "worker/detection/coco/layout.h"
 #include "worker/detection/coco/split_names.h"
 
@@ -97,6 +98,19 @@ void RequireEveryPicture(const Dataset& set) {
                             fmt::join(missing, ", "), count > kMaxNamed ? "..." : ""));
 }
 
+void TakeSizeFromPicture(Image& image, const Dataset& set) {
+  const Picture picture = ReadPicture(set.folder / image.file_name);
+  image.width = picture.width;
+  image.height = picture.height;
+  for (const Annotation& object : image.annotations) {
+    const auto* mask = std::get_if<Mask>(&object.segmentation);
+    if (!mask || (mask->width == image.width && mask->height == image.height)) continue;
+    throw Failure(fmt::format("{}: a mask of image {} is {}x{}, but {} is {}x{}", set.file.string(),
+                              image.id, mask->width, mask->height, image.file_name, image.width,
+                              image.height));
+  }
+}
+
 }  // namespace
 
 Dataset OpenSplit(const SplitFiles& files) {
@@ -109,10 +123,7 @@ Dataset OpenSplit(const SplitFiles& files) {
   set.folder = FindPictures(set, files.images);
   RequireEveryPicture(set);
   for (Image& image : set.images) {
-    if (image.width > 0) continue;
-    const Picture picture = ReadPicture(set.folder / image.file_name);
-    image.width = picture.width;
-    image.height = picture.height;
+    if (image.width == 0) TakeSizeFromPicture(image, set);
   }
   return set;
 }

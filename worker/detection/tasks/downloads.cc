@@ -129,30 +129,15 @@ class Downloader {
                                             : Checksum{Checksum::Kind::kMd5, archive.md5},
                             .max_size = kMaxArchiveSize,
                             .target = folder_ / archive.name};
-    const bool was_there = fs::exists(download.target);
-    if (!was_there) {
-      FetchWithAdvice(download);
-    } else if (const auto mismatch = download.checksum.Mismatch(download.target)) {
-      throw Failure(fmt::format("{} has the wrong checksum: {}\nRemove it to download it again.",
-                                download.target.string(), *mismatch));
-    }
+    const bool fetched = FetchUnlessThere(
+        download, draw_bar_,
+        "--mirror URL (and its own sums, if it repacks the archives, with --checksums FILE)");
     PrintLine("Unpacking " + download.target.string());
     const std::vector<std::string> names = UnpackArchive(download.target, folder_, draw_bar_);
     if (archive.contents.empty()) {
       WriteAtomically(Receipt(archive), fmt::format("{}\n", fmt::join(names, "\n")));
     }
-    if (!was_there) fs::remove(download.target);
-  }
-
-  void FetchWithAdvice(const Download& download) const {
-    try {
-      FetchWithProgress(download, draw_bar_);
-    } catch (const Failure& failure) {
-      throw Failure(
-          fmt::format("{}\nTry again, or name another source with --mirror URL (and its "
-                      "own sums, if it repacks the archives, with --checksums FILE).",
-                      failure.what()));
-    }
+    if (fetched) fs::remove(download.target);
   }
 
   fs::path folder_;

@@ -1,4 +1,5 @@
-// Shows tests/workers/coco what this library computes, to be compared with pycocotools and Pillow:
+// Shows tests/workers/detection/coco what this library computes, to be compared with pycocotools
+// and Pillow:
 //
 //   coco_probe masks ANNOTATIONS             a line of JSON for each outline, image by image
 //   coco_probe targets ANNOTATIONS           reads views and proposals; prints 28x28 targets

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from workers.coco.sets import awkward_case, oracle, probe, shared, write
+from workers.detection.coco.sets import awkward_case, oracle, probe, shared, write
 
 
 def assert_agrees(annotations, results, kinds, parts=1):

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from support.jobs import BUILD, ROOT
 
-from workers.coco.archives import DEMO, coco_archives, pack, tiny_coco, write_checksums
+from workers.detection.tasks.archives import DEMO, coco_archives, pack, tiny_coco, write_checksums
 from workers.mirror import Mirror
 
 CACHE = os.environ.get("DSLAUNCH_CACHE") or (

@@ -1,6 +1,6 @@
 """download_data and download_demo, against a server on loopback.
 
-tests/workers/test_download.py has more of the ways in which a server misbehaves.
+tests/workers/cifar10/test_download.py has more of the ways in which a server misbehaves.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ import zipfile
 import pytest
 from support.jobs import wait_until
 
-from workers.coco.archives import (
+from workers.detection.tasks.archives import (
     DEMO,
     TRAIN,
     coco_archives,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pycocotools import mask as rle
 
-from workers.coco.sets import blob, probe, shared, to_pixels, to_rle, to_runs, write
+from workers.detection.coco.sets import blob, probe, shared, to_pixels, to_rle, to_runs, write
 
 
 def one_image(folder, outlines, width, height):

@@ -9,7 +9,7 @@ import pytest
 from safetensors import safe_open
 from support.jobs import ROOT
 
-from workers.coco.archives import write_tiny_coco
+from workers.detection.tasks.archives import write_tiny_coco
 
 
 def thin_resnet(width=8):

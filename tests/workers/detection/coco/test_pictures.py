@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from workers.coco.sets import probe
+from workers.detection.coco.sets import probe
 
 
 @pytest.fixture
