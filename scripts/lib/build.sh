@@ -40,7 +40,7 @@ build() {
   case $preset in
     cpu | cuda) ;;
     launcher) variant=$(default_variant) ;;
-    sanitizers | threads) variant=$(default_variant) tests=ON build_dir+=/$preset ;;
+    sanitizers | threads | fuzz) variant=$(default_variant) tests=ON build_dir+=/$preset ;;
     *) die "unknown preset $preset: use cpu, cuda, launcher, sanitizers or threads" ;;
   esac
   prefix=$cache/envs/$variant

@@ -1,0 +1,69 @@
+# Under DSLAUNCH_FUZZ each target is a libFuzzer program. Otherwise the targets of the launcher, and
+# those of the workers, make one test that replays inputs/, which keeps them compiled and linted.
+
+include_directories(${PROJECT_SOURCE_DIR})
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_compile_definitions(NDEBUG)
+
+# dslaunch_fuzz(PART TARGETS ... LIBRARIES ... CODE ... CODE_LINKS ...). The test links PART's own
+# LIBRARIES. The fuzzers compile only the CODE that they reach, which is much quicker.
+function(dslaunch_fuzz part)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "TARGETS;LIBRARIES;CODE;CODE_LINKS")
+  if(DSLAUNCH_FUZZ)
+    list(TRANSFORM arg_CODE PREPEND ${PROJECT_SOURCE_DIR}/${part}/)
+    add_library(${part}_fuzzed STATIC ${arg_CODE})
+    target_compile_options(${part}_fuzzed PRIVATE -fsanitize=fuzzer-no-link)
+    target_link_libraries(${part}_fuzzed PUBLIC ${arg_CODE_LINKS})
+    foreach(name IN LISTS arg_TARGETS)
+      add_executable(fuzz_${name} libfuzzer.cc ${part}/${name}.cc)
+      target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+      target_link_libraries(fuzz_${name} PRIVATE ${part}_fuzzed)
+    endforeach()
+  else()
+    list(TRANSFORM arg_TARGETS REPLACE ".+" "${part}/\\0.cc")
+    add_executable(${part}_replay libfuzzer.cc replay.cc ${arg_TARGETS})
+    dslaunch_build_as_one_unit(${part}_replay)
+    target_compile_options(${part}_replay PRIVATE -O0)
+    target_link_libraries(${part}_replay PRIVATE ${arg_LIBRARIES})
+    add_test(NAME FuzzInputs.${part} COMMAND ${part}_replay
+      WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  endif()
+endfunction()
+
+if(DSLAUNCH_FUZZ)
+  # Packages are known only in the folder that found them.
+  set(dslaunch_worker_headers ${PROJECT_SOURCE_DIR}/worker)
+  include(${PROJECT_SOURCE_DIR}/cmake/EngineDependencies.cmake)
+  find_package(Boost CONFIG REQUIRED COMPONENTS process)
+  foreach(package IN ITEMS Protobuf simdjson spdlog)
+    find_package(${package} CONFIG REQUIRED)
+  endforeach()
+endif()
+
+if(DSLAUNCH_LAUNCHER)
+  dslaunch_fuzz(launcher
+    TARGETS env_file filters hostfile line_buffer node_lists renderer
+    LIBRARIES dslaunch_agent dslaunch_cli dslaunch_output
+    CODE
+      agent/line_buffer.cc base/errors.cc base/fd.cc base/spawn.cc base/system.cc base/text.cc
+      cli/slurm_allocation.cc cli/values.cc output/bar_tracker.cc output/deduplicator.cc
+      output/json_printer.cc output/renderer.cc output/roster.cc output/safe_text.cc
+      output/text_printer.cc output/timestamp.cc placement/env_file.cc placement/expansion.cc
+      placement/filters.cc placement/host_words.cc placement/hostfile.cc placement/lists.cc
+      placement/name_pattern.cc placement/source.cc placement/text_file.cc
+    CODE_LINKS dslaunch_setup_proto absl::strings Boost::process spdlog::spdlog
+      utf8_range::utf8_validity)
+endif()
+
+if(DSLAUNCH_WORKERS)
+  dslaunch_fuzz(worker
+    TARGETS annotations manifest masks safetensors
+    LIBRARIES dslaunch_worker_engine dslaunch_worker_coco
+    CODE
+      base/json_file.cc base/system.cc base/text_encoding.cc data/sha256.cc
+      detection/coco/annotation_reader.cc detection/coco/annotation_writer.cc
+      detection/coco/json_file.cc detection/coco/json_text.cc detection/coco/json_values.cc
+      detection/coco/mask.cc detection/coco/polygon.cc engine/checkpoint_folder.cc
+      engine/safetensors.cc
+    CODE_LINKS dslaunch::torch fmt::fmt OpenSSL::Crypto simdjson::simdjson)
+endif()
