@@ -1,4 +1,4 @@
-find_package(Boost CONFIG REQUIRED COMPONENTS process)
+find_package(Boost CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)

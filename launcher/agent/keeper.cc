@@ -75,7 +75,7 @@ class Keeper {
     const internal::RankToSpawn& rank = to_spawn_.ranks(spawned_count_++);
     internal::FromKeeper news;
     try {
-      SpawnedRank spawned = SpawnRank(loop_->Io(), to_spawn_, rank);
+      SpawnedRank spawned = SpawnRank(to_spawn_, rank);
       ranks_.emplace(spawned.pid, rank.rank());
       news.mutable_spawned()->set_rank(rank.rank());
       news.mutable_spawned()->set_pid(spawned.pid);

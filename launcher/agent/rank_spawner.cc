@@ -60,8 +60,7 @@ void Apply(const google::protobuf::RepeatedPtrField<std::string>& pairs, Environ
 
 }  // namespace
 
-SpawnedRank SpawnRank(boost::asio::io_context& io, const internal::SpawnRanks& common,
-                      const internal::RankToSpawn& rank) {
+SpawnedRank SpawnRank(const internal::SpawnRanks& common, const internal::RankToSpawn& rank) {
   std::optional<Pipe> out = common.use_pty() ? OpenRawPty(common.terminal_columns()) : std::nullopt;
   if (!out) out = MakePipe();
   Pipe err = MakePipe();
@@ -92,7 +91,7 @@ SpawnedRank SpawnRank(boost::asio::io_context& io, const internal::SpawnRanks& c
   Apply(common.variables(), options.environment);
   Apply(rank.variables(), options.environment);
 
-  SpawnedRank spawned{.pid = Spawn(io, options)};
+  SpawnedRank spawned{.pid = Spawn(options)};
   spawned.streams.push_back(std::move(out->read));
   spawned.streams.push_back(std::move(err.read));
   if (in.write) spawned.streams.push_back(std::move(in.write));

@@ -7,10 +7,6 @@
 #include "dslaunch/v1/keeper.pb.h"
 #include "launcher/base/fd.h"
 
-namespace boost::asio {
-class io_context;
-}
-
 namespace dslaunch {
 
 struct SpawnedRank {
@@ -20,7 +16,7 @@ struct SpawnedRank {
 };
 
 /// Starts one rank, which the kernel kills if the caller dies. Throws std::system_error.
-[[nodiscard]] SpawnedRank SpawnRank(boost::asio::io_context& io, const internal::SpawnRanks& common,
+[[nodiscard]] SpawnedRank SpawnRank(const internal::SpawnRanks& common,
                                     const internal::RankToSpawn& rank);
 
 }  // namespace dslaunch

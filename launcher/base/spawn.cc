@@ -1,27 +1,31 @@
 #include "launcher/base/spawn.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#include <boost/asio/io_context.hpp>
-#include <boost/process/v2/posix/vfork_launcher.hpp>
-#include <boost/process/v2/process.hpp>
+#include <algorithm>
+#include <cerrno>
 #include <csignal>
+#include <filesystem>
 #include <optional>
 #include <system_error>
 
+#include "launcher/base/errors.h"
+#include "launcher/base/fd.h"
+
+// posix_spawn cannot set a parent-death signal or a CPU affinity, and Boost.Process lists
+// /proc/self/fd in each child and brings ICU with it: a fifth of the time to start many ranks.
 namespace dslaunch {
 namespace {
 
-namespace process = boost::process::v2;
+// The same on every architecture, and newer than glibc 2.28.
+constexpr long kCloseRange = 436;
 
-#ifdef __SANITIZE_THREAD__
-// TSan turns vfork into fork, after which exec's error would never reach us.
-using Launcher = process::posix::default_launcher;
-#else
-using Launcher = process::posix::vfork_launcher;
-#endif
+/// Where the child says why it could not run the program.
+constexpr int kErrorFd = 3;
 
 // Programs that use select() break under a limit above 1024, so children get the original.
 std::optional<rlimit> original_open_file_limit;
@@ -34,70 +38,112 @@ std::vector<const char*> Pointers(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-int PrepareChild(const SpawnOptions& options, pid_t parent) {
+/// Read once: a process settles them as it starts.
+const std::vector<int>& ChangedSignals() {
+  static const std::vector<int> changed = [] {
+    std::vector<int> signals;
+    for (int signal = 1; signal < NSIG; ++signal) {
+      struct sigaction action{};
+      if (::sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_DFL) {
+        signals.push_back(signal);
+      }
+    }
+    return signals;
+  }();
+  return changed;
+}
+
+/// Empty where close_range makes the list needless: from Linux 5.9, unless a container forbids it.
+std::vector<int> DescriptorsToCloseOneByOne() {
+  static const bool has_close_range = ::syscall(kCloseRange, ~0U, ~0U, 0) == 0;
+  std::vector<int> open;
+  if (has_close_range) return open;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    open.push_back(std::stoi(entry.path().filename()));
+  }
+  std::erase_if(open, [](int fd) { return fd <= kErrorFd; });
+  return open;
+}
+
+/// All that the child needs, made beforehand: it shares our memory, and may only make system calls.
+struct ChildPlan {
+  const SpawnOptions* options;
+  std::vector<const char*> argv;
+  std::vector<const char*> environment;
+  std::vector<int> signals_to_reset = ChangedSignals();
+  std::vector<int> to_close = DescriptorsToCloseOneByOne();
+  pid_t parent = ::getpid();
+};
+
+/// Returns only on failure, with errno's value. It moves `error_fd`.
+int BecomeProgram(const ChildPlan& plan, int& error_fd) {
+  const SpawnOptions& options = *plan.options;
   if (::setsid() < 0 || ::dup2(options.stdin_fd, STDIN_FILENO) < 0 ||
       ::dup2(options.stdout_fd, STDOUT_FILENO) < 0 ||
       ::dup2(options.stderr_fd, STDERR_FILENO) < 0) {
     return errno;
   }
   ::prctl(PR_SET_PDEATHSIG, options.parent_death_signal);
-  if (::getppid() != parent) return ESRCH;
-  if (original_open_file_limit) ::setrlimit(RLIMIT_NOFILE, &*original_open_file_limit);
+  if (::getppid() != plan.parent) return ESRCH;
   if (const int error = options.before_exec ? options.before_exec() : 0) return error;
 
-  for (int signal = 1; signal < NSIG; ++signal) static_cast<void>(std::signal(signal, SIG_DFL));
+  if (error_fd != kErrorFd && ::dup3(error_fd, kErrorFd, O_CLOEXEC) < 0) return errno;
+  error_fd = kErrorFd;
+  if (plan.to_close.empty()) ::syscall(kCloseRange, kErrorFd + 1, ~0U, 0);
+  for (const int fd : plan.to_close) ::close(fd);
+  if (original_open_file_limit) ::setrlimit(RLIMIT_NOFILE, &*original_open_file_limit);
+
+  for (const int signal : plan.signals_to_reset) static_cast<void>(std::signal(signal, SIG_DFL));
   sigset_t none;
   ::sigemptyset(&none);
-  return ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  ::execve(options.executable.c_str(), const_cast<char* const*>(plan.argv.data()),
+           const_cast<char* const*>(plan.environment.data()));
+  return errno;
 }
 
-/// A Boost.Process initializer.
-struct ChildSetup {
-  const SpawnOptions* options;
-  const char* const* argv;
-  const char* const* environment;
-  pid_t parent;
+[[noreturn, gnu::noinline]] void RunChild(const ChildPlan& plan, int error_fd) {
+  const int error = BecomeProgram(plan, error_fd);
+  static_cast<void>(WriteAll(error_fd, {reinterpret_cast<const char*>(&error), sizeof error}));
+  ::_exit(exit_status::kNotExecutable);
+}
 
-  // NOLINTNEXTLINE(readability-identifier-naming): Boost.Process names it.
-  boost::system::error_code on_exec_setup(process::posix::default_launcher& launcher,
-                                          const process::filesystem::path& /*executable*/,
-                                          const char* const*& command_line) const {
-    command_line = argv;
-    launcher.env = environment;
-    return {PrepareChild(*options, parent), boost::system::system_category()};
-  }
-};
+/// By itself, because the child runs on this stack frame.
+[[gnu::noinline]] pid_t StartChild(const ChildPlan& plan, int error_fd) {
+  // NOLINTNEXTLINE(bugprone-unsafe-functions): fork would copy our page tables for each rank.
+  const pid_t pid = ::vfork();
+  if (pid == 0) RunChild(plan, error_fd);
+  return pid;
+}
 
 }  // namespace
 
-pid_t Spawn(boost::asio::io_context& io, const SpawnOptions& options) {
+pid_t Spawn(const SpawnOptions& options) {
   std::vector<std::string> variables;
   variables.reserve(options.environment.size());
   for (const auto& [name, value] : options.environment) {
     variables.emplace_back(name).append("=").append(value);
   }
-  const std::vector<const char*> argv = Pointers(options.argv);
-  const std::vector<const char*> environment = Pointers(variables);
+  Pipe errors = MakePipe();
+#ifndef __SANITIZE_THREAD__  // TSan turns vfork into fork, so there the answer has to be awaited.
+  SetNonBlocking(errors.read.Get());
+#endif
+  const ChildPlan plan{
+      .options = &options, .argv = Pointers(options.argv), .environment = Pointers(variables)};
 
   // None of our handlers may run in a child that still shares our memory.
   sigset_t all;
   sigset_t previous;
   ::sigfillset(&all);
   ::pthread_sigmask(SIG_SETMASK, &all, &previous);
-  boost::system::error_code error;
-  auto child = Launcher{}(io.get_executor(), error, process::filesystem::path(options.executable),
-                          std::vector<std::string>{},
-                          ChildSetup{.options = &options,
-                                     .argv = argv.data(),
-                                     .environment = environment.data(),
-                                     .parent = ::getpid()});
+  const pid_t pid = StartChild(plan, errors.write.Get());
+  int error = pid < 0 ? errno : 0;
+  errors.write.Reset();
+  if (pid > 0 && ::read(errors.read.Get(), &error, sizeof error) > 0) ::waitpid(pid, nullptr, 0);
   ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  if (error) {
-    throw std::system_error(error.value(), std::generic_category(),
-                            "cannot run " + options.executable);
-  }
-  // ~process would kill the child, and the caller owns its status.
-  return child.detach().id();
+  if (error == 0) return pid;
+  errno = error;
+  ThrowErrno("cannot run " + options.executable);
 }
 
 void RaiseOpenFileLimit() {

@@ -8,10 +8,6 @@
 
 #include "launcher/base/types.h"
 
-namespace boost::asio {
-class io_context;
-}
-
 namespace dslaunch {
 
 struct SpawnOptions {
@@ -30,7 +26,7 @@ struct SpawnOptions {
 /// Starts a program in a session of its own, so that the terminal's signals reach only the
 /// launcher. It gets three descriptors, default signal handling and the open-file limit that we
 /// were started with. The caller reaps it. Throws std::system_error with exec's errno.
-[[nodiscard]] pid_t Spawn(boost::asio::io_context& io, const SpawnOptions& options);
+[[nodiscard]] pid_t Spawn(const SpawnOptions& options);
 
 /// Lifts our own soft limit on open files to the hard one.
 void RaiseOpenFileLimit();

@@ -55,12 +55,12 @@ class Daemon {
   void Serve(Connection connection) {
     try {
       Pipe errors = MakePipe();
-      const pid_t pid = Spawn(loop_->Io(), {.executable = program_,
-                                            .argv = {program_, "agent"},
-                                            .environment = CurrentEnvironment(),
-                                            .stdin_fd = connection.socket.Get(),
-                                            .stdout_fd = connection.socket.Get(),
-                                            .stderr_fd = errors.write.Get()});
+      const pid_t pid = Spawn({.executable = program_,
+                               .argv = {program_, "agent"},
+                               .environment = CurrentEnvironment(),
+                               .stdin_fd = connection.socket.Get(),
+                               .stdout_fd = connection.socket.Get(),
+                               .stderr_fd = errors.write.Get()});
       spdlog::info("serving {} (pid {})", connection.remote_address, pid);
       const auto command = std::make_shared<Command>();
       command->peer = connection.remote_address;

@@ -133,14 +133,14 @@ class SrunBootstrap final : public Bootstrap {
     const UniqueFd ticket =
         FileHolding(MakeSrunTicket(context_.job_id, job.timeouts.start, coordinator, nodes));
     Pipe output = MakePipe();
-    srun_ = Spawn(*context_.io, {.executable = *srun,
-                                 .argv = SrunArgv(names, job.launcher_args, OwnExecutable()),
-                                 .environment = SrunEnvironment(environment),
-                                 .stdin_fd = ticket.Get(),
-                                 .stdout_fd = output.write.Get(),
-                                 .stderr_fd = output.write.Get(),
-                                 // On this srun kills the step.
-                                 .parent_death_signal = SIGTERM});
+    srun_ = Spawn({.executable = *srun,
+                   .argv = SrunArgv(names, job.launcher_args, OwnExecutable()),
+                   .environment = SrunEnvironment(environment),
+                   .stdin_fd = ticket.Get(),
+                   .stdout_fd = output.write.Get(),
+                   .stderr_fd = output.write.Get(),
+                   // On this srun kills the step.
+                   .parent_death_signal = SIGTERM});
     output_.emplace(*context_.io, std::move(output.read));
     ReadOutput();
   }

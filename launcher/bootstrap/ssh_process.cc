@@ -102,7 +102,7 @@ SshGuard::Slot& SshGuard::FreeSlot() {
 
 SshProcess::SshProcess(boost::asio::io_context& io, const SpawnOptions& options, SshGuard& guard,
                        std::function<void(int)> on_exit)
-    : slot_(&guard.FreeSlot()), pid_(Spawn(io, options)), on_exit_(std::move(on_exit)), poll_(io) {
+    : slot_(&guard.FreeSlot()), pid_(Spawn(options)), on_exit_(std::move(on_exit)), poll_(io) {
   *slot_ = -pid_;
   if (UniqueFd pidfd{static_cast<int>(::syscall(kPidfdOpen, pid_, 0))}) {
     exited_.emplace(io, std::move(pidfd));

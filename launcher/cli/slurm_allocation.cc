@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/asio/io_context.hpp>
 #include <csignal>
 #include <sstream>
 
@@ -89,12 +88,11 @@ std::uint32_t CountGpus(std::string_view resources) {
 }
 
 std::string CaptureOutput(SpawnOptions options) {
-  boost::asio::io_context io;
   Pipe pipe = MakePipe();
   const UniqueFd null = OpenDevNull();
   options.stdin_fd = options.stderr_fd = null.Get();
   options.stdout_fd = pipe.write.Get();
-  const pid_t child = Spawn(io, options);
+  const pid_t child = Spawn(options);
   pipe.write.Reset();
   std::string output;
   std::array<char, 4096> block{};

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <boost/asio/io_context.hpp>
 #include <csignal>
 
 #include "launcher/base/errors.h"
@@ -62,14 +61,13 @@ Environment SourceScript(const std::filesystem::path& script, const Environment&
   const UniqueFd nothing = OpenDevNull();
   const UniqueFd listing = MakeMemoryFile();
   const UniqueFd messages = MakeMemoryFile();
-  boost::asio::io_context io;
-  const pid_t pid = Spawn(io, {.executable = shell,
-                               .argv = {shell, "-c", kShellProgram, shell, absolute(script)},
-                               .environment = environment,
-                               .stdin_fd = nothing.Get(),
-                               .stdout_fd = listing.Get(),
-                               .stderr_fd = messages.Get(),
-                               .parent_death_signal = SIGTERM});
+  const pid_t pid = Spawn({.executable = shell,
+                           .argv = {shell, "-c", kShellProgram, shell, absolute(script)},
+                           .environment = environment,
+                           .stdin_fd = nothing.Get(),
+                           .stdout_fd = listing.Get(),
+                           .stderr_fd = messages.Get(),
+                           .parent_death_signal = SIGTERM});
   // Another thread may reap the shell first, so the listing is the proof of success.
   while (::waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
   }

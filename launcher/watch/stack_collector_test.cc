@@ -45,7 +45,7 @@ class StackCollectorTest : public testing::Test {
   }
 
   pid_t Start(const std::string& script, Stack::State awaited) {
-    const pid_t pid = Spawn(loop.Io(), {.executable = "/bin/sh", .argv = {"sh", "-c", script}});
+    const pid_t pid = Spawn({.executable = "/bin/sh", .argv = {"sh", "-c", script}});
     ranks.push_back({.rank = static_cast<Rank>(ranks.size()), .pid = pid});
     EXPECT_TRUE(Eventually([&] { return watch::ReadState(pid) == awaited; }));
     return pid;

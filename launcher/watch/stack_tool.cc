@@ -10,7 +10,6 @@
 #include <csignal>
 #include <stdexcept>
 
-#include "launcher/base/event_loop.h"
 #include "launcher/base/fd.h"
 #include "launcher/base/spawn.h"
 #include "launcher/base/text.h"
@@ -75,8 +74,7 @@ Frames RunStackTool(const StackTool& tool, const std::string& executable, pid_t 
   options.argv.insert(options.argv.end(), tool.arguments.begin(), tool.arguments.end());
   options.argv.push_back(std::to_string(pid));
   const bool was_stopped = ReadState(pid) == v1::RankStack::STOPPED;
-  EventLoop unused_loop;  // The agent's own belongs to another thread.
-  const pid_t child = Spawn(unused_loop.Io(), options);
+  const pid_t child = Spawn(options);
   pipe.write.Reset();
 
   std::string output;

@@ -66,9 +66,9 @@ TEST(Usage, IsTheDifferenceOfTwoSamples) {
 
 TEST(UsageMeter, OverlappingCallsSeeARealStoppedProcess) {
   EventLoop loop;
-  const pid_t pid = Spawn(loop.Io(), {.executable = "/bin/sh",
-                                      .argv = {"sh", "-c", "kill -STOP $$"},
-                                      .parent_death_signal = SIGKILL});
+  const pid_t pid = Spawn({.executable = "/bin/sh",
+                           .argv = {"sh", "-c", "kill -STOP $$"},
+                           .parent_death_signal = SIGKILL});
   ::waitpid(pid, nullptr, WUNTRACED);
   std::vector<v1::RankUsage> seen;
   int calls = 0;
