@@ -50,6 +50,7 @@ def test_a_stalled_reader_loses_nothing_and_costs_little(dslaunch):
 touch(f"up-{rank}"); wait_for("go")
 flood(f"{i:099}\\n" * 1000 for i in range(150))
 wait_for("end")
+signal.alarm(0)
 """,
     )
     job = dslaunch.start("--nproc-per-node", 8, script, stdout=subprocess.PIPE)

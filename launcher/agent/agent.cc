@@ -215,8 +215,8 @@ void Agent::Start(v1::Start& order) {
       *io_, keeper_, setup_, *plan_, start_,
       RankGroup::Outlets{
           .send =
-              [this](Lane lane, v1::FromAgent message) {
-                Send(lane, start_.assignment().attempt(), std::move(message));
+              [this](Lane lane, v1::FromAgent message, Haste haste) {
+                Send(lane, start_.assignment().attempt(), std::move(message), haste);
               },
           .output = {.has_room = has_room,
                      .write = [this](v1::Output output) { WriteOutput(std::move(output)); }},
@@ -270,10 +270,10 @@ void Agent::ReportTrouble(int exit_status, const std::string& reason) {
   Send(Lane::kControl, 0, std::move(message));
 }
 
-void Agent::Send(Lane lane, Attempt attempt, v1::FromAgent message) {
+void Agent::Send(Lane lane, Attempt attempt, v1::FromAgent message, Haste haste) {
   if (end_) return;
   message.set_attempt(attempt);
-  uplink_.Send(lane, std::move(message));
+  uplink_.Send(lane, std::move(message), haste);
 }
 
 void Agent::Answer(std::uint64_t question, v1::FromAgent answer) {

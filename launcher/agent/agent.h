@@ -79,7 +79,7 @@ class Agent {
   /// Runs `work`, and turns what it throws into Trouble for the coordinator.
   void Guard(const std::function<void()>& work);
   void ReportTrouble(int exit_status, const std::string& reason);
-  void Send(Lane lane, Attempt attempt, v1::FromAgent message);
+  void Send(Lane lane, Attempt attempt, v1::FromAgent message, Haste haste = Haste::kNow);
   void Answer(std::uint64_t question, v1::FromAgent answer);
   void End(AgentEnd end);
 

@@ -61,7 +61,8 @@ std::unique_ptr<Listener> ListenForProbes(boost::asio::io_context& io, const v1:
   return std::make_unique<Listener>(
       io,
       ListenOptions{.address = order.loopback_only() ? "127.0.0.1" : "",
-                    .credential = Credential::Parse(order.credential())},
+                    .credential = Credential::Parse(order.credential()),
+                    .expected_peers = order.prober_count() * ListInterfaceAddresses().size()},
       [node = order.node()](const Connection& connection) {
         static_cast<void>(
             WriteAll(connection.socket.Get(), {reinterpret_cast<const char*>(&node), sizeof node}));

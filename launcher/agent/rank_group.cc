@@ -34,7 +34,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1
           [this](v1::Activity activity) {
             v1::FromAgent message;
             *message.mutable_activity() = std::move(activity);
-            send_(Lane::kControl, std::move(message));
+            send_(Lane::kControl, std::move(message), Haste::kNow);
           }),
       output_(io, std::move(outlets.output), [this] { activity_.Note(); }),
       input_(io, std::move(outlets.on_input_backlog)) {
@@ -70,7 +70,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1
                              [this](v1::StoreRequest request) {
                                v1::FromAgent message;
                                *message.mutable_store_request() = std::move(request);
-                               send_(Lane::kStore, std::move(message));
+                               send_(Lane::kStore, std::move(message), Haste::kNow);
                              },
                          .on_progress =
                              [this](Rank rank, v1::Progress progress) {
@@ -89,10 +89,10 @@ void RankGroup::OnKeeperNews(const internal::FromKeeper& news) {
     message.mutable_rank_ended()->set_rank(news.not_spawned().rank());
     message.mutable_rank_ended()->set_spawn_errno(news.not_spawned().error());
     message.mutable_rank_ended()->set_spawn_problem(news.not_spawned().problem());
-    send_(Lane::kControl, std::move(message));
+    send_(Lane::kControl, std::move(message), Haste::kNow);
   } else if (news.has_idle()) {
     message.mutable_idle();
-    send_(Lane::kControl, std::move(message));
+    send_(Lane::kControl, std::move(message), Haste::kNow);
     FinishOutput();
   }
 }
@@ -136,7 +136,7 @@ void RankGroup::FinishOutput() {
   output_.Finish();
   v1::FromAgent message;
   message.mutable_output_end();
-  send_(Lane::kLogs, std::move(message));
+  send_(Lane::kLogs, std::move(message), Haste::kNow);
 }
 
 void RankGroup::OnSpawned(const internal::Spawned& spawned) {
@@ -159,7 +159,8 @@ void RankGroup::OnSpawned(const internal::Spawned& spawned) {
   message.mutable_rank_started()->set_rank(spawned.rank());
   message.mutable_rank_started()->set_pid(spawned.pid());
   message.mutable_rank_started()->set_local_rank(local_ranks_[spawned.rank() - first_rank_]);
-  send_(Lane::kControl, std::move(message));
+  const bool is_last = spawned.rank() + 1 == first_rank_ + local_ranks_.size();
+  send_(Lane::kControl, std::move(message), is_last ? Haste::kNow : Haste::kSoon);
 }
 
 void RankGroup::OnReaped(const internal::Reaped& reaped) {
@@ -184,7 +185,8 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
   }
   server_->CatchUp(rank);
   if (const v1::Progress* progress = activity_.Latest(rank)) *ended.mutable_progress() = *progress;
-  send_(Lane::kControl, std::move(message));
+  const bool has_failed = status != 0 && !reaped.was_stopped();
+  send_(Lane::kControl, std::move(message), has_failed ? Haste::kNow : Haste::kSoon);
 }
 
 void RankGroup::AddLastWords(Rank rank, v1::RankEnded& ended) {

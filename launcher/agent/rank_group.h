@@ -13,7 +13,7 @@
 #include "launcher/agent/keeper_client.h"
 #include "launcher/agent/output_collector.h"
 #include "launcher/agent/rank_server.h"
-#include "launcher/link/stream.h"
+#include "launcher/link/link.h"
 #include "launcher/node/node_plan.h"
 #include "launcher/watch/kernel_evidence.h"
 #include "launcher/watch/stack_collector.h"
@@ -25,7 +25,7 @@ namespace dslaunch {
 class RankGroup {
  public:
   struct Outlets {
-    std::function<void(Lane, v1::FromAgent)> send;
+    std::function<void(Lane, v1::FromAgent, Haste)> send;
     OutputCollector::Sink output;
     std::function<void(bool)> on_input_backlog;
   };
@@ -54,7 +54,7 @@ class RankGroup {
   Attempt attempt_;
   Rank first_rank_;
   std::vector<std::uint32_t> local_ranks_;
-  std::function<void(Lane, v1::FromAgent)> send_;
+  std::function<void(Lane, v1::FromAgent, Haste)> send_;
   std::map<Rank, pid_t> running_;
   std::map<Rank, v1::RankEnded> words_before_stop_;
   bool is_doomed_ = false;  ///< A look at the stacks may itself have ended a rank.

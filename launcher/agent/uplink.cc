@@ -18,12 +18,12 @@ Uplink::Uplink(boost::asio::io_context& io, std::unique_ptr<Route> route, v1::Gr
       route_(std::move(route)),
       greeting_(std::move(greeting)),
       events_(std::move(events)),
-      link_({.on_packet = [this](v1::Packet& packet) { Receive(packet); },
-             .on_acknowledged =
-                 [this](Lane lane) {
-                   if (lane == Lane::kLogs && !closed_) events_.on_output_credit();
-                 },
-             .on_broken = [this] { OnBroken(); }}),
+      link_(io, {.on_packet = [this](v1::Packet& packet) { Receive(packet); },
+                 .on_acknowledged =
+                     [this](Lane lane) {
+                       if (lane == Lane::kLogs && !closed_) events_.on_output_credit();
+                     },
+                 .on_broken = [this] { OnBroken(); }}),
       heartbeat_(io),
       deadline_(io) {
   greeting_.set_agent_id(RandomHex(32));
@@ -69,8 +69,9 @@ void Uplink::Receive(v1::Packet& packet) {
     Lose(packet.refusal().exit_status(), "the job refused this node: " + packet.refusal().reason());
   } else if (packet.has_heartbeat()) {
     RenewLease(Clock::time_point(std::chrono::nanoseconds(packet.heartbeat().agent_clock_ns())));
-  } else if (packet.has_from_coordinator()) {
-    events_.on_message(*packet.mutable_from_coordinator());
+  }
+  for (v1::FromCoordinator& message : *packet.mutable_from_coordinator()) {
+    if (!closed_) events_.on_message(message);
   }
 }
 

@@ -27,7 +27,10 @@ class Uplink {
   Uplink(boost::asio::io_context& io, std::unique_ptr<Route> route, v1::Greeting greeting,
          Duration start_timeout, Events events);
 
-  void Send(Lane lane, v1::FromAgent message) { link_.Send(lane, std::move(message)); }
+  void Send(Lane lane, v1::FromAgent message, Haste haste = Haste::kNow) {
+    link_.Send(lane, std::move(message), haste);
+  }
+  void Flush() { link_.Flush(); }
 
   /// While suspended, silence is expected and the lease does not run.
   void Suspend(bool suspended);
@@ -61,7 +64,8 @@ class Uplink {
   Link link_;
   Timer heartbeat_;
   Timer deadline_;  ///< The start timeout, and then the lease.
-  Duration heartbeat_timeout_ = std::chrono::seconds(10);
+  /// Until we are told. A coordinator that is slow to greet is busy, and redialling adds to that.
+  Duration heartbeat_timeout_ = std::chrono::seconds(40);
   Clock::time_point connected_at_;
   Clock::time_point last_heard_;
   bool greeted_ = false;

@@ -1,12 +1,15 @@
 #include "launcher/app/agents.h"
 
 #include <fmt/chrono.h>
+#include <unistd.h>
 
 #include <ctime>
+#include <stdexcept>
 #include <utility>
 
 #include "launcher/agent/agent.h"
 #include "launcher/base/system.h"
+#include "launcher/base/text.h"
 #include "launcher/bootstrap/daemon.h"
 #include "launcher/bootstrap/join.h"
 #include "launcher/bootstrap/local.h"
@@ -46,6 +49,18 @@ std::unique_ptr<Bootstrap> MakeRemoteBootstrap(BootstrapContext context) {
   }
 }
 
+/// The soft limit has been raised to the hard one by now.
+void CheckOpenFileLimit(std::size_t local_nodes, std::size_t remote_nodes) {
+  // A remote node has its connection, or its ssh's pipes, and both ends of gRPC's socket pair.
+  const std::size_t needed = 32 + (2 * local_nodes) + (3 * remote_nodes);
+  const long limit = ::sysconf(_SC_OPEN_MAX);
+  if (limit < 0 || std::cmp_less_equal(needed, limit)) return;
+  throw std::runtime_error(fmt::format(
+      "a job on {} needs at least {} open files here, and the hard limit is {}; raise it (ulimit "
+      "-Hn, nofile in limits.conf, or LimitNOFILE under systemd)",
+      Count(local_nodes + remote_nodes, "node"), needed, limit));
+}
+
 }  // namespace
 
 std::string MakeJobId() {
@@ -68,6 +83,7 @@ Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,
   for (NodeId node = 0; node < node_count; ++node) {
     (RunsHere(job, node) ? here : elsewhere).nodes.push_back(node);
   }
+  CheckOpenFileLimit(here.nodes.size(), elsewhere.nodes.size());
   if (joining || !elsewhere.nodes.empty()) {
     fleet.groups.push_back(
         {.bootstrap = joining ? std::move(joining) : MakeRemoteBootstrap(elsewhere),

@@ -44,7 +44,8 @@ class Checker {
   }
 
   void Stop() {
-    if (std::exchange(step_, Step::kDone) != Step::kDone) fleet_.Dismiss({}, done_);
+    if (std::exchange(step_, Step::kDone) == Step::kDone) return;
+    fleet_.Dismiss([](NodeId) { return v1::Dismiss(); }, done_);
   }
 
   [[nodiscard]] const std::vector<NodeCheck>& Nodes() const { return nodes_; }

@@ -46,6 +46,9 @@ class Bootstrap {
   /// The job has given the node up; nothing more is reported about it.
   virtual void Abandon(NodeId /*node*/) {}
 
+  /// The agents are being told to exit, so a connection that ends now is not to be replaced.
+  virtual void OnDismissal() {}
+
   /// What a node that has not greeted yet is waiting for, such as "ssh has not connected".
   [[nodiscard]] virtual std::string DescribeWait(NodeId node) const = 0;
 

@@ -34,12 +34,14 @@ bool NamesThisMachine(boost::asio::io_context& io, const std::string& host) {
 
 class JoiningNodes final : public Bootstrap {
  public:
-  JoiningNodes(boost::asio::io_context& io, const JoinOptions& join, SharedCredential credential)
+  JoiningNodes(boost::asio::io_context& io, const JoinOptions& join, std::size_t node_count,
+               SharedCredential credential)
       : endpoint_(FormatEndpoint(join.host, join.port)),
         listener_(io,
                   {.address = ListenAddress(join.host),
                    .port = join.port,
-                   .credential = std::move(credential)},
+                   .credential = std::move(credential),
+                   .expected_peers = node_count},
                   [this](Connection peer) { events_.on_connection(std::move(peer.socket)); }) {}
 
   void Start(Events events) override { events_ = std::move(events); }
@@ -78,7 +80,8 @@ std::unique_ptr<Bootstrap> HostJoiningNodes(const BootstrapContext& context,
   const std::optional<bool> told = join.node_rank ? *join.node_rank == 0 : join.is_host;
   if (told ? !*told : !NamesThisMachine(*context.io, join.host)) return nullptr;
   try {
-    return std::make_unique<JoiningNodes>(*context.io, join, std::move(credential));
+    return std::make_unique<JoiningNodes>(*context.io, join, context.job->max_nodes,
+                                          std::move(credential));
   } catch (const ListenError& error) {
     if (error.GetKind() != ListenError::Kind::kAddressInUse) throw;
     // Several nodes may share the machine, and the first to come hosts the job.

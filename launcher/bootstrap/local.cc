@@ -82,7 +82,14 @@ class LocalAgents final : public Bootstrap {
     auto [ours, theirs] = MakeSocketPair();
     Pipe words = MakePipe();
     const pid_t pid = ::fork();
-    if (pid == 0) BecomeAgent(agent_main, std::move(orders), theirs.Get(), words.write.Get());
+    if (pid == 0) {
+      // Closed outright, or each agent and keeper would carry two numbers for every earlier node.
+      for (const auto& [other, child] : children_) {
+        ::close(child.socket.Get());
+        ::close(child.words->Get());
+      }
+      BecomeAgent(agent_main, std::move(orders), theirs.Get(), words.write.Get());
+    }
     if (pid < 0) ThrowErrno("cannot fork an agent");
     Child& child = children_[node];
     child.pid = pid;

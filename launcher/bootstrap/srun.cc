@@ -115,7 +115,9 @@ class SrunBootstrap final : public Bootstrap {
     if (!srun) throw std::runtime_error("srun is not on the launcher's PATH");
 
     DialIn coordinator{.hosts = OwnAddresses(job.interface), .credential = Credential::Generate()};
-    listener_.emplace(*context_.io, ListenOptions{.credential = coordinator.credential},
+    listener_.emplace(*context_.io,
+                      ListenOptions{.credential = coordinator.credential,
+                                    .expected_peers = context_.nodes.size()},
                       [this](Connection connection) {
                         if (!on_closed_) events_.on_connection(std::move(connection.socket));
                       });

@@ -7,6 +7,7 @@
 
 #include "launcher/base/text.h"
 #include "launcher/coordinator/coordinator.h"
+#include "launcher/coordinator/node_reports.h"
 #include "launcher/net/credential.h"
 
 namespace dslaunch {
@@ -162,9 +163,15 @@ void Coordinator::Do(const action::Finish& /*action*/) {
   stdin_.Disconnect();
   v1::Report report = job_.MakeReport();
   report.set_job_id(job_id_);
-  v1::Dismiss dismissal;
-  if (description_->method == LaunchMethod::kJoin) *dismissal.mutable_report() = report;
-  fleet_.Dismiss(dismissal, [this, report] { on_finished_(report); });
+  const NodeReports reports(report,
+                            job_.Latest() ? job_.Latest()->Members() : std::vector<Member>());
+  fleet_.Dismiss(
+      [&](NodeId node) {
+        v1::Dismiss dismissal;
+        if (HasOwnCommand(node)) *dismissal.mutable_report() = reports.For(node);
+        return dismissal;
+      },
+      [this, report] { on_finished_(report); });
 }
 
 bool Coordinator::HasOwnCommand(NodeId node) const {

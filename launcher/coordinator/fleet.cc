@@ -31,7 +31,8 @@ class Refused : public std::runtime_error {
 }  // namespace
 
 Fleet::Fleet(boost::asio::io_context& io, Options options, Events events)
-    : options_(std::move(options)),
+    : io_(&io),
+      options_(std::move(options)),
       events_(std::move(events)),
       server_(io, [this](Lane lane, auto stream) { AwaitGreeting(lane, std::move(stream)); }),
       start_deadline_(Clock::now() + options_.start_timeout),
@@ -108,13 +109,15 @@ void Fleet::WhenDelivered(Duration patience, std::function<void()> done) {
   CheckDelivery();
 }
 
-void Fleet::Dismiss(const v1::Dismiss& dismissal, std::function<void()> done) {
+void Fleet::Dismiss(const std::function<v1::Dismiss(NodeId)>& dismissal_for,
+                    std::function<void()> done) {
   dismissed_ = true;
   next_check_.Cancel();
-  v1::FromCoordinator message;
-  *message.mutable_dismiss() = dismissal;
-  SendToAll(message);
+  for (const Group& group : options_.groups) group.bootstrap->OnDismissal();
   for (NodeId node = 0; node < nodes_.size(); ++node) {
+    v1::FromCoordinator message;
+    *message.mutable_dismiss() = dismissal_for(node);
+    Send(node, Lane::kControl, std::move(message));
     if (!nodes_[node].link && !nodes_[node].dropped) nodes_[node].group->bootstrap->Abandon(node);
   }
   WhenDelivered(kDismissalPatience, [this, done = std::move(done)] {
@@ -224,21 +227,22 @@ void Fleet::Admit(NodeId node, const v1::Greeting& agent) {
   const auto settle = [this, node] {
     if (undelivered_.erase(node) > 0) CheckDelivery();
   };
-  nodes_[node].link = std::make_unique<Link>(Link::Events{
-      .on_packet = [this, node](v1::Packet& packet) { Receive(node, packet); },
-      .on_acknowledged =
-          [this, node, settle](Lane lane) {
-            if (UnacknowledgedBytes(node, Lane::kControl) == 0) settle();
-            if (!dismissed_) events_.on_acknowledged(node, lane);
-          },
-      .on_broken =
-          [this, node, settle] {
-            settle();
-            Node& state = nodes_[node];
-            if (!dismissed_ && !state.dropped && !std::exchange(state.reconnecting, true)) {
-              state.group->bootstrap->Reconnect(node);
-            }
-          }});
+  nodes_[node].link = std::make_unique<Link>(
+      *io_, Link::Events{.on_packet = [this, node](v1::Packet& packet) { Receive(node, packet); },
+                         .on_acknowledged =
+                             [this, node, settle](Lane lane) {
+                               if (UnacknowledgedBytes(node, Lane::kControl) == 0) settle();
+                               if (!dismissed_) events_.on_acknowledged(node, lane);
+                             },
+                         .on_broken =
+                             [this, node, settle] {
+                               settle();
+                               Node& state = nodes_[node];
+                               if (!dismissed_ && !state.dropped &&
+                                   !std::exchange(state.reconnecting, true)) {
+                                 state.group->bootstrap->Reconnect(node);
+                               }
+                             }});
   nodes_[node].group->bootstrap->OnHeard(node);
 }
 
@@ -252,7 +256,9 @@ void Fleet::Receive(NodeId node, v1::Packet& packet) {
     state.reconnecting = false;
     state.group->bootstrap->OnHeard(node);
   }
-  if (packet.has_from_agent()) events_.on_message(node, *packet.mutable_from_agent());
+  for (v1::FromAgent& message : *packet.mutable_from_agent()) {
+    if (!dismissed_ && !nodes_[node].dropped) events_.on_message(node, message);
+  }
 }
 
 void Fleet::Lose(NodeId node, const std::string& reason) {

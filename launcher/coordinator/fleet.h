@@ -74,7 +74,7 @@ class Fleet {
   void WhenDelivered(Duration patience, std::function<void()> done);
 
   /// Sends every agent away, and calls back once nothing of them is left on this machine.
-  void Dismiss(const v1::Dismiss& dismissal, std::function<void()> done);
+  void Dismiss(const std::function<v1::Dismiss(NodeId)>& dismissal_for, std::function<void()> done);
 
  private:
   struct Node {
@@ -99,6 +99,7 @@ class Fleet {
   void CheckOnAll();
   void CheckDelivery();
 
+  boost::asio::io_context* io_;
   Options options_;
   Events events_;
   TransportServer server_;

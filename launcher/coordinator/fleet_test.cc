@@ -100,7 +100,7 @@ TEST_F(FleetTest, StrangersAreRefusedAndTheRightAgentStillGetsIn) {
   EXPECT_EQ(AnswerTo(std::move(oversized)), "closed");
 
   v1::Packet no_greeting;
-  no_greeting.mutable_from_agent()->mutable_idle();
+  no_greeting.add_from_agent()->mutable_idle();
   EXPECT_EQ(AnswerTo(no_greeting), "closed");
 
   EXPECT_EQ(AnswerTo(Greeting(0, "d")), "welcome");

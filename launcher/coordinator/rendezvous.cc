@@ -26,6 +26,7 @@ RendezvousSearch::RendezvousSearch(Options options, Events events)
   listen.set_loopback_only(options_.share_loopback);
   listen.set_credential(options_.credential);
   listen.set_node(Master().node);
+  listen.set_prober_count(static_cast<std::uint32_t>(options_.members.size() - 1));
   events_.send(Master().node, std::move(message));
 }
 

@@ -59,7 +59,18 @@ void Store::Handle(NodeId node, v1::StoreRequest request, Clock::time_point now)
 
 void Store::OnRankFinished(Rank rank) {
   finished_ranks_.insert(rank);
-  for (auto next = calls_.begin(); next != calls_.end();) FailIfHopeless((next++)->first);
+  // Only calls that needed this rank are looked at: most ranks finish with nobody waiting for them.
+  std::vector<CallId> suspects;
+  for (const auto& [name, barrier] : barriers_) {
+    if (barrier.came[rank]) continue;
+    for (const auto& [waiter, id] : barrier.waiting) suspects.push_back(id);
+  }
+  if (roots_.contains(rank)) {
+    for (const auto& [id, call] : calls_) {
+      if (OperationOf(call.request) == Operation::kBroadcast) suspects.push_back(id);
+    }
+  }
+  for (const CallId id : suspects) FailIfHopeless(id);
 }
 
 void Store::AdvanceTo(Clock::time_point now) {
@@ -177,7 +188,8 @@ void Store::AwaitKeys(CallId id) {
 void Store::Arrive(CallId id) {
   const v1::StoreRequest& request = calls_.at(id).request;
   const std::string& name = request.arguments(0);
-  auto& [arrived, came] = barriers_[name];
+  auto& [arrived, came, absentees] = barriers_[name];
+  absentees.clear();
   came.resize(world_size_);
   came[request.rank()] = true;
   if (!arrived.emplace(request.rank(), id).second) {
@@ -199,6 +211,7 @@ void Store::JoinBroadcast(CallId id) {
           fmt::format("the root is {}, but the job has {}", root, Count(world_size_, "rank")));
     return;
   }
+  roots_.insert(static_cast<Rank>(root));
   Broadcast& broadcast = broadcasts_[call.request.arguments(0)];
   if (!broadcast.calling.insert(call.request.rank()).second) {
     Reply(id, DSLAUNCH_INVALID_ARGUMENT, 0,
@@ -247,21 +260,27 @@ void Store::Withdraw(CallId id) {
   }
 }
 
-std::string Store::DescribeWait(const Call& call) const {
+std::string Store::NameAbsentees(Barrier& barrier) const {
+  if (!barrier.absentees.empty()) return barrier.absentees;
+  const bool all_came = std::ranges::all_of(barrier.came, std::identity());
+  std::vector<Rank> missing;
+  for (Rank rank = 0; rank < world_size_; ++rank) {
+    if (all_came ? !barrier.waiting.contains(rank) : !barrier.came[rank]) missing.push_back(rank);
+  }
+  barrier.absentees =
+      fmt::format("rank{} {}", missing.size() == 1 ? "" : "s", FormatRanks(missing));
+  return barrier.absentees;
+}
+
+std::string Store::DescribeWait(const Call& call) {
   const auto& arguments = call.request.arguments();
   if (OperationOf(call.request) == Operation::kBroadcast) {
     return fmt::format("waiting for rank {} to broadcast {:?}", call.request.number(),
                        arguments[0]);
   }
   if (OperationOf(call.request) == Operation::kBarrier) {
-    const Barrier& barrier = barriers_.at(arguments[0]);
-    const bool all_came = std::ranges::all_of(barrier.came, std::identity());
-    std::vector<Rank> missing;
-    for (Rank rank = 0; rank < world_size_; ++rank) {
-      if (all_came ? !barrier.waiting.contains(rank) : !barrier.came[rank]) missing.push_back(rank);
-    }
-    return fmt::format("at barrier {:?}, waiting for rank{} {}", arguments[0],
-                       missing.size() == 1 ? "" : "s", FormatRanks(missing));
+    return fmt::format("at barrier {:?}, waiting for {}", arguments[0],
+                       NameAbsentees(barriers_.at(arguments[0])));
   }
   constexpr std::size_t kMostNamed = 16;
   std::vector<std::string_view> missing;

@@ -50,6 +50,8 @@ class Store {
     std::map<Rank, CallId> waiting;
     /// Also those that have given up, who are not the ones to blame in the next timeout.
     std::vector<bool> came;
+    /// Kept until another rank arrives, as thousands of waits may time out together.
+    std::string absentees;
   };
 
   /// One use of a broadcast's name.
@@ -76,7 +78,8 @@ class Store {
 
   /// Takes a call out of whatever it waits in.
   void Withdraw(CallId id);
-  [[nodiscard]] std::string DescribeWait(const Call& call) const;
+  [[nodiscard]] std::string NameAbsentees(Barrier& barrier) const;
+  [[nodiscard]] std::string DescribeWait(const Call& call);
   [[nodiscard]] std::optional<Rank> FinishedRankNeededBy(const Call& call) const;
   void FailIfHopeless(CallId id);
   void Succeed(CallId id, std::int64_t number = 0, std::string value = {});
@@ -92,6 +95,7 @@ class Store {
   std::unordered_map<std::string, std::set<CallId>> waiting_for_key_;
   std::unordered_map<std::string, Barrier> barriers_;
   std::unordered_map<std::string, Broadcast> broadcasts_;
+  std::set<Rank> roots_;  ///< Of any broadcast so far.
   std::set<Rank> finished_ranks_;
 };
 

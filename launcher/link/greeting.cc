@@ -49,7 +49,7 @@ std::optional<std::string> FindIncompatibility(const v1::Greeting& coordinator,
 }
 
 Duration HeartbeatInterval(Duration timeout) {
-  return std::clamp(timeout / 20, Duration(10), Duration(1000));
+  return std::clamp(timeout / 15, Duration(10), Duration(2000));
 }
 
 Duration ReconnectAfter(Duration timeout) { return std::min(timeout / 4, Duration(10'000)); }

@@ -3,7 +3,18 @@
 #include <algorithm>
 #include <utility>
 
+#include "launcher/base/event_loop.h"
+
 namespace dslaunch {
+namespace {
+
+constexpr std::size_t kFullDraftBytes = 64U << 10U;
+constexpr Duration kWaitForCompany{10};
+
+}  // namespace
+
+Link::Link(boost::asio::io_context& io, Events events)
+    : io_(&io), events_(std::move(events)), flush_soon_(io) {}
 
 void Link::Attach(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Greeting& greeting) {
   LaneState& state = At(lane);
@@ -26,30 +37,58 @@ void Link::Attach(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Gre
   for (const Pending& pending : state.unacked) state.stream->Send(pending.packet);
 }
 
-void Link::Send(Lane lane, v1::FromAgent message) {
-  auto packet = std::make_shared<v1::Packet>();
-  *packet->mutable_from_agent() = std::move(message);
-  SendNumbered(lane, std::move(packet));
+void Link::Send(Lane lane, v1::FromAgent message, Haste haste) {
+  const std::size_t bytes = message.ByteSizeLong();
+  *DraftOf(lane).add_from_agent() = std::move(message);
+  OnDrafted(lane, bytes, haste);
 }
 
 void Link::Send(Lane lane, v1::FromCoordinator message) {
-  auto packet = std::make_shared<v1::Packet>();
-  *packet->mutable_from_coordinator() = std::move(message);
-  SendNumbered(lane, std::move(packet));
+  const std::size_t bytes = message.ByteSizeLong();
+  *DraftOf(lane).add_from_coordinator() = std::move(message);
+  OnDrafted(lane, bytes, Haste::kNow);
 }
 
-void Link::SendNumbered(Lane lane, std::shared_ptr<v1::Packet> packet) {
+v1::Packet& Link::DraftOf(Lane lane) {
+  if (!At(lane).draft) At(lane).draft = std::make_shared<v1::Packet>();
+  return *At(lane).draft;
+}
+
+void Link::OnDrafted(Lane lane, std::size_t bytes, Haste haste) {
   LaneState& state = At(lane);
+  // One more for its framing, so that even an empty message is seen to be unacknowledged.
+  state.draft_bytes += bytes + 1;
+  state.unacked_bytes += bytes + 1;
+  if (state.draft_bytes >= kFullDraftBytes) {
+    SendDraft(lane);
+  } else if (haste == Haste::kSoon) {
+    if (!flush_soon_.IsRunning()) flush_soon_.StartAfter(kWaitForCompany, [this] { Flush(); });
+  } else if (!std::exchange(*is_flush_posted_, true)) {
+    Post(*io_, [this, life = std::weak_ptr(is_flush_posted_)] {
+      if (life.expired()) return;
+      *is_flush_posted_ = false;
+      Flush();
+    });
+  }
+}
+
+void Link::Flush() {
+  for (const Lane lane : kLanes) SendDraft(lane);
+}
+
+void Link::SendDraft(Lane lane) {
+  LaneState& state = At(lane);
+  if (!state.draft) return;
   if (!state.held) state.last_acknowledged = state.last_received;
-  packet->set_sequence(++state.last_sent);
-  packet->set_acknowledged(state.last_acknowledged);
-  const std::size_t size = packet->ByteSizeLong();
-  state.unacked_bytes += size;
-  state.unacked.push_back({.packet = packet, .size = size});
-  if (state.stream) state.stream->Send(std::move(packet));
+  state.draft->set_sequence(++state.last_sent);
+  state.draft->set_acknowledged(state.last_acknowledged);
+  state.unacked.push_back(
+      {.packet = std::move(state.draft), .size = std::exchange(state.draft_bytes, 0)});
+  if (state.stream) state.stream->Send(state.unacked.back().packet);
 }
 
 void Link::SendHeartbeat(std::int64_t agent_clock_ns) {
+  for (const Lane lane : kLanes) Acknowledge(lane);
   const auto& stream = At(Lane::kControl).stream;
   if (!stream) return;
   auto packet = std::make_shared<v1::Packet>();
@@ -80,8 +119,13 @@ void Link::Receive(Lane lane, v1::Packet& packet) {
     if (packet.sequence() != state.last_received + 1) return;
     ++state.last_received;
   }
+  // Output waits for credit, and the coordinator for proof that its orders have arrived.
+  const bool is_awaited =
+      lane == Lane::kLogs || (lane == Lane::kControl && !packet.from_coordinator().empty());
   events_.on_packet(packet);
-  Acknowledge(lane);  // Unless an answer has just carried it.
+  if (!is_awaited) return;
+  SendDraft(lane);  // An answer can carry it.
+  Acknowledge(lane);
 }
 
 void Link::Acknowledge(Lane lane) {

@@ -6,9 +6,16 @@
 #include <functional>
 #include <memory>
 
+#include "launcher/base/timer.h"
 #include "launcher/link/stream.h"
 
 namespace dslaunch {
+
+/// When a message leaves, with all that waits before it on its lane.
+enum class Haste : std::uint8_t {
+  kNow,   ///< Once the event loop has run what is already queued.
+  kSoon,  ///< It may wait some milliseconds for company.
+};
 
 /// One end of the three lanes between the coordinator and an agent. It outlives connections:
 /// each lane's messages arrive once and in order, however often its stream is replaced.
@@ -22,17 +29,20 @@ class Link {
     std::function<void()> on_broken;
   };
 
-  explicit Link(Events events) : events_(std::move(events)) {}
+  Link(boost::asio::io_context& io, Events events);
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
 
   /// Replaces the lane's stream. Sends the greeting, then all that is unacknowledged.
   void Attach(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Greeting& greeting);
 
-  void Send(Lane lane, v1::FromAgent message);
+  void Send(Lane lane, v1::FromAgent message, Haste haste = Haste::kNow);
   void Send(Lane lane, v1::FromCoordinator message);
 
-  /// Sent at most once, and only if connected.
+  /// Sends the messages that are waiting.
+  void Flush();
+
+  /// Sent at most once, and only if connected. Acknowledgements that nobody waits for go with it.
   void SendHeartbeat(std::int64_t agent_clock_ns);
 
   /// While held, messages still arrive but are not acknowledged, so a sender that keeps to a
@@ -49,8 +59,10 @@ class Link {
   };
   struct LaneState {
     std::unique_ptr<PacketStream> stream;
+    std::shared_ptr<v1::Packet> draft;  ///< The messages that wait, if any do.
+    std::size_t draft_bytes = 0;
     std::deque<Pending> unacked;
-    std::size_t unacked_bytes = 0;
+    std::size_t unacked_bytes = 0;  ///< The draft's too.
     std::uint64_t last_sent = 0;
     std::uint64_t last_received = 0;
     std::uint64_t last_acknowledged = 0;  ///< What we have told the peer.
@@ -59,12 +71,17 @@ class Link {
 
   LaneState& At(Lane lane) { return lanes_[static_cast<std::size_t>(lane)]; }
   const LaneState& At(Lane lane) const { return lanes_[static_cast<std::size_t>(lane)]; }
-  void SendNumbered(Lane lane, std::shared_ptr<v1::Packet> packet);
+  v1::Packet& DraftOf(Lane lane);
+  void OnDrafted(Lane lane, std::size_t bytes, Haste haste);
+  void SendDraft(Lane lane);
   void Receive(Lane lane, v1::Packet& packet);
   void Acknowledge(Lane lane);
 
+  boost::asio::io_context* io_;
   Events events_;
   std::array<LaneState, kLanes.size()> lanes_;
+  std::shared_ptr<bool> is_flush_posted_ = std::make_shared<bool>();
+  Timer flush_soon_;
 };
 
 }  // namespace dslaunch

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "launcher/base/event_loop.h"
 #include "launcher/link/greeting.h"
 
 namespace dslaunch {
@@ -45,9 +46,12 @@ struct End {
 
   std::uint32_t sent = 0;
   std::vector<std::uint32_t> received;
-  Link link{{.on_packet =
+  EventLoop loop;
+  Link link{loop.Io(),
+            {.on_packet =
                  [this](v1::Packet& packet) {
-                   if (packet.has_from_agent()) received.push_back(packet.from_agent().attempt());
+                   for (const auto& message : packet.from_agent())
+                     received.push_back(message.attempt());
                  },
              .on_acknowledged = [](Lane) {},
              .on_broken = [] {}}};
@@ -65,6 +69,8 @@ struct Pair {
   }
 
   void Settle() {
+    agent.link.Flush();
+    coordinator.link.Flush();
     while (up.DeliverOne() || down.DeliverOne()) {
     }
   }
@@ -88,6 +94,8 @@ TEST(Link, RandomBreaksLoseAndRepeatNothing) {
     const std::vector<std::function<void()>> steps = {
         [&] { pair.agent.Send(); },
         [&] { pair.coordinator.Send(); },
+        [&] { pair.agent.link.Flush(); },
+        [&] { pair.coordinator.link.Flush(); },
         [&] { pair.up.DeliverOne(); },
         [&] { pair.up.DeliverOne(); },
         [&] { pair.down.DeliverOne(); },
@@ -120,6 +128,29 @@ TEST(Link, AHeldLaneDeliversButGivesNoCredit) {
   pair.coordinator.link.HoldAcknowledgements(Lane::kLogs, false);
   pair.Settle();
   EXPECT_EQ(pair.agent.link.UnacknowledgedBytes(Lane::kLogs), 0);
+}
+
+TEST(Link, MessagesThatMayWaitLeaveTogetherAndAreAcknowledgedWithAHeartbeat) {
+  Pair pair;
+  pair.agent.link.Attach(Lane::kControl, std::make_unique<WireStream>(pair.up, pair.down), {});
+  pair.coordinator.link.Attach(Lane::kControl, std::make_unique<WireStream>(pair.down, pair.up),
+                               {});
+  pair.Settle();
+  for (int i = 0; i < 3; ++i) pair.agent.link.Send(Lane::kControl, v1::FromAgent(), Haste::kSoon);
+  EXPECT_TRUE(pair.up.in_flight.empty());
+
+  // Timers run in the order of their times, so this comes after the link's own.
+  Timer later(pair.agent.loop.Io());
+  later.StartAfter(Duration(50), [&] { pair.agent.loop.Stop(); });
+  pair.agent.loop.Run();
+  ASSERT_EQ(pair.up.in_flight.size(), 1);
+  pair.Settle();
+  EXPECT_EQ(pair.coordinator.received.size(), 3);
+  EXPECT_GT(pair.agent.link.UnacknowledgedBytes(Lane::kControl), 0);
+
+  pair.coordinator.link.SendHeartbeat(0);
+  pair.Settle();
+  EXPECT_EQ(pair.agent.link.UnacknowledgedBytes(Lane::kControl), 0);
 }
 
 TEST(Greeting, AMissingCapabilityNamesBothVersions) {

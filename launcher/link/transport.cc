@@ -1,5 +1,6 @@
 #include "launcher/link/transport.h"
 
+#include <absl/synchronization/notification.h>
 #include <grpcpp/create_channel_posix.h>
 #include <grpcpp/passive_listener.h>
 #include <grpcpp/security/credentials.h>
@@ -8,8 +9,10 @@
 #include <grpcpp/server_builder.h>
 #include <spdlog/spdlog.h>
 
+#include <array>
 #include <deque>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "dslaunch/v1/coordinator.grpc.pb.h"
@@ -211,6 +214,25 @@ class Service final : public v1::Coordinator::CallbackService {
   std::shared_ptr<Arrivals> arrivals_ = std::make_shared<Arrivals>();
 };
 
+/// The agents' credits bound what is in flight, so gRPC need not probe the connection to size its
+/// windows. Its pings would double the cost of an idle job.
+constexpr auto kChannelArguments = std::to_array<std::pair<const char*, int>>({
+    {GRPC_ARG_ENABLE_CHANNELZ, 0},
+    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
+    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20},
+});
+
+/// The first time that an Abseil lock has to wait, it sleeps 3 ms to time the CPU's clock, and all
+/// of gRPC waits with it. This gets that done while gRPC is still starting.
+void CalibrateLocksMeanwhile() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    std::thread([] {
+      absl::Notification().WaitForNotificationWithTimeout(absl::Microseconds(1));
+    }).detach();
+  });
+}
+
 }  // namespace
 
 struct TransportServer::State {
@@ -223,9 +245,10 @@ struct TransportServer::State {
 
 TransportServer::TransportServer(boost::asio::io_context& io, OnStream on_stream)
     : state_(std::make_unique<State>(io, std::move(on_stream))) {
+  CalibrateLocksMeanwhile();
   grpc::ServerBuilder builder;
   builder.SetMaxReceiveMessageSize(kMaxPacketSize);
-  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  for (const auto& [name, value] : kChannelArguments) builder.AddChannelArgument(name, value);
   builder.RegisterService(&state_->service);
   builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), state_->listener);
   state_->server = builder.BuildAndStart();
@@ -249,9 +272,10 @@ struct TransportClient::State {
 };
 
 TransportClient::TransportClient(boost::asio::io_context& io, UniqueFd connection) {
+  CalibrateLocksMeanwhile();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxPacketSize);
-  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  for (const auto& [name, value] : kChannelArguments) arguments.SetInt(name, value);
   SetNonBlocking(connection.Get());
   const auto channel =
       grpc::CreateCustomInsecureChannelFromFd("coordinator", connection.Release(), arguments);

@@ -111,7 +111,7 @@ class Listener::State {
   }
 
   void Accept() {
-    if (strangers_.size() >= options_.max_handshakes) {
+    if (strangers_.size() >= options_.max_handshakes + options_.expected_peers) {
       const auto& [id, oldest] = *strangers_.begin();
       if (Clock::now() < oldest.since + kCrowdedTimeout) {
         retry_.StartAt(oldest.since + kCrowdedTimeout, [this] { AwaitPeers(); });

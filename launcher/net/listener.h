@@ -37,6 +37,9 @@ struct ListenOptions {
   SharedCredential credential;
   Duration handshake_timeout = std::chrono::seconds(10);
   std::size_t max_handshakes = 256;
+  /// Room for so many more. They may all come at once, and turning some away only adds their
+  /// retries to the load.
+  std::size_t expected_peers = 0;
 };
 
 /// Accepts TCP connections and delivers those whose peer proves that it holds the credential. The

@@ -92,6 +92,8 @@ class TunnelBootstrap final : public Bootstrap {
     HangUp(node);
   }
 
+  void OnDismissal() override { is_dismissed_ = true; }
+
   [[nodiscard]] std::string DescribeWait(NodeId id) const override {
     const Node& node = nodes_.at(id);
     if (node.pending) return node.pending->DescribeWait();
@@ -115,7 +117,7 @@ class TunnelBootstrap final : public Bootstrap {
 
  private:
   void Enqueue(Node& node) {
-    if (node.is_over || std::exchange(node.is_queued, true)) return;
+    if (is_dismissed_ || node.is_over || std::exchange(node.is_queued, true)) return;
     queue_.push_back(&node);
     dispatch_.StartAfter({}, [this] { Dispatch(); });
   }
@@ -242,6 +244,7 @@ class TunnelBootstrap final : public Bootstrap {
   std::size_t window_ = kNarrowWindow;
   std::size_t turns_taken_ = 0;
   bool is_gated_ = false;
+  bool is_dismissed_ = false;
   std::function<void()> on_closed_;
   Timer dispatch_;
   Timer closed_;
