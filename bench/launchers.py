@@ -1,0 +1,130 @@
+"""Runs dslaunch beside torchrun, deepspeed, Open MPI and MPICH's Hydra, and prints the table."""
+
+import argparse
+import math
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import trials
+from contenders import CONTENDERS, Contender
+
+Trial = Callable[[Contender, Path], trials.Figures]
+Samples = dict[tuple[str, str], list[float]]  # By row and launcher.
+
+TRIALS: dict[str, Trial] = {
+    "start": partial(trials.start_and_reap, ranks=8),
+    "many": partial(trials.start_and_reap, ranks=256),
+    "fail": trials.fail,
+    "restart": trials.restart,
+    "lines": partial(trials.print_lines, over_pipes=False),
+    "pipes": partial(trials.print_lines, over_pipes=True),
+    "idle": trials.idle,
+}
+
+# A launcher that is quick is measured again and again for this long in each round.
+TURN_SECONDS = 1
+
+ROWS = {
+    "start 8": ("Start and reap 8 no-op ranks", " ms"),
+    "start 256": ("The same, 256 ranks", " ms"),
+    "fail": ("One of 8 ranks fails, until the job is gone", " ms"),
+    "restart": ("The same, until all 8 run again", " ms"),
+    "lines": ("2,000,000 tagged lines from 8 ranks", " ms"),
+    "pipes": ("The same, with `--no-pty`", " ms"),
+    "torn": ("Lines torn or lost, in the worst run", ""),
+    "rss": ("Memory of all its processes, 8 ranks (RSS)", " MB"),
+    "pss": ("The same, shared pages divided (PSS)", " MB"),
+    "idle": ("Share of a core when idle", "%"),
+}
+
+# dslaunch's row, the peer and its row, and the largest ratio that we aim for.
+AIMS = (
+    ("start 8", "Open MPI", "start 8", 1),
+    ("start 256", "Hydra", "start 256", 1),
+    ("fail", "Open MPI", "fail", 1 / 10),
+    ("restart", "torchrun", "restart", 1 / 5),
+    ("lines", "Hydra", "lines", 1),
+    ("pipes", "Hydra", "lines", 1 / 3),
+    ("rss", "torchrun", "rss", 1 / 4),
+)
+
+
+def take_turn(trial: Trial, who: Contender, samples: Samples) -> None:
+    ends_at = time.monotonic() + TURN_SECONDS
+    with tempfile.TemporaryDirectory() as folder:
+        while figures := trial(who, Path(folder)):
+            for row, figure in figures.items():
+                samples[row, who.name].append(figure)
+            if time.monotonic() > ends_at:
+                return
+
+
+def summarise(row: str, figures: list[float]) -> float:
+    return max(figures) if row == "torn" else statistics.median(figures)
+
+
+def format_cell(row: str, figures: list[float]) -> str:
+    if not figures:
+        return ""
+    figure = summarise(row, figures)
+    if math.isinf(figure):
+        return "does not end"
+    digits = 2 if row == "idle" else 1 if 0 < figure < 10 and row != "torn" else 0
+    return f"{figure:,.{digits}f}{ROWS[row][1]}"
+
+
+def print_table(contenders: list[Contender], samples: Samples) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        names = [f"{who.name} {who.version(Path(folder))}" for who in contenders]
+    print(f"| | {' | '.join(names)} |\n|---|{'--:|' * len(names)}")
+    for row, (title, _) in ROWS.items():
+        cells = [format_cell(row, samples[row, who.name]) for who in contenders]
+        if any(cells):
+            print(f"| {title} | {' | '.join(cells)} |")
+
+
+def print_aims(samples: Samples) -> None:
+    print()
+    for row, peer, peer_row, aim in AIMS:
+        ours, theirs = samples[row, "dslaunch"], samples[peer_row, peer]
+        if ours and theirs:
+            ratio = summarise(row, ours) / summarise(row, theirs)
+            print(
+                f"{row}: {ratio:.3f} of {peer}'s; the aim of {aim:.3f} is "
+                f"{'met' if ratio <= aim else 'MISSED'} ({len(ours)} runs, {min(ours):,.1f} to "
+                f"{max(ours):,.1f}; its {len(theirs)}, {min(theirs):,.1f} to {max(theirs):,.1f})"
+            )
+
+
+def main() -> None:
+    names = [who.name for who in CONTENDERS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--trials", nargs="+", choices=TRIALS, default=list(TRIALS))
+    parser.add_argument("--launchers", nargs="+", choices=names, default=names)
+    options = parser.parse_args()
+
+    contenders = [who for who in CONTENDERS if who.name in options.launchers]
+    print(f"load average {os.getloadavg()[0]:.2f}, {os.cpu_count()} cores", file=sys.stderr)
+    for who in contenders:  # So that none is timed while it is read from disk.
+        take_turn(TRIALS["start"], who, defaultdict(list))
+    samples: Samples = defaultdict(list)
+    for number in range(1, options.rounds + 1):
+        for name in options.trials:
+            print(f"round {number}: {name}", file=sys.stderr, flush=True)
+            for who in random.sample(contenders, len(contenders)):
+                take_turn(TRIALS[name], who, samples)
+    print_table(contenders, samples)
+    print_aims(samples)
+
+
+if __name__ == "__main__":
+    main()

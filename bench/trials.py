@@ -1,0 +1,172 @@
+"""One measurement of one launcher. Each trial returns figures by the name of their row."""
+
+import contextlib
+import math
+import os
+import random
+import re
+import select
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import processes
+from contenders import Contender
+from launch import BUILD
+
+RANKS = 8
+LINES = 2_000_000
+FAILURE = 7
+PATIENCE_SECONDS = 5
+HANG_SECONDS = 30
+IDLE_SECONDS = 5
+
+Figures = dict[str, float]
+
+
+class Job:
+    def __init__(self, who: Contender, folder: Path, command: list[str], stdout: int) -> None:
+        self.errors = folder / "stderr"
+        with self.errors.open("wb") as errors:
+            self.started_at = time.perf_counter()
+            self.process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=who.environment(folder),
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=errors,
+            )
+
+    def ends_within(self, seconds: float) -> bool:
+        # Given a timeout, Popen.wait would poll, and so round the time up.
+        waiter = threading.Thread(target=self.process.wait)
+        waiter.start()
+        waiter.join(seconds)
+        return not waiter.is_alive()
+
+    def finish(self) -> float:
+        """Waits for a success, and returns the milliseconds since the start, or infinity."""
+        if not self.ends_within(HANG_SECONDS):
+            print(f"hung: {self.process.args!r}", file=sys.stderr)
+            self.process.kill()
+            self.process.wait()
+            return math.inf
+        if self.process.wait() != 0:
+            sys.exit(f"{self.process.args!r} failed:\n{self.errors.read_text()}")
+        return milliseconds_since(self.started_at)
+
+
+class ObedientJob(Job):
+    """Its ranks each hold a connection to us, and exit when we say."""
+
+    def __init__(self, who: Contender, folder: Path, flags: str = "") -> None:
+        address = folder / "ranks"
+        address.unlink(missing_ok=True)
+        self.door = socket.create_server(str(address), family=socket.AF_UNIX)
+        self.door.settimeout(120)
+        self.ranks: list[socket.socket] = []
+        command = who.command(RANKS, folder, BUILD / "bench/obedient_rank", address, flags=flags)
+        super().__init__(who, folder, command, subprocess.DEVNULL)
+
+    def await_ranks(self) -> None:
+        self.ranks += [self.door.accept()[0] for _ in range(RANKS)]
+
+    def fail_one_rank(self) -> float:
+        # At a random moment, because some launchers look at their ranks at fixed intervals.
+        time.sleep(0.2 + random.random())
+        failed_at = time.perf_counter()
+        random.choice(self.ranks).send(bytes([FAILURE]))
+        return failed_at
+
+    def own_processes(self) -> list[int]:
+        peers = (rank.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12) for rank in self.ranks)
+        ranks = {struct.unpack("3i", peer)[0] for peer in peers}
+        return [pid for pid in processes.family(self.process.pid) if pid not in ranks]
+
+
+@contextlib.contextmanager
+def running_job(who: Contender, folder: Path, flags: str = "") -> Iterator[ObedientJob]:
+    job = ObedientJob(who, folder, flags)
+    try:
+        job.await_ranks()
+        yield job
+    finally:
+        for connection in (job.door, *job.ranks):
+            connection.close()
+        if not job.ends_within(HANG_SECONDS):
+            job.process.kill()
+        job.process.wait()
+
+
+def milliseconds_since(moment: float) -> float:
+    return (time.perf_counter() - moment) * 1000
+
+
+def start_and_reap(who: Contender, folder: Path, ranks: int) -> Figures:
+    job = Job(who, folder, who.command(ranks, folder, "/bin/true"), subprocess.DEVNULL)
+    return {f"start {ranks}": job.finish()}
+
+
+def fail(who: Contender, folder: Path) -> Figures:
+    with running_job(who, folder) as job:
+        failed_at = job.fail_one_rank()
+        # A rank's connection becomes readable when the rank ends.
+        gone = (select.select([rank], [], [], PATIENCE_SECONDS)[0] for rank in job.ranks)
+        if not (job.ends_within(PATIENCE_SECONDS) and all(gone)):
+            return {"fail": math.inf}
+        took = milliseconds_since(failed_at)
+    if job.process.returncode == 0:
+        sys.exit(f"{who.name} reported a failed job as a success")
+    return {"fail": took}
+
+
+def restart(who: Contender, folder: Path) -> Figures:
+    if who.restart_flags is None:
+        return {}
+    with running_job(who, folder, who.restart_flags) as job:
+        failed_at = job.fail_one_rank()
+        job.await_ranks()
+        return {"restart": milliseconds_since(failed_at)}
+
+
+def count_whole_lines(output: bytes) -> int:
+    """A whole line has one tag, always the same for its process, and then all that was printed."""
+    shape = re.compile(rb"(\[[^][]+\](?:<stdout>)?:? ?)<(\d{7}) 0{81} \2>")
+    most_by_process: Counter[bytes] = Counter()
+    for line, count in Counter(output.splitlines()).items():
+        if whole := shape.fullmatch(line):
+            most_by_process[whole[2]] = max(most_by_process[whole[2]], count)
+    return most_by_process.total()
+
+
+def print_lines(who: Contender, folder: Path, over_pipes: bool) -> Figures:
+    if who.tag_flags is None or (over_pipes and who.name != "dslaunch"):
+        return {}
+    flags = "--no-pty" if over_pipes else who.tag_flags
+    command = who.command(RANKS, folder, BUILD / "bench/printing_rank", LINES // RANKS, flags=flags)
+    job = Job(who, folder, command, subprocess.PIPE)
+    assert job.process.stdout is not None
+    with job.process.stdout as pipe:
+        blocks = list(iter(lambda: os.read(pipe.fileno(), 1 << 16), b""))
+    row = "pipes" if over_pipes else "lines"
+    return {row: job.finish(), "torn": LINES - count_whole_lines(b"".join(blocks))}
+
+
+def idle(who: Contender, folder: Path) -> Figures:
+    with running_job(who, folder) as job:
+        time.sleep(1)  # What follows a start is not idleness.
+        pids = job.own_processes()
+        before = processes.cpu_seconds(pids)
+        time.sleep(IDLE_SECONDS)
+        return {
+            "idle": (processes.cpu_seconds(pids) - before) / IDLE_SECONDS * 100,
+            "rss": processes.megabytes(pids, "Rss"),
+            "pss": processes.megabytes(pids, "Pss"),
+        }
