@@ -14,7 +14,7 @@ namespace {
 
 template <typename Expand>
 auto CheckList(std::string_view input, Expand expand, std::size_t limit) {
-  const auto items = UnlessRefused([&] { return expand(input, "list"); });
+  auto items = UnlessRefused([&] { return expand(input, "list"); });
   if (items) {
     Require(!items->empty() && items->size() <= limit, "a list is within its limit");
     Require(items->size() > 100 || expand(fmt::to_string(fmt::join(*items, ",")), "again") == items,
