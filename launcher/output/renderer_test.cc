@@ -155,6 +155,12 @@ TEST(Colour, StaysWithTheRankThatSetIt) {
   EXPECT_EQ(screen.Write(0, "c\x1b[m\nd\n"), "[rank 0] \x1b[31mc\x1b[m\n[rank 0] d\n");
 }
 
+TEST(Colour, IsResetEvenAfterAnOverlongSequence) {
+  Screen screen({}, Terminal());
+  const std::string text = "\x1b[31ma\x1b[" + std::string(200, '1') + "mb";
+  EXPECT_EQ(screen.Write(0, text + '\n'), "[rank 0] " + text + "\x1b[0m\n");
+}
+
 TEST(Colour, ASequenceCutInTwoIsNotBroken) {
   Screen screen({}, Terminal());
   std::string out = screen.Write(0, "\x1b[31ma\x1b[");

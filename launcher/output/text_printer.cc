@@ -42,7 +42,8 @@ void TrackColour(std::string& colour, std::string_view text) {
     if (sequence.find_first_not_of("0;", 2) == sequence.size() - 1) {
       colour.clear();
     } else {
-      colour += sequence;
+      // One too long to repeat ends with its line, which must then still be reset.
+      colour += sequence.size() > kMaxColourBytes ? kReset : sequence;
       while (colour.size() > kMaxColourBytes) colour.erase(0, colour.find('\x1b', 1));
     }
   }
