@@ -105,9 +105,9 @@ void BarTracker::Redraw(Source source, Line& line, std::string_view text) {
   // Each redraw starts from a clean row anyway, and these would rub out the tag.
   const std::string visible =
       absl::StrReplaceAll(drawn, {{"\x1b[K", ""}, {"\x1b[0K", ""}, {"\x1b[2K", ""}, {"\b", ""}});
-  if (!visible.empty() && std::exchange(line.returned, false)) {
-    line.state.clear();
-    line.rows_up = 0;
+  if (!visible.empty()) {
+    if (std::exchange(line.returned, false)) line.state.clear();
+    line.rows_up = 0;  // Text after a step up is a line of its own, which its \n really ends.
   }
   if (line.state.size() + visible.size() > kMaxBarBytes) {
     PassOnText(source, line, line.state);

@@ -198,6 +198,12 @@ TEST(Bars, NestedOnesDoNotFloodALog) {
   EXPECT_EQ(screen.Write(0, "\repoch 2\n"), "[rank 0] epoch 2\n");
 }
 
+TEST(Bars, TextAfterANestedOneIsKept) {
+  Screen screen;
+  screen.Write(0, "\router\n\rinner\x1b[A");
+  EXPECT_EQ(screen.Write(0, " Traceback\nFile\n"), "[rank 0] inner Traceback\n[rank 0] File\n");
+}
+
 TEST(Bars, ALongLineIsNotOne) {
   Screen screen;
   const std::string text(BarTracker::kMaxBarBytes + 1, 'x');
