@@ -6,7 +6,7 @@ import re
 import subprocess
 
 import pytest
-from support.jobs import BUILD
+from support.jobs import BUILD, DSLAUNCH
 
 LINKS = BUILD / "compat"
 PRINT_ARGUMENTS = (
@@ -136,3 +136,10 @@ def test_a_dry_run_foretells_the_variables_of_the_real_one(dslaunch):
         foretold = re.findall(r"^  (\w+=[^'\n]*)$", text, re.MULTILINE)
         assert len(foretold) > 15
         assert {f"[rank {rank} {host}] {variable}" for variable in foretold} <= real
+
+
+def test_save_pid_replaces_the_file_of_an_earlier_process_with_its_pid(dslaunch):
+    stale = 'export FILE=/tmp/$$.deepspeed && echo stale > $FILE && exec "$@"'
+    command = ("sh", "-c", stale, "sh", DSLAUNCH)
+    job = dslaunch.start("--save_pid", "sh", "-c", "cat $FILE", command=command)
+    assert job.wait().stdout == f"[rank 0] {job.process.pid}\n"

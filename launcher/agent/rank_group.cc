@@ -150,6 +150,7 @@ void RankGroup::OnSpawned(const internal::Spawned& spawned) {
                     spawned.rank()));
   }
   running_.emplace(spawned.rank(), spawned.pid());
+  started_at_.push_back(Clock::now());
   output_.Add(spawned.rank(), std::move(out), std::move(err));
   if (in) {
     reading_rank_ = spawned.rank();
@@ -168,6 +169,7 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
   v1::RankEnded& ended = *message.mutable_rank_ended();
   const Rank rank = reaped.rank();
   const int status = reaped.wait_status();
+  const std::chrono::duration<double> lasted = Clock::now() - started_at_.at(rank - first_rank_);
   const pid_t pid = running_.extract(rank).mapped();
   if (reaped.was_stopped() || (is_doomed_ && status != 0)) {
     ended = std::move(words_before_stop_[rank]);
@@ -178,6 +180,7 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
         evidence_.About({.rank = rank, .pid = pid}, status, output_.LastLines(rank)));
   }
   ended.set_rank(rank);
+  ended.set_seconds(lasted.count());
   if (WIFSIGNALED(status)) {
     ended.set_signal(WTERMSIG(status));
   } else {

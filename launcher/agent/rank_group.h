@@ -55,6 +55,7 @@ class RankGroup {
   Rank first_rank_;
   std::vector<std::uint32_t> local_ranks_;
   std::function<void(Lane, v1::FromAgent, Haste)> send_;
+  std::vector<Clock::time_point> started_at_;  ///< They start in order.
   std::map<Rank, pid_t> running_;
   std::map<Rank, v1::RankEnded> words_before_stop_;
   bool is_doomed_ = false;  ///< A look at the stacks may itself have ended a rank.

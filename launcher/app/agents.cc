@@ -1,9 +1,8 @@
 #include "launcher/app/agents.h"
 
-#include <fmt/chrono.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
-#include <ctime>
 #include <stdexcept>
 #include <utility>
 
@@ -62,13 +61,6 @@ void CheckOpenFileLimit(std::size_t local_nodes, std::size_t remote_nodes) {
 }
 
 }  // namespace
-
-std::string MakeJobId() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  ::localtime_r(&now, &local);
-  return fmt::format("{:%Y%m%d-%H%M%S}-{}", local, RandomHex(6));
-}
 
 Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,
                          const std::string& job_id, std::unique_ptr<Bootstrap> joining) {

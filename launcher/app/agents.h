@@ -8,9 +8,6 @@
 
 namespace dslaunch {
 
-/// Unique, and sorts by time: "20260131-154500-3fa9c1".
-[[nodiscard]] std::string MakeJobId();
-
 /// Chooses how each node's agent starts. It forks those on this machine, so the process must still
 /// have one thread. `joining` takes the other nodes of a joined job.
 [[nodiscard]] Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,

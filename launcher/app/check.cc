@@ -15,6 +15,7 @@
 #include "launcher/base/event_loop.h"
 #include "launcher/base/signal_watcher.h"
 #include "launcher/base/system.h"
+#include "launcher/jobs/job_folder.h"
 #include "launcher/net/credential.h"
 
 namespace dslaunch {

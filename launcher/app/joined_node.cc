@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "launcher/agent/agent.h"
-#include "launcher/app/agents.h"
 #include "launcher/app/session.h"
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
 #include "launcher/bootstrap/dial_route.h"
 #include "launcher/bootstrap/join.h"
 #include "launcher/coordinator/show_output.h"
+#include "launcher/jobs/job_folder.h"
 #include "launcher/link/greeting.h"
 
 namespace dslaunch {

@@ -16,6 +16,7 @@
 #include "launcher/bootstrap/join.h"
 #include "launcher/coordinator/coordinator.h"
 #include "launcher/jobs/detach.h"
+#include "launcher/jobs/job_folder.h"
 #include "launcher/output/report_files.h"
 
 namespace dslaunch {
@@ -25,6 +26,8 @@ namespace {
 class PidFile {
  public:
   PidFile() : path_(fmt::format("/tmp/{}.deepspeed", ::getpid())) {
+    ::unlink(
+        path_.c_str());  // A restarted container has the same pids, and may have the same /tmp.
     const UniqueFd file(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
     if (!file || WriteAll(file.Get(), std::to_string(::getpid())) != 0) {
       ThrowErrno("--save_pid: cannot create " + path_);

@@ -47,6 +47,11 @@ void SetNonBlocking(int fd) {
   }
 }
 
+bool CloseDescriptorsFrom(unsigned first) {
+  constexpr long kCloseRange = 436;  // The same on every architecture, and newer than glibc 2.28.
+  return ::syscall(kCloseRange, first, ~0U, 0) == 0;
+}
+
 void CloseOtherDescriptors(int kept) {
   std::vector<int> open;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {

@@ -42,6 +42,9 @@ struct Pipe {
 
 void SetNonBlocking(int fd);
 
+/// One system call. False if it is missing: before Linux 5.9, or where a container forbids it.
+bool CloseDescriptorsFrom(unsigned first);
+
 /// For a forked child: lets go of all but stdin, stdout, stderr and `kept`. The child must never
 /// destroy the objects that owned them.
 void CloseOtherDescriptors(int kept);

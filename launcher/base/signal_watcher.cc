@@ -32,6 +32,14 @@ void BlockSignals(std::span<const int> signals) {
   ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
 }
 
+AllSignalsBlocked::AllSignalsBlocked() {
+  sigset_t all;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &before_);
+}
+
+AllSignalsBlocked::~AllSignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
 SignalWatcher::SignalWatcher(boost::asio::io_context& io, std::span<const int> signals,
                              std::function<void(int)> on_signal)
     : fd_(io, OpenSignalFd(signals)), on_signal_(std::move(on_signal)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <functional>
 #include <span>
 
@@ -9,6 +10,18 @@ namespace dslaunch {
 
 /// Holds the signals back until a SignalWatcher takes them. Call it before any thread starts.
 void BlockSignals(std::span<const int> signals);
+
+/// For its life, on this thread. A thread or child started meanwhile inherits that.
+class AllSignalsBlocked {
+ public:
+  AllSignalsBlocked();
+  AllSignalsBlocked(const AllSignalsBlocked&) = delete;
+  AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
+  ~AllSignalsBlocked();
+
+ private:
+  sigset_t before_{};
+};
 
 /// Delivers blocked signals as ordinary events, so no code ever runs in a signal handler.
 class SignalWatcher {

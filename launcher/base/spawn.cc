@@ -15,14 +15,12 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/base/fd.h"
+#include "launcher/base/signal_watcher.h"
 
 // posix_spawn cannot set a parent-death signal or a CPU affinity, and Boost.Process lists
 // /proc/self/fd in each child and brings ICU with it: a fifth of the time to start many ranks.
 namespace dslaunch {
 namespace {
-
-// The same on every architecture, and newer than glibc 2.28.
-constexpr long kCloseRange = 436;
 
 /// Where the child says why it could not run the program.
 constexpr int kErrorFd = 3;
@@ -53,9 +51,9 @@ const std::vector<int>& ChangedSignals() {
   return changed;
 }
 
-/// Empty where close_range makes the list needless: from Linux 5.9, unless a container forbids it.
+/// Empty where the kernel can close them all at once.
 std::vector<int> DescriptorsToCloseOneByOne() {
-  static const bool has_close_range = ::syscall(kCloseRange, ~0U, ~0U, 0) == 0;
+  static const bool has_close_range = CloseDescriptorsFrom(~0U);
   std::vector<int> open;
   if (has_close_range) return open;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
@@ -89,7 +87,7 @@ int BecomeProgram(const ChildPlan& plan, int& error_fd) {
 
   if (error_fd != kErrorFd && ::dup3(error_fd, kErrorFd, O_CLOEXEC) < 0) return errno;
   error_fd = kErrorFd;
-  if (plan.to_close.empty()) ::syscall(kCloseRange, kErrorFd + 1, ~0U, 0);
+  if (plan.to_close.empty()) CloseDescriptorsFrom(kErrorFd + 1);
   for (const int fd : plan.to_close) ::close(fd);
   if (original_open_file_limit) ::setrlimit(RLIMIT_NOFILE, &*original_open_file_limit);
 
@@ -132,15 +130,11 @@ pid_t Spawn(const SpawnOptions& options) {
       .options = &options, .argv = Pointers(options.argv), .environment = Pointers(variables)};
 
   // None of our handlers may run in a child that still shares our memory.
-  sigset_t all;
-  sigset_t previous;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &previous);
+  const AllSignalsBlocked blocked;
   const pid_t pid = StartChild(plan, errors.write.Get());
   int error = pid < 0 ? errno : 0;
   errors.write.Reset();
   if (pid > 0 && ::read(errors.read.Get(), &error, sizeof error) > 0) ::waitpid(pid, nullptr, 0);
-  ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   if (error == 0) return pid;
   errno = error;
   ThrowErrno("cannot run " + options.executable);

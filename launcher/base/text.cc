@@ -53,6 +53,18 @@ std::string FormatRanks(std::span<const Rank> ranks) {
   return text;
 }
 
+std::string ListRanks(std::span<const Rank> ranks) {
+  constexpr std::size_t kLongestList = 200;
+  const std::string list = FormatRanks(ranks);
+  return list.size() > kLongestList ? list.substr(0, list.rfind(',', kLongestList)) + ",..." : list;
+}
+
+std::string NameRanks(std::span<const Rank> ranks) {
+  std::string list = ListRanks(ranks);
+  if (list.ends_with("...")) list += fmt::format(" ({} in all)", ranks.size());
+  return (ranks.size() == 1 ? "rank " : "ranks ") + list;
+}
+
 std::string FormatDuration(Duration duration) {
   const auto ms = duration.count();
   const auto seconds = ms / 1000;

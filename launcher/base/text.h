@@ -30,6 +30,12 @@ template <typename Number>
 /// "0-3,7" for ascending ranks.
 [[nodiscard]] std::string FormatRanks(std::span<const Rank> ranks);
 
+/// The same, cut short with ",..." past 200 bytes.
+[[nodiscard]] std::string ListRanks(std::span<const Rank> ranks);
+
+/// "rank 3", "ranks 0-3,7", or "ranks 0,2,... (900 in all)".
+[[nodiscard]] std::string NameRanks(std::span<const Rank> ranks);
+
 /// "250 ms", "4.2 s", "3 min 5 s", "2 h 10 min".
 [[nodiscard]] std::string FormatDuration(Duration duration);
 

@@ -42,5 +42,14 @@ TEST(Text, OnlyWordsThatNeedItAreQuoted) {
             R"(a/b.py '' 'it'\''s' '$HOME')");
 }
 
+TEST(NameRanks, StaysShortHoweverManyThereAre) {
+  std::vector<Rank> ranks = {3};
+  EXPECT_EQ(NameRanks(ranks), "rank 3");
+  while (ranks.size() < 10'000) ranks.push_back(ranks.back() + 2);
+  const std::string named = NameRanks(ranks);
+  EXPECT_TRUE(named.starts_with("ranks 3,5,7,") && named.ends_with(",... (10000 in all)")) << named;
+  EXPECT_LT(named.size(), 250);
+}
+
 }  // namespace
 }  // namespace dslaunch

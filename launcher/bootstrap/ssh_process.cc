@@ -22,7 +22,6 @@ namespace {
 
 // The same on every architecture, and newer than glibc 2.28.
 constexpr long kPidfdOpen = 434;
-constexpr long kCloseRange = 436;
 
 constexpr int kGuardTickMs = 10;
 constexpr int kGuardPatienceMs = 2000;
@@ -51,7 +50,7 @@ bool HasLostItsInput(pid_t pid) {
   ::setsid();
   ::prctl(PR_SET_NAME, "dslaunch-guard");
   ::dup2(lifeline, STDIN_FILENO);
-  if (::syscall(kCloseRange, 1, ~0U, 0) != 0) {
+  if (!CloseDescriptorsFrom(1)) {
     for (int fd = 1; fd < max_fd; ++fd) ::close(fd);
   }
   pollfd launcher{.fd = STDIN_FILENO};

@@ -13,9 +13,12 @@
 namespace dslaunch {
 namespace {
 
-constexpr Duration kProbeTimeout = std::chrono::seconds(10);
+/// One thread on rank 0's node answers every other node, at each of its addresses.
+Duration ProbeTimeout(std::size_t node_count) {
+  return std::chrono::seconds(10) + Duration(4 * node_count);
+}
 
-/// The windows add up to about 16 MiB, which is what a stalled reader can cost in flight.
+/// Up to 512 nodes the windows add up to 16 MiB, which is what a stalled reader can cost in flight.
 std::uint32_t OutputWindow(std::size_t node_count) {
   return static_cast<std::uint32_t>(
       std::clamp<std::size_t>((16U << 20U) / node_count, 32U << 10U, 1U << 20U));
@@ -40,7 +43,8 @@ void Coordinator::Do(const action::FindRendezvous& action) {
           .members = action.members,
           .share_loopback = share_loopback,
           .credential = share_loopback ? "" : Credential::Generate()->Serialize(),
-          .probe_timeout = std::min(kProbeTimeout, description_->timeouts.start / 2),
+          .probe_timeout =
+              std::min(ProbeTimeout(action.members.size()), description_->timeouts.start / 2),
           // The user's address is that of the first node, and no use once rank 0 has moved.
           .master_address = action.members.front().node == 0 ? description_->master_address : "",
           .master_port = description_->master_port,

@@ -58,6 +58,7 @@ void Store::Handle(NodeId node, v1::StoreRequest request, Clock::time_point now)
 }
 
 void Store::OnRankFinished(Rank rank) {
+  if (rank >= world_size_) return;
   finished_ranks_.insert(rank);
   // Only calls that needed this rank are looked at: most ranks finish with nobody waiting for them.
   std::vector<CallId> suspects;
@@ -267,8 +268,7 @@ std::string Store::NameAbsentees(Barrier& barrier) const {
   for (Rank rank = 0; rank < world_size_; ++rank) {
     if (all_came ? !barrier.waiting.contains(rank) : !barrier.came[rank]) missing.push_back(rank);
   }
-  barrier.absentees =
-      fmt::format("rank{} {}", missing.size() == 1 ? "" : "s", FormatRanks(missing));
+  barrier.absentees = NameRanks(missing);
   return barrier.absentees;
 }
 

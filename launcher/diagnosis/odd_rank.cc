@@ -252,16 +252,6 @@ Finding FindOddRank(const std::vector<StackGroup>& groups, const std::vector<Ran
   return NoOdd(WhyNone(groups));
 }
 
-std::string NameRanks(const std::vector<Rank>& ranks) {
-  constexpr std::size_t kLongestList = 200;
-  std::string list = FormatRanks(ranks);
-  if (list.size() > kLongestList) {
-    list = fmt::format("{},... ({} in all)", list.substr(0, list.rfind(',', kLongestList)),
-                       ranks.size());
-  }
-  return (ranks.size() == 1 ? "rank " : "ranks ") + list;
-}
-
 std::string_view NameState(Stack::State state) {
   switch (state) {
     case Stack::RUNNING:

@@ -25,9 +25,6 @@ struct Finding {
                                   const std::vector<Rank>& unanswered,
                                   const std::vector<Rank>& finished);
 
-/// "rank 3" or "ranks 0-2,5", for ascending ranks. A very long list is cut short.
-[[nodiscard]] std::string NameRanks(const std::vector<Rank>& ranks);
-
 /// "sleeping", "stopped" and so on: it follows "is".
 [[nodiscard]] std::string_view NameState(v1::RankStack::State state);
 

@@ -83,6 +83,7 @@ bool AttemptState::RecordEnd(NodeId node, const v1::RankEnded& end, Clock::time_
   } else {
     Close(end.rank(), v1::RankReport::FAILED, now);
   }
+  if (end.has_seconds()) rank.set_seconds(end.seconds());
   return true;
 }
 
@@ -148,9 +149,10 @@ void AttemptState::Conclude(bool was_cancelled, Clock::time_point now) {
         finished.empty()
             ? "It lost touch with a peer, yet no rank failed by itself: suspect the network, or a "
               "rank that was stuck."
-            : fmt::format("It lost touch with a peer, probably because rank{} {} had exited with "
-                          "code 0 too early.",
-                          finished.size() == 1 ? "" : "s", FormatRanks(finished)));
+            : fmt::format(
+                  "It lost touch with a peer, probably because {} had exited with code 0 too "
+                  "early.",
+                  NameRanks(finished)));
   }
 }
 

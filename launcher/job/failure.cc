@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -132,8 +133,14 @@ Failure StartFailure(const std::map<NodeId, NodeFault>& faults, std::size_t node
       group->second.push_back(fault.host);
     }
     message = fmt::format("{} of {} nodes cannot start", faults.size(), node_count);
-    for (const auto& [reason, hosts] : by_reason) {
-      message += fmt::format("\n{}: {}", fmt::join(hosts, ", "), reason);
+    // Joined nodes each get a copy, so it must not grow with the job.
+    constexpr std::size_t kMostReasons = 32;
+    constexpr std::size_t kMostHosts = 64;
+    for (const auto& [reason, hosts] : by_reason | std::views::take(kMostReasons)) {
+      message += fmt::format("\n{}: {}", ListHosts(hosts, kMostHosts), reason);
+    }
+    if (by_reason.size() > kMostReasons) {
+      message += "\nand " + Count(by_reason.size() - kMostReasons, "more reason");
     }
   } else if (first.is_lost) {
     message = fmt::format("cannot start on {}: {}", first.host, first.reason);

@@ -1,6 +1,7 @@
 #include "launcher/jobs/job_folder.h"
 
 #include <fcntl.h>
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <pwd.h>
@@ -10,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <ctime>
 #include <span>
 #include <system_error>
 
@@ -50,6 +52,13 @@ void MakePrivateFolder(const fs::path& folder, int most_parents) {
 }
 
 }  // namespace
+
+std::string MakeJobId() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  ::localtime_r(&now, &local);
+  return fmt::format("{:%Y%m%d-%H%M%S}-{}", local, RandomHex(6));
+}
 
 fs::path JobsRoot(const Environment& environment) {
   if (const auto chosen = Lookup(environment, "DSLAUNCH_JOBS_DIR")) return *chosen;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,9 @@
 namespace dslaunch {
 
 inline constexpr std::uint32_t kRecordFormat = 1;
+
+/// Unique, and sorts by time: "20260131-154500-3fa9c1".
+[[nodiscard]] std::string MakeJobId();
 
 /// The folder of all this user's jobs, which need not exist. Empty if the user has no home.
 [[nodiscard]] std::filesystem::path JobsRoot(const Environment& environment);

@@ -17,7 +17,6 @@ namespace {
 using Lines = std::vector<std::string>;
 
 constexpr std::size_t kMaxLineBytes = 2000;
-constexpr std::size_t kMaxRankListBytes = 200;
 // GitHub cuts a message off at 4,096 characters.
 constexpr std::size_t kMaxAnnotationBytes = 4000;
 
@@ -64,15 +63,6 @@ void AppendEvidence(std::string& out, const v1::Cause& cause) {
   }
 }
 
-std::string ListRanks(std::vector<Rank> ranks) {
-  std::ranges::sort(ranks);
-  std::string list = FormatRanks(ranks);
-  if (list.size() > kMaxRankListBytes) {
-    list = list.substr(0, list.rfind(',', kMaxRankListBytes)) + ",...";
-  }
-  return list;
-}
-
 void AppendOtherRanks(std::string& out, const v1::Report& report) {
   const v1::Cause& cause = report.cause();
   std::map<std::string, std::vector<Rank>> failed;
@@ -83,7 +73,8 @@ void AppendOtherRanks(std::string& out, const v1::Report& report) {
         rank.state() == v1::RankReport::FAILED ? failed[DescribeEnd(rank)] : others[rank.state()];
     group.push_back(rank.rank());
   }
-  const auto describe = [&](const std::vector<Rank>& ranks) {
+  const auto describe = [&](std::vector<Rank> ranks) {
+    std::ranges::sort(ranks);
     return fmt::format("{} ({})", Count(ranks.size(), cause.has_rank() ? "other rank" : "rank"),
                        ListRanks(ranks));
   };

@@ -1,20 +1,17 @@
 #include "launcher/output/write_queue.h"
 
 #include <poll.h>
-#include <pthread.h>
-#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <deque>
 #include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
 
-#include "launcher/base/errors.h"
+#include "launcher/base/signal_watcher.h"
 #include "launcher/output/spill_file.h"
 
 namespace dslaunch {
@@ -32,34 +29,7 @@ struct Chunk {
   [[nodiscard]] std::size_t Memory() const { return sizeof(Chunk) + target.size() + bytes.size(); }
 };
 
-/// Threads started during its life inherit a mask that leaves signals to the main thread.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 }  // namespace
-
-Doorbell::Doorbell() : fd_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (!fd_) ThrowErrno("cannot make an eventfd");
-}
-
-void Doorbell::Ring() const { ::eventfd_write(fd_.Get(), 1); }
-
-void Doorbell::Clear() const {
-  eventfd_t rings = 0;
-  ::eventfd_read(fd_.Get(), &rings);
-}
 
 struct WriteQueue::State {
   using Lock = std::unique_lock<std::mutex>;
@@ -170,7 +140,7 @@ WriteQueue::WriteQueue(std::unique_ptr<Sink> sink, std::shared_ptr<const Doorbel
     : state_(std::make_shared<State>()) {
   state_->sink = std::move(sink);
   state_->news = std::move(news);
-  const SignalsBlocked blocked;
+  const AllSignalsBlocked blocked;  // They are the main thread's.
   // A write to a stalled reader cannot be interrupted, so the thread shares the state and is
   // never joined.
   std::thread([state = state_] { state->Run(); }).detach();
