@@ -55,6 +55,7 @@ AIMS = (
     ("pipes", "Hydra", "lines", 1 / 3),
     ("rss", "torchrun", "rss", 1 / 4),
 )
+CEILINGS = {"torn": 0, "idle": 0.5}
 
 
 def take_turn(trial: Trial, who: Contender, samples: Samples) -> None:
@@ -68,17 +69,21 @@ def take_turn(trial: Trial, who: Contender, samples: Samples) -> None:
 
 
 def summarise(row: str, figures: list[float]) -> float:
-    return max(figures) if row == "torn" else statistics.median(figures)
+    """Of the runs that ended."""
+    ended = [figure for figure in figures if figure != math.inf] or [math.nan]
+    return max(ended) if row == "torn" else statistics.median(ended)
 
 
 def format_cell(row: str, figures: list[float]) -> str:
     if not figures:
         return ""
-    figure = summarise(row, figures)
-    if math.isinf(figure):
+    hangs = figures.count(math.inf)
+    if hangs == len(figures):
         return "does not end"
-    digits = 2 if row == "idle" else 1 if 0 < figure < 10 and row != "torn" else 0
-    return f"{figure:,.{digits}f}{ROWS[row][1]}"
+    figure = summarise(row, figures)
+    digits = 2 if row == "idle" else 1 if figure < 10 and row != "torn" else 0
+    note = f" ({hangs} of {len(figures)} hung)" if hangs else ""
+    return f"{figure:,.{digits}f}{ROWS[row][1]}{note}"
 
 
 def print_table(contenders: list[Contender], samples: Samples) -> None:
@@ -91,17 +96,25 @@ def print_table(contenders: list[Contender], samples: Samples) -> None:
             print(f"| {title} | {' | '.join(cells)} |")
 
 
+def describe_spread(figures: list[float]) -> str:
+    return f"{len(figures)} runs, {min(figures):,.1f} to {max(figures):,.1f}"
+
+
 def print_aims(samples: Samples) -> None:
     print()
     for row, peer, peer_row, aim in AIMS:
         ours, theirs = samples[row, "dslaunch"], samples[peer_row, peer]
         if ours and theirs:
             ratio = summarise(row, ours) / summarise(row, theirs)
+            verdict = "met" if ratio <= aim and math.inf not in ours else "MISSED"
             print(
-                f"{row}: {ratio:.3f} of {peer}'s; the aim of {aim:.3f} is "
-                f"{'met' if ratio <= aim else 'MISSED'} ({len(ours)} runs, {min(ours):,.1f} to "
-                f"{max(ours):,.1f}; its {len(theirs)}, {min(theirs):,.1f} to {max(theirs):,.1f})"
+                f"{row}: {ratio:.3f} of {peer}'s, for an aim of {aim:.3f}: {verdict} "
+                f"({describe_spread(ours)}; its {describe_spread(theirs)})"
             )
+    for row, ceiling in CEILINGS.items():
+        if ours := samples[row, "dslaunch"]:
+            verdict = "met" if max(ours) <= ceiling else "MISSED"
+            print(f"{row}: {max(ours):.2f} at worst, for an aim of {ceiling}: {verdict}")
 
 
 def main() -> None:

@@ -1,6 +1,9 @@
-"""What a tree of processes uses, from /proc."""
+"""A tree of processes, and what it uses, from /proc."""
 
+import contextlib
+import os
 import re
+import signal
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,9 +12,16 @@ def family(pid: int) -> list[int]:
     """The process and all its descendants."""
     found = [pid]
     for parent in found:
-        for children in Path(f"/proc/{parent}/task").glob("*/children"):
-            found += map(int, children.read_text().split())
+        with contextlib.suppress(OSError):  # It has just ended.
+            for children in Path(f"/proc/{parent}/task").glob("*/children"):
+                found += map(int, children.read_text().split())
     return found
+
+
+def kill_family(pid: int) -> None:
+    for member in family(pid):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(member, signal.SIGKILL)
 
 
 def megabytes(pids: Iterable[int], field: str) -> float:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,7 +102,9 @@ def main() -> None:
     runs: list[list[Run]] = [[] for _ in jobs]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "id").write_bytes(make_nccl_id())
+        # Not in this process, whose own peak memory would count as each child's.
+        with ProcessPoolExecutor(1) as other_process:
+            (folder / "id").write_bytes(other_process.submit(make_nccl_id).result())
         subprocess.run(
             [DSLAUNCH, "keygen", "--key-file", folder / "key"], check=True, capture_output=True
         )

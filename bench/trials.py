@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
 
 import processes
 from contenders import Contender
@@ -23,8 +24,8 @@ from launch import BUILD
 RANKS = 8
 LINES = 2_000_000
 FAILURE = 7
-PATIENCE_SECONDS = 5
-HANG_SECONDS = 30
+HANG_SECONDS = 60
+STOP_SECONDS = 10
 IDLE_SECONDS = 5
 
 Figures = dict[str, float]
@@ -43,24 +44,33 @@ class Job:
                 stdout=stdout,
                 stderr=errors,
             )
+        self.has_hung = False
+        self.give_up_after(HANG_SECONDS)
 
-    def ends_within(self, seconds: float) -> bool:
-        # Given a timeout, Popen.wait would poll, and so round the time up.
-        waiter = threading.Thread(target=self.process.wait)
-        waiter.start()
-        waiter.join(seconds)
-        return not waiter.is_alive()
+    def give_up_after(self, seconds: float) -> None:
+        self.watchdog = threading.Timer(seconds, self.kill)
+        self.watchdog.daemon = True
+        self.watchdog.start()
+
+    def kill(self) -> None:
+        self.has_hung = True
+        processes.kill_family(self.process.pid)
+
+    def await_end(self, since: float) -> float:
+        """Returns the milliseconds since that moment, or infinity if it had to be killed."""
+        self.process.wait()
+        took = milliseconds_since(since)
+        self.watchdog.cancel()
+        return math.inf if self.has_hung else took
 
     def finish(self) -> float:
-        """Waits for a success, and returns the milliseconds since the start, or infinity."""
-        if not self.ends_within(HANG_SECONDS):
-            print(f"hung: {self.process.args!r}", file=sys.stderr)
-            self.process.kill()
-            self.process.wait()
-            return math.inf
-        if self.process.wait() != 0:
-            sys.exit(f"{self.process.args!r} failed:\n{self.errors.read_text()}")
-        return milliseconds_since(self.started_at)
+        took = self.await_end(self.started_at)
+        if self.process.returncode != 0 and not self.has_hung:
+            self.abort("failed")
+        return took
+
+    def abort(self, what: str) -> NoReturn:
+        sys.exit(f"{self.process.args!r} {what}:\n{self.errors.read_text()}")
 
 
 class ObedientJob(Job):
@@ -70,13 +80,19 @@ class ObedientJob(Job):
         address = folder / "ranks"
         address.unlink(missing_ok=True)
         self.door = socket.create_server(str(address), family=socket.AF_UNIX)
-        self.door.settimeout(120)
+        self.door.settimeout(1)
         self.ranks: list[socket.socket] = []
         command = who.command(RANKS, folder, BUILD / "bench/obedient_rank", address, flags=flags)
         super().__init__(who, folder, command, subprocess.DEVNULL)
 
     def await_ranks(self) -> None:
-        self.ranks += [self.door.accept()[0] for _ in range(RANKS)]
+        wanted = len(self.ranks) + RANKS
+        while len(self.ranks) < wanted:
+            try:
+                self.ranks.append(self.door.accept()[0])
+            except TimeoutError:
+                if self.process.poll() is not None:
+                    self.abort("ended before its ranks had started")
 
     def fail_one_rank(self) -> float:
         # At a random moment, because some launchers look at their ranks at fixed intervals.
@@ -100,9 +116,7 @@ def running_job(who: Contender, folder: Path, flags: str = "") -> Iterator[Obedi
     finally:
         for connection in (job.door, *job.ranks):
             connection.close()
-        if not job.ends_within(HANG_SECONDS):
-            job.process.kill()
-        job.process.wait()
+        job.await_end(job.started_at)
 
 
 def milliseconds_since(moment: float) -> float:
@@ -116,15 +130,15 @@ def start_and_reap(who: Contender, folder: Path, ranks: int) -> Figures:
 
 def fail(who: Contender, folder: Path) -> Figures:
     with running_job(who, folder) as job:
-        failed_at = job.fail_one_rank()
+        job.watchdog.cancel()
+        job.give_up_after(STOP_SECONDS)
+        took = job.await_end(since=job.fail_one_rank())
         # A rank's connection becomes readable when the rank ends.
-        gone = (select.select([rank], [], [], PATIENCE_SECONDS)[0] for rank in job.ranks)
-        if not (job.ends_within(PATIENCE_SECONDS) and all(gone)):
-            return {"fail": math.inf}
-        took = milliseconds_since(failed_at)
-    if job.process.returncode == 0:
-        sys.exit(f"{who.name} reported a failed job as a success")
-    return {"fail": took}
+        if len(select.select(job.ranks, [], [], 0)[0]) < RANKS and not job.has_hung:
+            job.abort("left ranks running")
+        if job.process.returncode == 0:
+            job.abort("took a failure for a success")
+        return {"fail": took}
 
 
 def restart(who: Contender, folder: Path) -> Figures:
