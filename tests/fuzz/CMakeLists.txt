@@ -34,8 +34,7 @@ if(DSLAUNCH_FUZZ)
   # Packages are known only in the folder that found them.
   set(dslaunch_worker_headers ${PROJECT_SOURCE_DIR}/worker)
   include(${PROJECT_SOURCE_DIR}/cmake/EngineDependencies.cmake)
-  find_package(Boost CONFIG REQUIRED COMPONENTS process)
-  foreach(package IN ITEMS Protobuf simdjson spdlog)
+  foreach(package IN ITEMS Boost Protobuf simdjson spdlog)
     find_package(${package} CONFIG REQUIRED)
   endforeach()
 endif()
@@ -51,7 +50,7 @@ if(DSLAUNCH_LAUNCHER)
       output/text_printer.cc output/timestamp.cc placement/env_file.cc placement/expansion.cc
       placement/filters.cc placement/host_words.cc placement/hostfile.cc placement/lists.cc
       placement/name_pattern.cc placement/source.cc placement/text_file.cc
-    CODE_LINKS dslaunch_setup_proto absl::strings Boost::process spdlog::spdlog
+    CODE_LINKS dslaunch_setup_proto absl::strings Boost::headers spdlog::spdlog
       utf8_range::utf8_validity)
 endif()
 
