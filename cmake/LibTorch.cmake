@@ -10,7 +10,9 @@ if(NOT Torch_DIR)
   message(FATAL_ERROR "Found no LibTorch. Add its folder to CMAKE_PREFIX_PATH (for pip's PyTorch, "
     "torch.utils.cmake_prefix_path). dslaunch itself builds without it: -DDSLAUNCH_WORKERS=OFF.")
 endif()
-get_filename_component(torch_root ${Torch_DIR}/../../.. ABSOLUTE)
+# In conda's PyTorch the folder is a link, and the headers lie where it leads.
+file(REAL_PATH ${Torch_DIR} torch_root)
+get_filename_component(torch_root ${torch_root}/../../.. ABSOLUTE)
 
 block()
   include(${Torch_DIR}/TorchConfigVersion.cmake)
