@@ -16,18 +16,18 @@ DEBIANS = sorted((CACHE / "debian").glob("[a-z]*")) or [
 # What the compiler links against is a whole glibc 2.28, with no program beside it.
 GLIBC_2_28 = TOOLCHAIN / "x86_64-conda-linux-gnu/sysroot"
 
-UNSHARE = ("unshare", "--map-root-user", "--mount", "--net")
+UNSHARE = ("unshare", "--map-root-user", "--mount")
 
 
 @functools.cache
 def why_unavailable():
-    command = [*UNSHARE, "sh", "-c", "PATH=$PATH:/usr/sbin ip link set lo up"]
+    command = [*UNSHARE, "--net", "sh", "-c", "PATH=$PATH:/usr/sbin ip link set lo up"]
     probe = subprocess.run(command, capture_output=True, text=True)
     return probe.returncode and f"needs namespaces and iproute2: {probe.stderr.strip()}"
 
 
-def run_inside(dslaunch, root, *command, mounts=None, env=None):
-    """The test's folder is /home there, and the working directory. Only loopback exists."""
+def run_inside(dslaunch, root, *command, mounts=None, env=None, own_loopback=True):
+    """The test's folder is /home there, and the working directory."""
     if reason := why_unavailable():
         pytest.skip(reason)
     top = dslaunch.folder / "root"
@@ -35,7 +35,8 @@ def run_inside(dslaunch, root, *command, mounts=None, env=None):
     system = [root / name for name in ("bin", "sbin", "lib", "lib64", "usr", "etc")]
     mounts = {f"/{path.name}": path for path in system if path.exists()} | (mounts or {})
 
-    steps = [["ip", "link", "set", "lo", "up"], ["mount", "-t", "tmpfs", "root", top]]
+    steps = [["ip", "link", "set", "lo", "up"]] if own_loopback else []
+    steps += [["mount", "-t", "tmpfs", "root", top]]
     for inside, source in mounts.items():
         steps += [["mkdir", "-p", f"{top}{inside}"]]
         steps += [["mount", "--bind", "-o", "ro", source, f"{top}{inside}"]]
@@ -46,4 +47,4 @@ def run_inside(dslaunch, root, *command, mounts=None, env=None):
     enter = ["env", *map("=".join, variables.items()), "unshare", "--root", top, "--wd", "/home"]
     steps += [["exec", *enter, *command]]
     script = "\n".join(shlex.join(map(str, step)) for step in steps)
-    return dslaunch.run(command=(*UNSHARE, "sh", "-ec", script))
+    return dslaunch.run(command=(*UNSHARE, *["--net"] * own_loopback, "sh", "-ec", script))
