@@ -8,8 +8,7 @@ import signal
 import pytest
 from support.jobs import wait_until
 from workers import cifar
-from workers.ddp.files import read_metric
-from workers.runs import distance, pid_of_rank, train
+from workers.runs import distance, pid_of_rank, read_metric, train
 
 # Of the distance that training moved the weights. cuDNN may use TF32 and sum in any order, and
 # Adam magnifies the rounding of tiny gradients.
