@@ -2,7 +2,6 @@
 
 import json
 import socket
-from pathlib import Path
 
 import numpy as np
 
@@ -45,9 +44,4 @@ def train(worker, *args, config=None, **options):
 
 
 def pid_of_rank(job, rank):
-    (pid,) = (
-        pid
-        for pid in job.processes("worker_cifar10")
-        if f"RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-    )
-    return pid
+    return job.pid_of_rank(rank, "worker_cifar10")
