@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
@@ -10,7 +11,7 @@
 namespace dslaunch {
 namespace {
 
-constexpr std::size_t kTurnSize = 64U << 10U;
+constexpr std::size_t kPipeSize = 64U << 10U;
 constexpr std::size_t kBatchSize = 256U << 10U;
 
 /// The most that a pipe can hold. Past it, the writer is some child that is still running.
@@ -33,39 +34,40 @@ OutputCollector::RankSources::RankSources(boost::asio::io_context& io, Rank rank
 
 OutputCollector::OutputCollector(boost::asio::io_context& io, Sink sink,
                                  std::function<void()> on_activity)
-    : io_(&io), sink_(std::move(sink)), on_activity_(std::move(on_activity)), batch_due_(io) {}
+    : io_(&io),
+      sink_(std::move(sink)),
+      on_activity_(std::move(on_activity)),
+      next_sweep_(io),
+      batch_due_(io) {}
 
 void OutputCollector::Add(Rank rank, UniqueFd out, UniqueFd err) {
   RankSources& added =
       ranks_.try_emplace(rank, *io_, rank, std::move(out), std::move(err)).first->second;
-  for (Source& source : added.sources) source.fd->WhenReadable([this, &source] { Serve(source); });
+  for (Source& source : added.sources)
+    source.fd->WhenReadable([this, &source] { Enqueue(source); });
 }
 
 void OutputCollector::Resume() {
-  // Longest waiting first, and only while there is room, so that no rank starves.
-  std::vector<Source*> waiting = std::exchange(paused_, {});
-  auto next = waiting.begin();
-  for (; next != waiting.end() && sink_.has_room(); ++next) {
-    (*next)->paused = false;
-    (*next)->lines.Resume(Clock::now());
-    Serve(**next);
-  }
-  paused_.insert(paused_.begin(), next, waiting.end());
+  if (!is_holding_back_ || !sink_.has_room()) return;
+  is_holding_back_ = false;
+  for (Source* source : queue_) source->lines.Resume(Clock::now());
+  next_sweep_.StartAfter(Duration(0), [this] { Sweep(); });
 }
 
 void OutputCollector::CatchUp(Rank rank) {
-  for (Source& source : ranks_.at(rank).sources) Read(source, kLargestPipe);
+  for (Source& source : ranks_.at(rank).sources) Drain(source);
 }
 
 void OutputCollector::Finish() {
   for (auto& [rank, of_rank] : ranks_) {
     for (Source& source : of_rank.sources) {
-      Read(source, kLargestPipe);
+      Drain(source);
       Emit(source, source.lines.Flush());
       source.fd.reset();
     }
   }
-  paused_.clear();
+  queue_.clear();
+  is_holding_back_ = false;
   SendBatch();
 }
 
@@ -77,50 +79,84 @@ std::vector<std::string> OutputCollector::LastLines(Rank rank) const {
   return ranks_.at(rank).tail.LastLines();
 }
 
-void OutputCollector::Serve(Source& source) {
-  if (!source.fd || source.paused) return;
+std::size_t OutputCollector::Reading::ReadOnce() {
+  if (is_dry) return 0;
+  std::array<char, kPipeSize> buffer;
+  const ssize_t got = source->fd ? ::read(source->fd->Get(), buffer.data(), buffer.size()) : 0;
+  is_dry = got <= 0;
+  has_ended = got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);  // A pty ends with EIO.
+  if (is_dry) return 0;
+  bytes.append(buffer.data(), static_cast<std::size_t>(got));
+  return static_cast<std::size_t>(got);
+}
+
+void OutputCollector::Enqueue(Source& source) {
+  if (!source.fd || std::exchange(source.is_queued, true)) return;
+  queue_.push_back(&source);
+  if (!is_holding_back_ && !next_sweep_.IsRunning()) {
+    next_sweep_.StartAfter(Duration(0), [this] { Sweep(); });
+  }
+}
+
+// A pty gives 4 KiB a call, and a second call at once would sleep until the kernel has refilled it.
+// So the sources are read in turn, round after round, and each one's bytes make one block.
+void OutputCollector::Sweep() {
+  if (queue_.empty()) return;
   if (!sink_.has_room()) {
-    source.paused = true;
-    paused_.push_back(&source);
+    is_holding_back_ = true;
     on_activity_();
     return;
   }
-  // Reading comes first: the line's end may be there although its time is up.
-  Read(source, kTurnSize);
+  std::vector<Reading> readings;
+  std::size_t total = 0;
+  for (; !queue_.empty() && total < kBatchSize; queue_.pop_front()) {
+    queue_.front()->is_queued = false;
+    total += readings.emplace_back(queue_.front()).ReadOnce();
+  }
+  while (total < kBatchSize && !std::ranges::all_of(readings, &Reading::is_dry)) {
+    for (Reading& reading : readings) total += total < kBatchSize ? reading.ReadOnce() : 0;
+  }
+  for (const Reading& reading : readings) {
+    Take(reading);
+    AwaitMore(reading);
+  }
+  if (!queue_.empty()) next_sweep_.StartAfter(Duration(0), [this] { Sweep(); });
+}
+
+void OutputCollector::Drain(Source& source) {
+  Reading reading{.source = &source};
+  while (!reading.is_dry && reading.bytes.size() < kLargestPipe) reading.ReadOnce();
+  Take(reading);
+}
+
+void OutputCollector::Take(const Reading& reading) {
+  Source& source = *reading.source;
+  if (!reading.bytes.empty()) {
+    on_activity_();
+    source.tail->Add(source.stream, reading.bytes);
+    Emit(source, source.lines.Add(reading.bytes, Clock::now()));
+  }
+  if (reading.has_ended) {
+    Emit(source, source.lines.Flush());
+    source.fd.reset();
+  }
+}
+
+void OutputCollector::AwaitMore(const Reading& reading) {
+  Source& source = *reading.source;
   if (!source.fd) return;
+  // Reading came first: the line's end may have been there although its time was up.
   if (const auto deadline = source.lines.Deadline()) {
     if (*deadline <= Clock::now()) {
       Emit(source, source.lines.Flush());
     } else {
-      source.unfinished_line.StartAt(*deadline, [this, &source] { Serve(source); });
+      source.unfinished_line.StartAt(*deadline, [this, &source] { Enqueue(source); });
     }
   }
-  source.fd->WhenReadable([this, &source] { Serve(source); });
-}
-
-void OutputCollector::Read(Source& source, std::size_t limit) {
-  for (std::size_t total = 0; source.fd && total < limit;) {
-    // A pty gives 4 KiB a call, so calls are gathered into one block.
-    std::array<char, kTurnSize> buffer;
-    std::size_t size = 0;
-    ssize_t got = 0;
-    while (size < buffer.size() &&
-           (got = ::read(source.fd->Get(), &buffer[size], buffer.size() - size)) > 0) {
-      size += static_cast<std::size_t>(got);
-    }
-    // A pty ends with EIO.
-    const bool ended = got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
-    if (size > 0) {
-      on_activity_();
-      source.tail->Add(source.stream, {buffer.data(), size});
-      Emit(source, source.lines.Add({buffer.data(), size}, Clock::now()));
-    }
-    if (ended) {
-      Emit(source, source.lines.Flush());
-      source.fd.reset();
-    }
-    if (size < buffer.size()) return;
-    total += size;
+  if (reading.is_dry) {
+    source.fd->WhenReadable([this, &source] { Enqueue(source); });
+  } else {
+    Enqueue(source);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
@@ -40,7 +41,7 @@ class OutputCollector {
 
   void ExpectPrompt(Rank rank);
 
-  [[nodiscard]] bool IsHoldingBack() const { return !paused_.empty(); }
+  [[nodiscard]] bool IsHoldingBack() const { return is_holding_back_; }
 
   [[nodiscard]] std::vector<std::string> LastLines(Rank rank) const;
 
@@ -55,7 +56,7 @@ class OutputCollector {
     std::optional<WatchedFd> fd;  ///< Empty after the stream's end.
     LineBuffer lines;
     Timer unfinished_line;
-    bool paused = false;
+    bool is_queued = false;
   };
   struct RankSources {
     RankSources(boost::asio::io_context& io, Rank rank, UniqueFd out, UniqueFd err);
@@ -64,8 +65,22 @@ class OutputCollector {
     std::array<Source, 2> sources;
   };
 
-  void Serve(Source& source);
-  void Read(Source& source, std::size_t limit);
+  /// What one source has given in a sweep.
+  struct Reading {
+    Source* source;
+    std::string bytes;
+    bool is_dry = false;
+    bool has_ended = false;
+
+    /// Returns the number of bytes that it added.
+    std::size_t ReadOnce();
+  };
+
+  void Enqueue(Source& source);
+  void Sweep();
+  void Drain(Source& source);
+  void Take(const Reading& reading);
+  void AwaitMore(const Reading& reading);
   void Emit(const Source& source, std::string bytes);
   void SendBatch();
 
@@ -73,7 +88,9 @@ class OutputCollector {
   Sink sink_;
   std::function<void()> on_activity_;
   std::map<Rank, RankSources> ranks_;
-  std::vector<Source*> paused_;
+  std::deque<Source*> queue_;  ///< Those that may have something, the longest waiting first.
+  Timer next_sweep_;
+  bool is_holding_back_ = false;
   v1::Output batch_;
   std::size_t batch_size_ = 0;
   Timer batch_due_;
