@@ -12,9 +12,15 @@ set(install_staging ${PROJECT_BINARY_DIR}/install)
 function(install_programs component)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "RPATH" "TARGETS;LOADS")
   install(TARGETS ${arg_TARGETS} RUNTIME DESTINATION bin COMPONENT ${component})
-  set_target_properties(${arg_TARGETS} PROPERTIES INSTALL_RPATH "${arg_RPATH}")
+  foreach(target ${arg_TARGETS})
+    # An RPATH that CMake will rewrite gets an empty entry, which means the working directory.
+    get_property(library_folders TARGET ${target} PROPERTY BUILD_RPATH)
+    set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+      INSTALL_RPATH "${arg_RPATH};${library_folders}" INSTALL_RPATH_USE_LINK_PATH ON)
+    # The user's LD_LIBRARY_PATH may hold another gRPC or LibTorch. DT_RPATH beats it.
+    target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
+  endforeach()
   if(NOT DSLAUNCH_PREFIX)
-    set_target_properties(${arg_TARGETS} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     return()
   endif()
   install(CODE "
@@ -25,7 +31,7 @@ function(install_programs component)
 endfunction()
 
 # client
-set_target_properties(dslaunch_client PROPERTIES EXPORT_NAME client)
+set_target_properties(dslaunch_client PROPERTIES EXPORT_NAME client BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS dslaunch_client EXPORT client
   LIBRARY DESTINATION lib COMPONENT client INCLUDES DESTINATION include)
 # The toolchain's compiler adds its own folder to every RPATH.
@@ -46,6 +52,7 @@ install(FILES python/pyproject.toml DESTINATION share/dslaunch/python COMPONENT 
 install(FILES LICENSE DESTINATION share/doc/dslaunch COMPONENT client)
 
 if(DSLAUNCH_LAUNCHER)
+  # A copy that is sent to another node finds its libraries in the same place.
   install_programs(launcher TARGETS dslaunch RPATH "$ORIGIN/../lib/dslaunch")
   install(DIRECTORY ${PROJECT_BINARY_DIR}/share/ DESTINATION share COMPONENT launcher)
   install(DIRECTORY hostfiles examples DESTINATION share/dslaunch USE_SOURCE_PERMISSIONS
@@ -62,10 +69,6 @@ if(DSLAUNCH_WORKERS)
     # MKL's kernels for each kind of CPU, and the parts of LibTorch, cuDNN and NVRTC that load late.
     LOADS libmkl_def.so.* libmkl_mc*.so.* libmkl_avx*.so.* libmkl_vml_*.so.*
       libtorch_cuda_linalg.so libcaffe2_nvrtc.so libcudnn_*.so.? libnvrtc-builtins.so.??.?)
-  foreach(worker ${workers})
-    # Ranks inherit the user's LD_LIBRARY_PATH, which may hold another LibTorch. DT_RPATH beats it.
-    target_link_options(${worker} PRIVATE LINKER:--disable-new-dtags)
-  endforeach()
 
   set_target_properties(dslaunch_worker_engine PROPERTIES EXPORT_NAME engine)
   set_target_properties(dslaunch_worker_data PROPERTIES EXPORT_NAME engine_data)

@@ -143,3 +143,13 @@ def test_save_pid_replaces_the_file_of_an_earlier_process_with_its_pid(dslaunch)
     command = ("sh", "-c", stale, "sh", DSLAUNCH)
     job = dslaunch.start("--save_pid", "sh", "-c", "cat $FILE", command=command)
     assert job.wait().stdout == f"[rank 0] {job.process.pid}\n"
+
+
+@pytest.mark.parametrize(
+    "program", ["dslaunch", pytest.param("worker_cifar10", marks=pytest.mark.full_build)]
+)
+def test_no_library_is_taken_from_the_working_directory(dslaunch, program):
+    for name in ("libc.so.6", "libm.so.6", "libpthread.so.0"):
+        dslaunch.write(name, "not a library")
+    result = dslaunch.start("--help", command=[BUILD / "bin" / program]).wait()
+    assert result.code == 0, result.stderr

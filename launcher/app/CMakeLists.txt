@@ -3,7 +3,8 @@ add_executable(dslaunch
 dslaunch_build_as_one_unit(dslaunch)
 target_link_libraries(dslaunch PRIVATE
   dslaunch_agent dslaunch_bootstrap dslaunch_coordinator dslaunch_jobs)
-# A copy, installed or on another node, finds its libraries here. DT_RPATH, unlike DT_RUNPATH, also
-# beats the user's LD_LIBRARY_PATH, which may hold another gRPC or libstdc++.
-target_link_options(dslaunch PRIVATE
-  "LINKER:--disable-new-dtags,-rpath,$ORIGIN/../lib/dslaunch")
+# The loader looks for each symbol in some 90 libraries in turn, so these, which have most, lead.
+if(NOT DSLAUNCH_SANITIZERS AND DSLAUNCH_PREFIX)
+  target_link_options(dslaunch PRIVATE
+    $<TARGET_FILE:gRPC::grpc> -lstdc++ $<TARGET_FILE:protobuf::libprotobuf>)
+endif()
