@@ -56,6 +56,7 @@ struct Simulation {
   std::string nccl_id;
   std::uint32_t node_count;
   std::uint32_t ranks_per_node;
+  SharedCredential probe_credential;  ///< Like the job's key, it is parsed once for all nodes.
   Milestone joined{node_count, "nodes have joined"};
   Milestone met{std::uint64_t{node_count} * ranks_per_node, "ranks have met"};
   Milestone dismissed{node_count, "nodes were dismissed"};
@@ -109,7 +110,9 @@ class SimulatedNode {
   }
 
   void Probe(std::uint64_t question, const v1::Probe& order) {
-    prober_.emplace(*io_, order, [this, question](v1::Probed found) {
+    SharedCredential& credential = simulation_->probe_credential;
+    if (!credential) credential = ParseProbeCredential(order.credential());
+    prober_.emplace(*io_, order, credential, [this, question](v1::Probed found) {
       if (found.results(0).paths().empty()) GiveUp(found.results(0).failure());
       v1::FromAgent message;
       message.set_question(question);
@@ -122,13 +125,14 @@ class SimulatedNode {
     attempt_ = assignment.attempt();
     running_ = simulation_->ranks_per_node;
     for (std::uint32_t index = 0; index < running_; ++index) {
-      const Rank rank = assignment.first_rank() + index;
       v1::FromAgent message;
-      message.mutable_rank_started()->set_rank(rank);
+      message.mutable_rank_started()->set_rank(assignment.first_rank() + index);
       message.mutable_rank_started()->set_local_rank(index);
       message.mutable_rank_started()->set_pid(::getpid());
       Send(Lane::kControl, std::move(message));
-      Ask(rank, wire::Operation::kBroadcast, {"NCCL unique ID", ""});
+    }
+    for (std::uint32_t index = 0; index < running_; ++index) {
+      Ask(assignment.first_rank() + index, wire::Operation::kBroadcast, {"NCCL unique ID", ""});
     }
   }
 

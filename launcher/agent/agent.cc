@@ -179,11 +179,13 @@ void Agent::Listen(std::uint64_t question, const v1::Listen& order) {
 }
 
 void Agent::Probe(std::uint64_t question, v1::Probe order) {
-  prober_ = std::make_unique<Prober>(*io_, std::move(order), [this, question](v1::Probed results) {
+  const SharedCredential credential = ParseProbeCredential(order.credential());
+  const auto answer = [this, question](v1::Probed results) {
     v1::FromAgent message;
     *message.mutable_probed() = std::move(results);
     Answer(question, std::move(message));
-  });
+  };
+  prober_ = std::make_unique<Prober>(*io_, std::move(order), credential, answer);
 }
 
 void Agent::Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind kind) {

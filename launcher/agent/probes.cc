@@ -57,11 +57,15 @@ std::vector<v1::Address> ListOwnAddresses(bool loopback_only) {
   return addresses;
 }
 
+SharedCredential ParseProbeCredential(std::string_view text) {
+  return Credential::Parse(text, Credential::Use::kProofOnly);
+}
+
 std::unique_ptr<Listener> ListenForProbes(boost::asio::io_context& io, const v1::Listen& order) {
   return std::make_unique<Listener>(
       io,
       ListenOptions{.address = order.loopback_only() ? "127.0.0.1" : "",
-                    .credential = Credential::Parse(order.credential()),
+                    .credential = ParseProbeCredential(order.credential()),
                     .expected_peers = order.prober_count() * ListInterfaceAddresses().size()},
       [node = order.node()](const Connection& connection) {
         static_cast<void>(
@@ -69,9 +73,9 @@ std::unique_ptr<Listener> ListenForProbes(boost::asio::io_context& io, const v1:
       });
 }
 
-Prober::Prober(boost::asio::io_context& io, v1::Probe order, std::function<void(v1::Probed)> done)
+Prober::Prober(boost::asio::io_context& io, v1::Probe order, const SharedCredential& credential,
+               std::function<void(v1::Probed)> done)
     : order_(std::move(order)), done_(std::move(done)), deadline_(io) {
-  const SharedCredential credential = Credential::Parse(order_.credential());
   const Duration timeout(order_.timeout_ms());
   for (int index = 0; index < order_.targets_size(); ++index) {
     const v1::Probe::Target& target = order_.targets(index);

@@ -25,10 +25,13 @@ namespace dslaunch {
 [[nodiscard]] std::unique_ptr<Listener> ListenForProbes(boost::asio::io_context& io,
                                                         const v1::Listen& order);
 
+[[nodiscard]] SharedCredential ParseProbeCredential(std::string_view text);
+
 /// Tries every address of every target.
 class Prober {
  public:
-  Prober(boost::asio::io_context& io, v1::Probe order, std::function<void(v1::Probed)> done);
+  Prober(boost::asio::io_context& io, v1::Probe order, const SharedCredential& credential,
+         std::function<void(v1::Probed)> done);
 
  private:
   struct Try {

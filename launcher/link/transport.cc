@@ -89,9 +89,11 @@ class Reactor : public GrpcReactor, public std::enable_shared_from_this<Reactor<
   /// Unlocks first, since gRPC may react on this very thread.
   void WriteOrEnd(std::unique_lock<std::mutex>& lock) {
     const v1::Packet* next = outbox_.empty() ? nullptr : outbox_.front().get();
+    grpc::WriteOptions options;
+    if (outbox_.size() > 1) options.set_buffer_hint();  // It may share a write with the next.
     lock.unlock();
     if (next != nullptr) {
-      this->StartWrite(next);
+      this->StartWrite(next, options);
     } else {
       End();
     }

@@ -251,8 +251,9 @@ class AsioChannel final : public Channel, public std::enable_shared_from_this<As
   bool is_closing_ = false;
   bool was_reset_ = false;
   bool is_over_ = false;
-  std::array<char, kBlockBytes> inbound_{};
-  std::array<char, kBlockBytes> outbound_{};
+  // Not zeroed, so that the pages which a quiet connection never uses stay untouched.
+  std::array<char, kBlockBytes> inbound_;
+  std::array<char, kBlockBytes> outbound_;
 };
 
 }  // namespace

@@ -78,6 +78,17 @@ class Net : public LoopTest {
   Connection dialed;
 };
 
+TEST_F(Net, AKeyThatOnlyProvesStillConnectsAndIsStillChecked) {
+  const auto for_proof = [](const SharedCredential& credential) {
+    return Credential::Parse(credential->Serialize(), Credential::Use::kProofOnly);
+  };
+  Listen({.credential = key});
+  EXPECT_FALSE(Dial(for_proof(key)));
+  Listen({.credential = for_proof(key)});
+  EXPECT_FALSE(Dial(key));
+  EXPECT_EQ(Dial(for_proof(Credential::Generate())).value().kind, Kind::kWrongKey);
+}
+
 class EitherMode : public Net, public testing::WithParamInterface<bool> {
  public:
   EitherMode() {

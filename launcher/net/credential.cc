@@ -87,7 +87,7 @@ bool HalvesMatch(EVP_PKEY* key) {
 }  // namespace
 
 struct Credential::State {
-  explicit State(Key own_key)
+  State(Key own_key, Use use)
       : key(std::move(own_key)),
         certificate(SelfSign(key.get())),
         context(SSL_CTX_new(TLS_method())) {
@@ -97,6 +97,11 @@ struct Credential::State {
     Check(SSL_CTX_use_certificate(tls, certificate.get()));
     Check(SSL_CTX_use_PrivateKey(tls, key.get()));
     Check(SSL_CTX_set_num_tickets(tls, 0));
+    if (use == Use::kProofOnly) {
+      Check(SSL_CTX_set1_groups_list(tls, "P-256"));
+      Check(SSL_CTX_set_ciphersuites(tls, "TLS_AES_128_GCM_SHA256"));
+    }
+    SSL_CTX_set_mode(tls, SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_session_cache_mode(tls, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_verify(tls, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
     SSL_CTX_set_cert_verify_callback(tls, AcceptOnlyOurKey, certificate.get());
@@ -114,10 +119,10 @@ Credential::~Credential() = default;
 SharedCredential Credential::Generate() {
   Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
   Require(key != nullptr);
-  return SharedCredential(new Credential(std::make_unique<State>(std::move(key))));
+  return SharedCredential(new Credential(std::make_unique<State>(std::move(key), Use::kSecrets)));
 }
 
-SharedCredential Credential::Parse(std::string_view text) {
+SharedCredential Credential::Parse(std::string_view text, Use use) {
   text = Trim(text);
   const std::string_view first_line = text.substr(0, text.find('\n'));
   const auto version = first_line.starts_with(kHeader)
@@ -137,7 +142,7 @@ SharedCredential Credential::Parse(std::string_view text) {
   const bool is_sound = key && IsP256(key.get()) && HalvesMatch(key.get());
   ERR_clear_error();
   if (!is_sound) throw std::invalid_argument("it is damaged or cut short");
-  return SharedCredential(new Credential(std::make_unique<State>(std::move(key))));
+  return SharedCredential(new Credential(std::make_unique<State>(std::move(key), use)));
 }
 
 std::string Credential::Serialize() const {

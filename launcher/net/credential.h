@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -13,10 +14,17 @@ namespace dslaunch {
 /// accepts that key alone, so neither host names nor clocks matter.
 class Credential {
  public:
+  /// What its connections carry. Ends that differ in this can still connect.
+  enum class Use : std::uint8_t {
+    kSecrets,    ///< OpenSSL's default key exchange, which resists quantum computers.
+    kProofOnly,  ///< Nothing that must stay secret, so the cheapest key exchange will do.
+  };
+
   [[nodiscard]] static std::shared_ptr<const Credential> Generate();
 
   /// The inverse of Serialize. Throws std::invalid_argument, whose text quotes nothing secret.
-  [[nodiscard]] static std::shared_ptr<const Credential> Parse(std::string_view text);
+  [[nodiscard]] static std::shared_ptr<const Credential> Parse(std::string_view text,
+                                                               Use use = Use::kSecrets);
 
   Credential(const Credential&) = delete;
   Credential& operator=(const Credential&) = delete;
