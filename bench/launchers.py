@@ -31,6 +31,8 @@ TRIALS: dict[str, Trial] = {
 
 # A launcher that is quick is measured again and again for this long in each round.
 TURN_SECONDS = 1
+# A run of these fills a turn, and their times scatter, so they get more turns.
+TURNS = {"lines": 4, "pipes": 2}
 
 ROWS = {
     "start 8": ("Start and reap 8 no-op ranks", " ms"),
@@ -133,8 +135,9 @@ def main() -> None:
     for number in range(1, options.rounds + 1):
         for name in options.trials:
             print(f"round {number}: {name}", file=sys.stderr, flush=True)
-            for who in random.sample(contenders, len(contenders)):
-                take_turn(TRIALS[name], who, samples)
+            for _ in range(TURNS.get(name, 1)):
+                for who in random.sample(contenders, len(contenders)):
+                    take_turn(TRIALS[name], who, samples)
     print_table(contenders, samples)
     print_aims(samples)
 

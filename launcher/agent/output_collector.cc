@@ -86,6 +86,7 @@ std::size_t OutputCollector::Reading::ReadOnce() {
   is_dry = got <= 0;
   has_ended = got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);  // A pty ends with EIO.
   if (is_dry) return 0;
+  if (!bytes.empty()) bytes.reserve(kPipeSize);  // A flood, which is spared the copies of growing.
   bytes.append(buffer.data(), static_cast<std::size_t>(got));
   return static_cast<std::size_t>(got);
 }
@@ -111,7 +112,7 @@ void OutputCollector::Sweep() {
   std::size_t total = 0;
   for (; !queue_.empty() && total < kBatchSize; queue_.pop_front()) {
     queue_.front()->is_queued = false;
-    total += readings.emplace_back(queue_.front()).ReadOnce();
+    total += readings.emplace_back(*queue_.front()).ReadOnce();
   }
   while (total < kBatchSize && !std::ranges::all_of(readings, &Reading::is_dry)) {
     for (Reading& reading : readings) total += total < kBatchSize ? reading.ReadOnce() : 0;
@@ -124,7 +125,7 @@ void OutputCollector::Sweep() {
 }
 
 void OutputCollector::Drain(Source& source) {
-  Reading reading{.source = &source};
+  Reading reading(source);
   while (!reading.is_dry && reading.bytes.size() < kLargestPipe) reading.ReadOnce();
   Take(reading);
 }

@@ -67,6 +67,8 @@ class OutputCollector {
 
   /// What one source has given in a sweep.
   struct Reading {
+    explicit Reading(Source& from) : source(&from) {}
+
     Source* source;
     std::string bytes;
     bool is_dry = false;

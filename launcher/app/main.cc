@@ -1,5 +1,6 @@
 #include <absl/log/globals.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
@@ -40,6 +41,9 @@ void PrepareProcess() {
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   RaiseOpenFileLimit();
+  // Or each batch of output would get fresh pages from the kernel.
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 4 << 20);
   // gRPC would log every closed connection among the ranks' lines.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   spdlog::set_default_logger(spdlog::stderr_logger_mt("dslaunch"));

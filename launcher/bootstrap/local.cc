@@ -1,5 +1,6 @@
 #include "launcher/bootstrap/local.h"
 
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,6 +22,7 @@ namespace dslaunch {
 namespace {
 
 constexpr Duration kAgentExitPatience = std::chrono::seconds(5);
+constexpr int kSendBufferBytes = 1 << 20;
 
 class InheritedRoute final : public Route {
  public:
@@ -80,6 +82,8 @@ class LocalAgents final : public Bootstrap {
 
   void Fork(NodeId node, const AgentMain& agent_main, AgentOrders orders) {
     auto [ours, theirs] = MakeSocketPair();
+    // A batch of output then fits in one write, where the kernel allows so much.
+    ::setsockopt(theirs.Get(), SOL_SOCKET, SO_SNDBUF, &kSendBufferBytes, sizeof kSendBufferBytes);
     Pipe words = MakePipe();
     const pid_t pid = ::fork();
     if (pid == 0) {
