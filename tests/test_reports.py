@@ -1,5 +1,6 @@
 """--report, --junit and the GitHub Actions annotation."""
 
+import fcntl
 import json
 import os
 import signal
@@ -158,6 +159,16 @@ def test_a_fifo_is_written_to_and_kept(dslaunch):
     assert json.loads(fifo.read_text())["status"] == "succeeded"
     assert job.wait().code == 0
     assert stat.S_ISFIFO(fifo.stat().st_mode)
+
+
+def test_a_fifo_whose_reader_has_stalled_is_given_up_on(dslaunch):
+    fifo = dslaunch.folder / "fifo"
+    os.mkfifo(fifo)
+    with open(os.open(fifo, os.O_RDWR), "wb", buffering=0) as pipe:
+        pipe.write(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
+        result = dslaunch.run("--report", fifo, "true")
+    assert result.code == 125
+    assert f"cannot write {fifo}: Connection timed out" in result.stderr
 
 
 def test_a_device_is_written_to_and_kept(dslaunch):

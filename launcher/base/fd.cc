@@ -64,7 +64,8 @@ void CloseOtherDescriptors(int kept) {
   }
 }
 
-int WriteAll(int fd, std::string_view bytes) {
+int WriteAll(int fd, std::string_view bytes, std::optional<std::chrono::milliseconds> patience) {
+  const int timeout_ms = patience ? static_cast<int>(patience->count()) : -1;
   while (!bytes.empty()) {
     const ssize_t written = ::write(fd, bytes.data(), bytes.size());
     if (written >= 0) {
@@ -72,7 +73,7 @@ int WriteAll(int fd, std::string_view bytes) {
     } else if (errno == EAGAIN) {
       // Another process may have made a descriptor that we share non-blocking.
       pollfd writable{.fd = fd, .events = POLLOUT, .revents = 0};
-      ::poll(&writable, 1, -1);
+      if (::poll(&writable, 1, timeout_ms) == 0) return ETIMEDOUT;
     } else if (errno != EINTR) {
       return errno;
     }

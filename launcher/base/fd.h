@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -49,8 +51,10 @@ bool CloseDescriptorsFrom(unsigned first);
 /// destroy the objects that owned them.
 void CloseOtherDescriptors(int kept);
 
-/// Writes everything, waiting if it must. Returns 0, or the errno that stopped it.
-[[nodiscard]] int WriteAll(int fd, std::string_view bytes);
+/// Writes everything, waiting if it must. Returns 0, or the errno that stopped it: ETIMEDOUT if
+/// `fd` is non-blocking and has taken nothing for `patience`.
+[[nodiscard]] int WriteAll(int fd, std::string_view bytes,
+                           std::optional<std::chrono::milliseconds> patience = std::nullopt);
 
 /// Whether the process at the other end of a Unix socket runs as our user.
 [[nodiscard]] bool PeerIsOurUser(int socket);

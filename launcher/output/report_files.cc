@@ -109,7 +109,7 @@ int WriteInPlace(const Target& target, std::string_view text) {
   while (true) {
     const UniqueFd fd(
         ::open(target.path.c_str(), O_WRONLY | O_TRUNC | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-    if (fd) return WriteAll(fd.Get(), text);
+    if (fd) return WriteAll(fd.Get(), text, kFifoPatience);
     if (errno != ENXIO || target.type != S_IFIFO || Clock::now() > deadline) return errno;
     std::this_thread::sleep_for(20ms);
   }
