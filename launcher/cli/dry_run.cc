@@ -134,9 +134,7 @@ class DryRun {
     const bool is_here = IsHere(node);
     NodePreview preview{.setup = job_->SetupFor(node, is_here)};
     if (is_here) preview.environment = *environment_;
-    for (const v1::Variable& variable : preview.setup.variables()) {
-      ApplyVariable(variable, preview.environment);
-    }
+    ApplyVariables(preview.setup, preview.environment);
     Hardware hardware{.cpus = cpus_};
     if (!is_here) {
       has_remote_nodes_ = true;

@@ -33,7 +33,7 @@ Environment EnterNode(const v1::NodeSetup& setup, Environment environment) {
     std::error_code ignored;
     if (!std::filesystem::equivalent(environment["PWD"], ".", ignored)) environment["PWD"] = folder;
   }
-  for (const v1::Variable& variable : setup.variables()) ApplyVariable(variable, environment);
+  ApplyVariables(setup, environment);
   // Last, or the PATH that came from the launching machine would hide the one that it sets.
   if (!setup.venv_script().empty()) return SourceScript(setup.venv_script(), environment);
   return environment;

@@ -169,4 +169,16 @@ void ApplyVariable(const v1::Variable& variable, Environment& environment) {
   }
 }
 
+void ApplyVariables(const v1::NodeSetup& setup, Environment& environment) {
+  std::size_t total = 0;
+  for (const v1::Variable& variable : setup.variables()) {
+    ApplyVariable(variable, environment);
+    total += environment.at(variable.name()).size();
+    if (total > kMaxFileBytes) {
+      throw UsageError(fmt::format("cannot set {}: the values so far expand to more than {} MiB",
+                                   Quoted(variable.name()), kMaxFileBytes >> 20U));
+    }
+  }
+}
+
 }  // namespace dslaunch

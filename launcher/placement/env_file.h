@@ -17,4 +17,7 @@ namespace dslaunch {
 /// UsageError if the result is too long for a process to be started with.
 void ApplyVariable(const v1::Variable& variable, Environment& environment);
 
+/// Applies each in order. Also throws if their values come to more than a file could hold.
+void ApplyVariables(const v1::NodeSetup& setup, Environment& environment);
+
 }  // namespace dslaunch

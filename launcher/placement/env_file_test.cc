@@ -12,9 +12,9 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 Environment Apply(std::string_view text, Environment environment = {}) {
-  for (const v1::Variable& variable : ParseEnvFile(text, "env")) {
-    ApplyVariable(variable, environment);
-  }
+  v1::NodeSetup setup;
+  for (const v1::Variable& variable : ParseEnvFile(text, "env")) *setup.add_variables() = variable;
+  ApplyVariables(setup, environment);
   return environment;
 }
 
@@ -92,6 +92,15 @@ TEST(EnvFile, TheNameCountsTowardsTheLimitOfAVariable) {
   const std::string longest = "NAME=" + std::string(kMaxVariableBytes - sizeof "NAME=", 'x');
   EXPECT_TRUE(Apply(longest).contains("NAME"));
   EXPECT_THAT(EnvFileErrorOf(longest + 'x'), HasSubstr("longer than the 128 KiB"));
+}
+
+TEST(EnvFile, ManyCopiesOfALongValueAreRefused) {
+  constexpr std::size_t kLong = 64U << 10U;
+  std::string text = "A=" + std::string(kLong, 'x');
+  for (std::size_t copy = 1; copy < kMaxFileBytes / kLong; ++copy) text += "\nB=$A";
+  EXPECT_TRUE(Apply(text).contains("B"));
+  EXPECT_THAT(EnvFileErrorOf(text + "\nC=$A"),
+              HasSubstr("cannot set \"C\": the values so far expand to more than 64 MiB"));
 }
 
 TEST(EnvFile, RefusesRunawayGrowthAndNesting) {
