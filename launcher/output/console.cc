@@ -1,7 +1,6 @@
 #include "launcher/output/console.h"
 
 #include <fcntl.h>
-#include <spdlog/sinks/callback_sink.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
@@ -14,6 +13,7 @@
 #include "launcher/base/system.h"
 #include "launcher/base/timer.h"
 #include "launcher/base/watched_fd.h"
+#include "launcher/output/log_bridge.h"
 #include "launcher/output/log_files.h"
 #include "launcher/output/recorder.h"
 #include "launcher/output/renderer.h"
@@ -47,18 +47,6 @@ UniqueFd Duplicate(int fd) {
   UniqueFd copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
   if (!copy) ThrowErrno("cannot copy a descriptor");
   return copy;
-}
-
-LogLevel FromSpdlog(spdlog::level::level_enum level) {
-  if (level >= spdlog::level::err) return LogLevel::kError;
-  if (level == spdlog::level::warn) return LogLevel::kWarning;
-  return level == spdlog::level::info ? LogLevel::kInfo : LogLevel::kDebug;
-}
-
-spdlog::level::level_enum ToSpdlog(LogLevel level) {
-  if (level == LogLevel::kError) return spdlog::level::err;
-  if (level == LogLevel::kWarning) return spdlog::level::warn;
-  return level == LogLevel::kInfo ? spdlog::level::info : spdlog::level::debug;
 }
 
 }  // namespace
@@ -198,11 +186,11 @@ struct Console::State {
   Timer summary_timer;
   std::optional<v1::Report> summary;
   std::vector<std::function<void()>> on_drained;
-  std::shared_ptr<spdlog::logger> previous_logger = spdlog::default_logger();
   std::shared_ptr<void> alive = std::make_shared<bool>();
   bool holds_back = true;
   bool was_full = false;
   bool has_warned = false;
+  std::optional<LogBridge> log_bridge;  // Last, so that nothing is logged to what has gone.
 };
 
 Console::Console(boost::asio::io_context& io, OutputOptions options, const std::string& job_id,
@@ -215,25 +203,16 @@ Console::Console(boost::asio::io_context& io, OutputOptions options, const std::
   }
   state.AwaitNews();
 
-  const auto say = [&state](const spdlog::details::log_msg& message) {
-    state.Render([&] {
-      state.Say(FromSpdlog(message.level), {message.payload.data(), message.payload.size()},
-                message.time);
-    });
-  };
-  auto logger = std::make_shared<spdlog::logger>(
-      "console", std::make_shared<spdlog::sinks::callback_sink_mt>(say));
-  logger->set_level(ToSpdlog(state.options.level));
-  spdlog::set_default_logger(std::move(logger));
+  state.log_bridge.emplace(state.options.level,
+                           [&state](LogLevel level, std::string_view text, WallTime time) {
+                             state.Render([&] { state.Say(level, text, time); });
+                           });
   if (state.logs && state.options.log_dir.empty()) {
     spdlog::info("logs go to {}", state.logs->Folder().string());
   }
 }
 
-Console::~Console() {
-  spdlog::set_default_logger(state_->previous_logger);
-  spdlog::drop("console");
-}
+Console::~Console() = default;
 
 void Console::BeginAttempt(Attempt attempt, std::uint32_t node_count,
                            std::vector<NodeRanks> nodes) {
