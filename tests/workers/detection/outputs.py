@@ -16,6 +16,7 @@ def weights(file):
 
 def scores(folder):
     contents = json.loads((folder / "scores.json").read_text())
+    assert contents["schema"] == 1
     return {kind: contents[kind]["stats"] for kind in ("bbox", "segm") if contents.get(kind)}
 
 

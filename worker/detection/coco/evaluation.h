@@ -60,7 +60,7 @@ class Evaluation {
 [[nodiscard]] std::string FormatScores(const Scores& scores);
 
 /// A JSON object in full precision:
-/// {"version": 1, "bbox": {"AP": ..., "stats": [12 numbers], "AP_by_category": [...]}, "segm": ...}
+/// {"schema": 1, "bbox": {"AP": ..., "stats": [12 numbers], "AP_by_category": [...]}, "segm": ...}
 [[nodiscard]] std::string ScoresAsJson(const Scores& scores, std::span<const Category> categories);
 
 }  // namespace dslaunch::worker::coco

@@ -67,7 +67,7 @@ std::string FormatScores(const Scores& scores) {
 }
 
 std::string ScoresAsJson(const Scores& scores, std::span<const Category> categories) {
-  return fmt::format(R"({{"version": 1, "bbox": {}, "segm": {}}})",
+  return fmt::format(R"({{"schema": 1, "bbox": {}, "segm": {}}})",
                      StatisticsAsJson(scores.boxes, categories),
                      scores.masks ? StatisticsAsJson(*scores.masks, categories) : "null");
 }
