@@ -185,7 +185,11 @@ void Flags::Parse(std::span<const char* const> arguments) {
   } catch (const CLI::CallForHelp&) {
     throw HelpRequest(parser_->app.help());
   } catch (const CLI::ParseError& error) {
-    throw UsageError(fmt::format("{}; --help lists the flags", error.what()));
+    // CLI11 starts some messages with the program's name, which ours get anyway.
+    std::string_view reason = error.what();
+    const std::string name = parser_->app.get_name() + ": ";
+    if (reason.starts_with(name)) reason.remove_prefix(name.size());
+    throw UsageError(fmt::format("{}; --help lists the flags", reason));
   }
 }
 

@@ -56,7 +56,11 @@ TEST(Flags, ABadValueIsNamedWithWhatIsAllowed) {
   EXPECT_THAT([] { Parse({"--seed", "4294967296"}); }, IsRefused("from 0 to 4294967295"));
   EXPECT_THAT([] { Parse({"--seed", "1.5"}); }, IsRefused(R"(got "1.5")"));
   EXPECT_THAT([] { Parse({"--device", "gpu"}); }, IsRefused(R"(auto, cpu or cuda, got "gpu")"));
+}
+
+TEST(Flags, AnUnknownFlagIsNamedWithoutTheProgram) {
   EXPECT_THAT([] { Parse({"--epoch", "2"}); }, IsRefused("--epoch"));
+  EXPECT_THAT([] { Parse({"--epoch", "2"}); }, testing::Not(IsRefused("worker:")));
 }
 
 TEST(Flags, NumbersAndChoicesAreChecked) {
