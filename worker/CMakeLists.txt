@@ -22,10 +22,10 @@ dslaunch_test(worker_data
     data/picture_test.cc data/sampler_test.cc)
 
 dslaunch_library(worker_engine
-  SOURCES data/cifar10_source.cc
+  SOURCES data/batch.cc data/cifar10_source.cc
     distributed/backends.cc distributed/device_choice.cc distributed/group.cc distributed/job.cc
     distributed/launcher_store.cc distributed/rendezvous.cc distributed/shared_memory_sum.cc
-    engine/batch.cc engine/batch_sizes.cc engine/bucket.cc engine/checkpoint_folder.cc
+    engine/batch_sizes.cc engine/bucket.cc engine/checkpoint_folder.cc
     engine/checkpoint_state.cc engine/checkpoints.cc engine/config_section.cc
     engine/deepspeed_config.cc engine/engine.cc engine/expert_routing.cc engine/gradient_reducer.cc
     engine/layout.cc engine/loss_scale.cc engine/metrics_log.cc engine/mixture_of_experts.cc

@@ -9,7 +9,7 @@
 
 #include <algorithm>
 
-#include "worker/engine/batch.h"
+#include "worker/data/batch.h"
 
 namespace dslaunch::worker::cifar10 {
 namespace {

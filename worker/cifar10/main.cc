@@ -13,9 +13,9 @@
 #include "worker/cifar10/plan.h"
 #include "worker/cifar10/result.h"
 #include "worker/cifar10/training_log.h"
+#include "worker/data/batch.h"
 #include "worker/distributed/group.h"
 #include "worker/distributed/job.h"
-#include "worker/engine/batch.h"
 #include "worker/engine/checkpoints.h"
 #include "worker/engine/engine.h"
 

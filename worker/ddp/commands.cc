@@ -12,13 +12,13 @@
 #include <vector>
 
 #include "worker/base/system.h"
+#include "worker/data/batch.h"
 #include "worker/data/sampler.h"
 #include "worker/ddp/feature_network.h"
 #include "worker/ddp/frechet.h"
 #include "worker/ddp/generation.h"
 #include "worker/ddp/model_files.h"
 #include "worker/distributed/group.h"
-#include "worker/engine/batch.h"
 #include "worker/engine/weights.h"
 
 namespace dslaunch::worker::ddp {

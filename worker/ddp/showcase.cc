@@ -8,12 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "worker/data/batch.h"
 #include "worker/data/sampler.h"
 #include "worker/ddp/generation.h"
 #include "worker/ddp/matcher.h"
 #include "worker/ddp/model_files.h"
 #include "worker/ddp/stream.h"
-#include "worker/engine/batch.h"
 #include "worker/engine/weights.h"
 
 namespace dslaunch::worker::ddp {

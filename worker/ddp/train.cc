@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "worker/base/system.h"
+#include "worker/data/batch.h"
 #include "worker/ddp/commands.h"
 #include "worker/ddp/matcher.h"
 #include "worker/ddp/model_files.h"
@@ -16,7 +17,6 @@
 #include "worker/ddp/stream.h"
 #include "worker/ddp/unet.h"
 #include "worker/distributed/group.h"
-#include "worker/engine/batch.h"
 #include "worker/engine/checkpoints.h"
 #include "worker/engine/engine.h"
 #include "worker/engine/weights.h"

@@ -1,4 +1,4 @@
-#include "worker/engine/batch.h"
+#include "worker/data/batch.h"
 
 #include <ATen/ops/empty.h>
 
