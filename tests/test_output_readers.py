@@ -94,6 +94,24 @@ def test_a_400_mib_line_loses_nothing_and_costs_little(dslaunch):
     assert job.wait().code == 0
 
 
+def test_a_prompt_shows_while_another_rank_floods_a_slow_reader(dslaunch):
+    script = printing_rank(
+        dslaunch,
+        FLOOD_UNTIL_HELD_BACK
+        + """
+if rank == 0:
+    flood(iter(lambda: f"{0:099}\\n" * 1000, None))
+wait_for("held-0")
+out("Go on? ")
+wait_for("never")
+""",
+    )
+    job = dslaunch.start("--nproc-per-node", 2, script, stdout=subprocess.PIPE)
+    await_files(dslaunch, "held-0")
+    pipe = job.process.stdout
+    wait_until(lambda: b"Go on?" in pipe.read(32_768) + pipe.readline(), "the prompt shows")
+
+
 def test_a_failure_stops_the_ranks_and_is_reported_while_the_reader_is_stalled(dslaunch):
     script = printing_rank(
         dslaunch,

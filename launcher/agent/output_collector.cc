@@ -50,7 +50,7 @@ void OutputCollector::Add(Rank rank, UniqueFd out, UniqueFd err) {
 void OutputCollector::Resume() {
   if (!is_holding_back_ || !sink_.has_room()) return;
   is_holding_back_ = false;
-  for (Source* source : queue_) source->lines.Resume(Clock::now());
+  for (Source* source : queue_) source->was_held_back = true;
   next_sweep_.StartAfter(Duration(0), [this] { Sweep(); });
 }
 
@@ -132,8 +132,11 @@ void OutputCollector::Drain(Source& source) {
 
 void OutputCollector::Take(const Reading& reading) {
   Source& source = *reading.source;
+  const bool was_held_back = std::exchange(source.was_held_back, false);
   if (!reading.bytes.empty()) {
     on_activity_();
+    // With nothing to read, the pause would have been the rank's own.
+    if (was_held_back) source.lines.Resume(Clock::now());
     source.tail->Add(source.stream, reading.bytes);
     Emit(source, source.lines.Add(reading.bytes, Clock::now()));
   }

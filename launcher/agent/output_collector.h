@@ -57,6 +57,7 @@ class OutputCollector {
     LineBuffer lines;
     Timer unfinished_line;
     bool is_queued = false;
+    bool was_held_back = false;
   };
   struct RankSources {
     RankSources(boost::asio::io_context& io, Rank rank, UniqueFd out, UniqueFd err);
