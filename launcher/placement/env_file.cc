@@ -138,6 +138,17 @@ v1::Variable ParseAssignment(const SourceText& source, std::string_view line) {
   return variable;
 }
 
+void ApplyVariable(const v1::Variable& variable, Environment& environment) {
+  try {
+    std::string value =
+        variable.expand() ? ExpandVariables(variable.value(), environment) : variable.value();
+    CheckVariableSize(variable.name().size() + value.size() + sizeof "=");
+    environment.insert_or_assign(variable.name(), std::move(value));
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("cannot set {}: {}", Quoted(variable.name()), error.what()));
+  }
+}
+
 }  // namespace
 
 std::vector<v1::Variable> ParseEnvFile(std::string_view bytes, std::string_view file_name) {
@@ -156,17 +167,6 @@ std::vector<v1::Variable> ParseEnvFile(std::string_view bytes, std::string_view 
     variables.push_back(ParseAssignment(source, line));
   }
   return variables;
-}
-
-void ApplyVariable(const v1::Variable& variable, Environment& environment) {
-  try {
-    std::string value =
-        variable.expand() ? ExpandVariables(variable.value(), environment) : variable.value();
-    CheckVariableSize(variable.name().size() + value.size() + sizeof "=");
-    environment.insert_or_assign(variable.name(), std::move(value));
-  } catch (const UsageError& error) {
-    throw UsageError(fmt::format("cannot set {}: {}", Quoted(variable.name()), error.what()));
-  }
 }
 
 void ApplyVariables(const v1::NodeSetup& setup, Environment& environment) {

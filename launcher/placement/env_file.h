@@ -13,11 +13,8 @@ namespace dslaunch {
 [[nodiscard]] std::vector<v1::Variable> ParseEnvFile(std::string_view bytes,
                                                      std::string_view file_name);
 
-/// Sets the variable, expanding its value against `environment` if it asks for that. Throws
-/// UsageError if the result is too long for a process to be started with.
-void ApplyVariable(const v1::Variable& variable, Environment& environment);
-
-/// Applies each in order. Also throws if their values come to more than a file could hold.
+/// Sets each variable in order, expanding against `environment` those that ask for it. Throws
+/// UsageError if one is too long to start a process with, or all come to more than a file may hold.
 void ApplyVariables(const v1::NodeSetup& setup, Environment& environment);
 
 }  // namespace dslaunch

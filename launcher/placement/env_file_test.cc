@@ -11,24 +11,17 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-Environment Apply(std::string_view text, Environment environment = {}) {
-  v1::NodeSetup setup;
-  for (const v1::Variable& variable : ParseEnvFile(text, "env")) *setup.add_variables() = variable;
-  ApplyVariables(setup, environment);
-  return environment;
-}
-
 std::string EnvFileErrorOf(std::string_view text) {
-  return UsageErrorOf([&] { return Apply(text); });
+  return UsageErrorOf([&] { return ApplyEnvFile(text); });
 }
 
 TEST(EnvFile, SkipsCommentsAndBlankLinesAndExport) {
-  EXPECT_EQ(Apply("\xEF\xBB\xBF# X=1\r\n\r\n export\tA = 1 \r\nexport=2\nexported=3"),
+  EXPECT_EQ(ApplyEnvFile("\xEF\xBB\xBF# X=1\r\n\r\n export\tA = 1 \r\nexport=2\nexported=3"),
             (Environment{{"A", "1"}, {"export", "2"}, {"exported", "3"}}));
 }
 
 TEST(EnvFile, ALaterValueWinsAndMayBuildOnAnEarlierOne) {
-  EXPECT_EQ(Apply("A=1\nA=2\nPATH=\"/x:$PATH\"\nPATH=$PATH:/y$A", {{"PATH", "/bin"}}),
+  EXPECT_EQ(ApplyEnvFile("A=1\nA=2\nPATH=\"/x:$PATH\"\nPATH=$PATH:/y$A", {{"PATH", "/bin"}}),
             (Environment{{"A", "2"}, {"PATH", "/x:/bin:/y2"}}));
 }
 
@@ -54,16 +47,18 @@ TEST(EnvFile, ReadsValues) {
            {"$DOLLAR", "$V"},
            {"caf\xE9", "caf\xE9"},
        }) {
-    EXPECT_EQ(Apply("A=" + written, {{"V", "v"}, {"DOLLAR", "$V"}}).at("A"), meant) << written;
+    EXPECT_EQ(ApplyEnvFile("A=" + written, {{"V", "v"}, {"DOLLAR", "$V"}}).at("A"), meant)
+        << written;
   }
 }
 
 TEST(EnvFile, AVariableFromElsewhereIsNotExpanded) {
-  v1::Variable variable;
+  v1::NodeSetup setup;
+  v1::Variable& variable = *setup.add_variables();
   variable.set_name("A");
   variable.set_value("$HOME $$");
   Environment environment;
-  ApplyVariable(variable, environment);
+  ApplyVariables(setup, environment);
   EXPECT_EQ(environment.at("A"), "$HOME $$");
 }
 
@@ -90,7 +85,7 @@ TEST(EnvFile, AZeroByteDoesNotShowTheValueBeforeIt) {
 
 TEST(EnvFile, TheNameCountsTowardsTheLimitOfAVariable) {
   const std::string longest = "NAME=" + std::string(kMaxVariableBytes - sizeof "NAME=", 'x');
-  EXPECT_TRUE(Apply(longest).contains("NAME"));
+  EXPECT_TRUE(ApplyEnvFile(longest).contains("NAME"));
   EXPECT_THAT(EnvFileErrorOf(longest + 'x'), HasSubstr("longer than the 128 KiB"));
 }
 
@@ -98,7 +93,7 @@ TEST(EnvFile, ManyCopiesOfALongValueAreRefused) {
   constexpr std::size_t kLong = 64U << 10U;
   std::string text = "A=" + std::string(kLong, 'x');
   for (std::size_t copy = 1; copy < kMaxFileBytes / kLong; ++copy) text += "\nB=$A";
-  EXPECT_TRUE(Apply(text).contains("B"));
+  EXPECT_TRUE(ApplyEnvFile(text).contains("B"));
   EXPECT_THAT(EnvFileErrorOf(text + "\nC=$A"),
               HasSubstr("cannot set \"C\": the values so far expand to more than 64 MiB"));
 }

@@ -62,11 +62,7 @@ TEST(Properties, AnyTextIsReadOrRefusedInPrintableWords) {
       [](const std::string& text) { RC_ASSERT(std::ranges::is_sorted(ParseCoreList(text, "x"))); },
       [&](const std::string& text) { RC_ASSERT(!IncludeHosts(hosts, text).empty()); },
       [&](const std::string& text) { RC_ASSERT(!ExcludeHosts(hosts, text).empty()); },
-      [](const std::string& text) {
-        Environment environment;
-        for (const auto& variable : ParseEnvFile(text, "x")) ApplyVariable(variable, environment);
-        RC_ASSERT(!environment.contains(""));
-      }};
+      [](const std::string& text) { RC_ASSERT(!ApplyEnvFile(text).contains("")); }};
   Check([&] {
     for (int round = 0; round < 10; ++round) {
       const std::string text = OneOf({"", "a", "A="}) + Soup();
@@ -137,10 +133,8 @@ TEST(Properties, AValueQuotedForAShellArrivesUnchanged) {
   Check([] {
     std::string value = Soup();
     std::erase_if(value, [](char c) { return c == '\0' || c == '\n' || c == '\r'; });
-    Environment environment = {{"a", "x"}};
-    for (const auto& variable : ParseEnvFile("A=" + ShellQuote(value) + "$a # note", "env")) {
-      ApplyVariable(variable, environment);
-    }
+    const Environment environment =
+        ApplyEnvFile("A=" + ShellQuote(value) + "$a # note", {{"a", "x"}});
     RC_ASSERT(environment.at("A") == value + "x");
   });
 }

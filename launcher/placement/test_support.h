@@ -4,6 +4,7 @@
 #include <string>
 
 #include "launcher/base/errors.h"
+#include "launcher/placement/env_file.h"
 #include "launcher/placement/host.h"
 
 namespace dslaunch {
@@ -24,6 +25,13 @@ inline void PrintTo(const Host& host, std::ostream* out) {
        << " slots=" << (host.slots ? std::to_string(*host.slots) : "unset");
   for (const std::uint32_t slot : host.included_slots) *out << " +" << slot;
   for (const std::uint32_t slot : host.excluded_slots) *out << " -" << slot;
+}
+
+inline Environment ApplyEnvFile(std::string_view text, Environment environment = {}) {
+  v1::NodeSetup setup;
+  for (const v1::Variable& variable : ParseEnvFile(text, "env")) *setup.add_variables() = variable;
+  ApplyVariables(setup, environment);
+  return environment;
 }
 
 }  // namespace dslaunch

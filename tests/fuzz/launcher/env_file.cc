@@ -22,11 +22,12 @@ void FuzzEnvFile(std::string_view input) {
   Environment environment = {
       {"HOME", "/home/$me"}, {"EMPTY", ""}, {"HALF", std::string(kMaxVariableBytes / 2, 'h')}};
   try {
+    v1::NodeSetup sent;
     for (const v1::Variable& variable : ParseEnvFile(input, "env")) {
-      v1::Variable sent;
-      Require(sent.ParseFromString(variable.SerializeAsString()), "a variable can reach an agent");
-      ApplyVariable(sent, environment);
+      Require(sent.add_variables()->ParseFromString(variable.SerializeAsString()),
+              "a variable can reach an agent");
     }
+    ApplyVariables(sent, environment);
   } catch (const UsageError& error) {
     CheckMessage(error.what());
     CheckNoValueIsShown(error.what());
