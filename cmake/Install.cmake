@@ -12,9 +12,19 @@ set(install_staging ${PROJECT_BINARY_DIR}/install)
 function(install_programs component)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "RPATH" "TARGETS;LOADS")
   install(TARGETS ${arg_TARGETS} RUNTIME DESTINATION bin COMPONENT ${component})
+  # INSTALL_RPATH_USE_LINK_PATH leaves out what lies in the project, as a user's ./env may.
+  set(inner_folders)
+  foreach(prefix ${CMAKE_PREFIX_PATH})
+    cmake_path(IS_PREFIX PROJECT_SOURCE_DIR "${prefix}" NORMALIZE is_in_source)
+    cmake_path(IS_PREFIX PROJECT_BINARY_DIR "${prefix}" NORMALIZE is_in_build)
+    if(is_in_source OR is_in_build)
+      list(APPEND inner_folders ${prefix}/lib)
+    endif()
+  endforeach()
   foreach(target ${arg_TARGETS})
     # An RPATH that CMake will rewrite gets an empty entry, which means the working directory.
     get_property(library_folders TARGET ${target} PROPERTY BUILD_RPATH)
+    list(APPEND library_folders ${inner_folders})
     set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON
       INSTALL_RPATH "${arg_RPATH};${library_folders}" INSTALL_RPATH_USE_LINK_PATH ON)
     # The user's LD_LIBRARY_PATH may hold another gRPC or LibTorch. DT_RPATH beats it.
