@@ -95,8 +95,6 @@ class ObedientJob(Job):
                     self.abort("ended before its ranks had started")
 
     def fail_one_rank(self) -> float:
-        # At a random moment, because some launchers look at their ranks at fixed intervals.
-        time.sleep(0.2 + random.random())
         failed_at = time.perf_counter()
         random.choice(self.ranks).send(bytes([FAILURE]))
         return failed_at
@@ -119,6 +117,11 @@ def running_job(who: Contender, folder: Path, flags: str = "") -> Iterator[Obedi
         job.await_end(job.started_at)
 
 
+def random_pause() -> float:
+    """Before a failure, because some launchers look at their ranks at fixed intervals."""
+    return 0.2 + random.random()
+
+
 def milliseconds_since(moment: float) -> float:
     return (time.perf_counter() - moment) * 1000
 
@@ -131,6 +134,7 @@ def start_and_reap(who: Contender, folder: Path, ranks: int) -> Figures:
 def fail(who: Contender, folder: Path) -> Figures:
     with running_job(who, folder) as job:
         job.watchdog.cancel()
+        time.sleep(random_pause())
         job.give_up_after(STOP_SECONDS)
         took = job.await_end(since=job.fail_one_rank())
         # A rank's connection becomes readable when the rank ends.
@@ -145,6 +149,7 @@ def restart(who: Contender, folder: Path) -> Figures:
     if who.restart_flags is None:
         return {}
     with running_job(who, folder, who.restart_flags) as job:
+        time.sleep(random_pause())
         failed_at = job.fail_one_rank()
         job.await_ranks()
         return {"restart": milliseconds_since(failed_at)}
