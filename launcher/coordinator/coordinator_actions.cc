@@ -18,7 +18,7 @@ Duration ProbeTimeout(std::size_t node_count) {
   return std::chrono::seconds(10) + Duration(4 * node_count);
 }
 
-/// Up to 512 nodes the windows add up to 16 MiB, which is what a stalled reader can cost in flight.
+/// Up to 512 nodes the windows add up to 16 MiB. A node can overshoot its own by a batch or two.
 std::uint32_t OutputWindow(std::size_t node_count) {
   return static_cast<std::uint32_t>(
       std::clamp<std::size_t>((16U << 20U) / node_count, 32U << 10U, 1U << 20U));

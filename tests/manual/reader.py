@@ -103,6 +103,8 @@ class Reader:
 
         if Path(program).name in WORKERS:
             self._check_worker(Path(program).name, args)
+        elif program == "bench/run":
+            self._check_script(ROOT / f"bench/{args[0]}.py", args[1:])
         elif program.startswith(("scripts/", "bench/", ".ci/")):
             self._check_script(ROOT / program, args)
         elif Path(program).name == "cmake":
