@@ -38,6 +38,7 @@ def test_the_limit_that_is_named_is_enough(dslaunch):
     assert run_on_nodes(dslaunch, 24, "ulimit -n 80", "true").code == 0
 
 
+@pytest.mark.full_build  # The sanitizers need descriptors of their own, and abort without.
 def test_too_many_ranks_for_a_nodes_limit_is_named(dslaunch):
     command = ("sh", "-c", 'ulimit -n 64 && exec "$@"', "sh", DSLAUNCH)
     result = dslaunch.run("--nproc-per-node", 64, "sleep", "infinity", command=command)
