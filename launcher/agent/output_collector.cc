@@ -51,7 +51,7 @@ void OutputCollector::Resume() {
   if (!is_holding_back_ || !sink_.has_room()) return;
   is_holding_back_ = false;
   for (Source* source : queue_) source->was_held_back = true;
-  next_sweep_.StartAfter(Duration(0), [this] { Sweep(); });
+  SweepSoon();
 }
 
 void OutputCollector::CatchUp(Rank rank) {
@@ -94,9 +94,12 @@ std::size_t OutputCollector::Reading::ReadOnce() {
 void OutputCollector::Enqueue(Source& source) {
   if (!source.fd || std::exchange(source.is_queued, true)) return;
   queue_.push_back(&source);
-  if (!is_holding_back_ && !next_sweep_.IsRunning()) {
-    next_sweep_.StartAfter(Duration(0), [this] { Sweep(); });
-  }
+  SweepSoon();
+}
+
+void OutputCollector::SweepSoon() {
+  if (queue_.empty() || is_holding_back_ || next_sweep_.IsRunning()) return;
+  next_sweep_.StartAfter(Duration(0), [this] { Sweep(); });
 }
 
 // A pty gives 4 KiB a call, and a second call at once would sleep until the kernel has refilled it.
@@ -121,7 +124,7 @@ void OutputCollector::Sweep() {
     Take(reading);
     AwaitMore(reading);
   }
-  if (!queue_.empty()) next_sweep_.StartAfter(Duration(0), [this] { Sweep(); });
+  SweepSoon();
 }
 
 void OutputCollector::Drain(Source& source) {

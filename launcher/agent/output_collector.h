@@ -80,6 +80,7 @@ class OutputCollector {
   };
 
   void Enqueue(Source& source);
+  void SweepSoon();
   void Sweep();
   void Drain(Source& source);
   void Take(const Reading& reading);
