@@ -26,6 +26,15 @@ def clients(cluster):
     return [each for each in cluster.login.processes("ssh") if "BatchMode=yes" in each.argv]
 
 
+def master_and_its_proxy(cluster):
+    """A node that is briefly silent gets a second client, whose proxy no master uses."""
+    running = cluster.login.processes("ssh")
+    unshared = {each.pid for each in running if "ControlPath=none" in each.argv}
+    return [
+        each for each in running if "BatchMode=yes" not in each.argv and each.parent not in unshared
+    ]
+
+
 @pytest.mark.parametrize("name", ["dash", "tcsh", "fish"])
 def test_any_login_shell_will_do(cluster, name):
     if not (path := shutil.which(name)):
@@ -72,7 +81,7 @@ def test_a_stalled_master_is_bypassed_and_left_alone(cluster):
     cluster.add_ssh_config(SHARE_CONNECTIONS)
     job = on_node1(cluster, "--heartbeat-timeout", "12", *WAIT_FOR_GO)
     job.wait_for_stdout("up")
-    (master,) = set(cluster.login.processes("ssh")) - set(clients(cluster))
+    (master,) = master_and_its_proxy(cluster)
 
     master.kill(signal.SIGSTOP)
     cluster.write("go", "")
@@ -124,13 +133,12 @@ def test_a_lost_nodes_proxy_is_ended_unless_a_master_uses_it(cluster, shared):
     cluster.add_ssh_config("Host node1\n ProxyJump node2\n" + SHARE_CONNECTIONS * shared)
     job = on_node1(cluster, "--heartbeat-timeout", "4", *STAY)
     job.wait_for_stdout("up")
-    of_the_master = set(cluster.login.processes("ssh")) - set(clients(cluster)) if shared else []
+    spared = [each.pid for each in master_and_its_proxy(cluster)] if shared else []
+    assert len(spared) == 2 * shared
 
     cluster.power_off(cluster.nodes[0])
 
     assert job.wait().code == 125
-    spared = sorted(each.pid for each in of_the_master)
-    assert len(spared) == 2 * shared
     wait_until(lambda: [each.pid for each in cluster.login.processes()] == spared, "ours are gone")
 
 
