@@ -164,7 +164,7 @@ void Fleet::OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1
   Node& node = nodes_[id];
   if (agent.connection() < node.connection) return;
   node.connection = agent.connection();
-  node.last_heard = Clock::now();
+  node.last_heard = node.last_greeted = Clock::now();
   const bool is_new = !node.link;
   if (is_new) Admit(id, agent);
 
@@ -269,6 +269,13 @@ void Fleet::Lose(NodeId node, const std::string& reason) {
   if (!dismissed_) events_.on_lost(node, reason);
 }
 
+bool Fleet::NeedsNewConnection(const Node& node, Clock::time_point now) const {
+  const Duration patience = ReconnectAfter(options_.heartbeat_timeout);
+  if (now - node.last_heard > patience) return true;
+  // The lanes of a sound connection arrive one by one.
+  return !node.link->IsConnected() && (node.reconnecting || now - node.last_greeted > patience);
+}
+
 void Fleet::CheckOnAll() {
   const Duration timeout = options_.heartbeat_timeout;
   const Clock::time_point now = Clock::now();
@@ -283,8 +290,7 @@ void Fleet::CheckOnAll() {
     const Clock::time_point deadline = node.link ? node.last_heard + timeout : start_deadline_;
     if (now < deadline) {
       next = std::min(next, deadline);
-      if (node.link &&
-          (!node.link->IsConnected() || now - node.last_heard > ReconnectAfter(timeout))) {
+      if (node.link && NeedsNewConnection(node, now)) {
         node.reconnecting = true;
         node.group->bootstrap->Reconnect(id);
       }

@@ -83,6 +83,7 @@ class Fleet {
     std::optional<std::uint32_t> node_rank;  ///< The one that it asked for.
     std::uint32_t connection = 0;
     Clock::time_point last_heard;
+    Clock::time_point last_greeted;
     bool reconnecting = false;
     bool dropped = false;
   };
@@ -96,6 +97,7 @@ class Fleet {
   void Admit(NodeId node, const v1::Greeting& agent);
   void Receive(NodeId node, v1::Packet& packet);
   void Lose(NodeId node, const std::string& reason);
+  [[nodiscard]] bool NeedsNewConnection(const Node& node, Clock::time_point now) const;
   void CheckOnAll();
   void CheckDelivery();
 

@@ -16,21 +16,26 @@ using testing::HasSubstr;
 /// Lets the test hand connections in.
 class OpenDoor final : public Bootstrap {
  public:
-  explicit OpenDoor(Events& events) : events_(&events) {}
+  OpenDoor(Events& events, std::function<void()> on_reconnect)
+      : events_(&events), on_reconnect_(std::move(on_reconnect)) {}
   void Start(Events events) override { *events_ = std::move(events); }
+  void Reconnect(NodeId /*node*/) override { on_reconnect_(); }
   [[nodiscard]] std::string DescribeWait(NodeId /*node*/) const override { return "nobody came"; }
   void Close(std::function<void()> done) override { done(); }
 
  private:
   Events* events_;
+  std::function<void()> on_reconnect_;
 };
 
 /// A fleet of two nodes, and agents that speak to it over real gRPC.
 class FleetTest : public testing::Test {
  protected:
-  FleetTest() {
-    Fleet::Options options{.job_name = "job", .start_timeout = 1h, .heartbeat_timeout = 1h};
-    options.groups.push_back({.bootstrap = std::make_unique<OpenDoor>(door), .nodes = {0, 1}});
+  explicit FleetTest(Duration timeout = 1h) {
+    Fleet::Options options{.job_name = "job", .start_timeout = 1h, .heartbeat_timeout = timeout};
+    options.groups.push_back(
+        {.bootstrap = std::make_unique<OpenDoor>(door, [this] { on_reconnect(); }),
+         .nodes = {0, 1}});
     fleet.emplace(loop.Io(), std::move(options),
                   Fleet::Events{.on_admitted = [this](NodeId n, auto&) { admitted.push_back(n); },
                                 .on_message = [](NodeId, v1::FromAgent&) {},
@@ -47,30 +52,43 @@ class FleetTest : public testing::Test {
     return packet;
   }
 
-  /// "welcome", a refusal's reason, or "closed".
-  std::string AnswerTo(v1::Packet packet) {
+  std::unique_ptr<PacketStream> OpenControlLane() {
     auto [ours, theirs] = MakeSocketPair();
     door.on_connection(std::move(theirs));
-    const auto stream = TransportClient(loop.Io(), std::move(ours)).Open(Lane::kControl);
+    return TransportClient(loop.Io(), std::move(ours)).Open(Lane::kControl);
+  }
+
+  void RunAtMost(Duration time) {
+    Timer deadline(loop.Io());
+    deadline.StartAfter(time, [&] { loop.Stop(); });
+    loop.Run();
+  }
+
+  std::string AnswerTo(v1::Packet packet) {
+    return AnswerTo(std::move(packet), *OpenControlLane());
+  }
+
+  /// "welcome", a refusal's reason, or "closed".
+  std::string AnswerTo(v1::Packet packet, PacketStream& stream) {
     std::string answer = "no answer";
     const auto settle = [&](const std::string& text) {
       answer = text;
       loop.Stop();
     };
-    stream->Listen({.on_packet =
-                        [&](v1::Packet& reply) {
-                          settle(reply.has_greeting() ? "welcome" : reply.refusal().reason());
-                        },
-                    .on_closed = [&] { settle("closed"); }});
-    stream->Send(std::make_shared<v1::Packet>(std::move(packet)));
-    Timer deadline(loop.Io());
-    deadline.StartAfter(60s, [&] { loop.Stop(); });
-    loop.Run();
+    stream.Listen({.on_packet =
+                       [&](v1::Packet& reply) {
+                         settle(reply.has_greeting() ? "welcome" : reply.refusal().reason());
+                       },
+                   .on_closed = [&] { settle("closed"); }});
+    stream.Send(std::make_shared<v1::Packet>(std::move(packet)));
+    RunAtMost(60s);
+    stream.Listen({.on_packet = [](v1::Packet&) {}, .on_closed = [] {}});
     return answer;
   }
 
   EventLoop loop;
   Bootstrap::Events door;
+  std::function<void()> on_reconnect = [] {};
   std::vector<NodeId> admitted;
   std::optional<Fleet> fleet;
 };
@@ -105,6 +123,32 @@ TEST_F(FleetTest, StrangersAreRefusedAndTheRightAgentStillGetsIn) {
 
   EXPECT_EQ(AnswerTo(Greeting(0, "d")), "welcome");
   EXPECT_THAT(admitted, ElementsAre(0));
+}
+
+TEST_F(FleetTest, AnAgentWhoseOtherLanesAreOnTheirWayIsNotDialledAgain) {
+  on_reconnect = [] { ADD_FAILURE() << "a second connection was asked for"; };
+  const auto control = OpenControlLane();
+  ASSERT_EQ(AnswerTo(Greeting(0, "a"), *control), "welcome");
+  RunAtMost(HeartbeatInterval(1h));  // The fleet's next check is due before this is over.
+}
+
+class ImpatientFleetTest : public FleetTest {
+ protected:
+  ImpatientFleetTest() : FleetTest(4s) {}
+};
+
+TEST_F(ImpatientFleetTest, AnAgentWhoseOtherLanesNeverComeIsDialledAgainThoughItIsHeard) {
+  bool was_dialled = false;
+  on_reconnect = [&] { was_dialled = true; };
+  const auto control = OpenControlLane();
+  ASSERT_EQ(AnswerTo(Greeting(0, "a"), *control), "welcome");
+  const auto heartbeat = std::make_shared<v1::Packet>();
+  heartbeat->mutable_heartbeat();
+  for (int beat = 0; beat < 600 && !was_dialled; ++beat) {
+    control->Send(heartbeat);
+    RunAtMost(100ms);
+  }
+  EXPECT_TRUE(was_dialled);
 }
 
 }  // namespace
