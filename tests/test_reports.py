@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import mmap
 import os
 import signal
 import stat
@@ -161,14 +162,17 @@ def test_a_fifo_is_written_to_and_kept(dslaunch):
     assert stat.S_ISFIFO(fifo.stat().st_mode)
 
 
-def test_a_fifo_whose_reader_has_stalled_is_given_up_on(dslaunch):
+@pytest.mark.parametrize("inherited", [False, True])
+def test_a_pipe_whose_reader_has_stalled_is_given_up_on(dslaunch, inherited):
     fifo = dslaunch.folder / "fifo"
     os.mkfifo(fifo)
     with open(os.open(fifo, os.O_RDWR), "wb", buffering=0) as pipe:
-        pipe.write(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
-        result = dslaunch.run("--report", fifo, "true")
+        pipe.write(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) - mmap.PAGESIZE))
+        path = f"/dev/fd/{pipe.fileno()}" if inherited else fifo
+        many = ("--nproc-per-node", 64)  # Their report is larger than the room that is left.
+        result = dslaunch.run("--report", path, *many, "true", pass_fds=[pipe.fileno()])
     assert result.code == 125
-    assert f"cannot write {fifo}: Connection timed out" in result.stderr
+    assert f"cannot write {path}: Connection timed out" in result.stderr
 
 
 def test_a_device_is_written_to_and_kept(dslaunch):

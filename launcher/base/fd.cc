@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -65,15 +66,20 @@ void CloseOtherDescriptors(int kept) {
 }
 
 int WriteAll(int fd, std::string_view bytes, std::optional<std::chrono::milliseconds> patience) {
-  const int timeout_ms = patience ? static_cast<int>(patience->count()) : -1;
+  const auto await_room = [&] {
+    pollfd writable{.fd = fd, .events = POLLOUT, .revents = 0};
+    return ::poll(&writable, 1, patience ? static_cast<int>(patience->count()) : -1) != 0;
+  };
   while (!bytes.empty()) {
-    const ssize_t written = ::write(fd, bytes.data(), bytes.size());
+    // Even a blocking pipe takes PIPE_BUF bytes at once after it has shown room.
+    if (patience && !await_room()) return ETIMEDOUT;
+    const std::string_view part = patience ? bytes.substr(0, PIPE_BUF) : bytes;
+    const ssize_t written = ::write(fd, part.data(), part.size());
     if (written >= 0) {
       bytes.remove_prefix(static_cast<std::size_t>(written));
     } else if (errno == EAGAIN) {
       // Another process may have made a descriptor that we share non-blocking.
-      pollfd writable{.fd = fd, .events = POLLOUT, .revents = 0};
-      if (::poll(&writable, 1, timeout_ms) == 0) return ETIMEDOUT;
+      if (!await_room()) return ETIMEDOUT;
     } else if (errno != EINTR) {
       return errno;
     }

@@ -52,7 +52,7 @@ bool CloseDescriptorsFrom(unsigned first);
 void CloseOtherDescriptors(int kept);
 
 /// Writes everything, waiting if it must. Returns 0, or the errno that stopped it: ETIMEDOUT if
-/// `fd` is non-blocking and has taken nothing for `patience`.
+/// `fd` has taken nothing for `patience`.
 [[nodiscard]] int WriteAll(int fd, std::string_view bytes,
                            std::optional<std::chrono::milliseconds> patience = std::nullopt);
 

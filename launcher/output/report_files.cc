@@ -129,7 +129,7 @@ int Replace(const fs::path& path, std::string_view text) {
 }
 
 int Write(const Target& target, std::string_view text) {
-  if (target.descriptor) return WriteAll(*target.descriptor, text);
+  if (target.descriptor) return WriteAll(*target.descriptor, text, kFifoPatience);
   if (!target.IsFile()) return WriteInPlace(target, text);
   const int error = Replace(target.path, text);
   const bool is_fixed = error == EBUSY || error == EACCES || error == EPERM || error == EROFS;
