@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bitset>
 #include <cerrno>
 #include <csignal>
 #include <filesystem>
@@ -37,14 +38,13 @@ std::vector<const char*> Pointers(const std::vector<std::string>& strings) {
 }
 
 /// Read once: a process settles them as it starts.
-const std::vector<int>& ChangedSignals() {
-  static const std::vector<int> changed = [] {
-    std::vector<int> signals;
-    for (int signal = 1; signal < NSIG; ++signal) {
+std::bitset<NSIG> ChangedSignals() {
+  static const auto changed = [] {
+    std::bitset<NSIG> signals;
+    for (std::size_t signal = 1; signal < signals.size(); ++signal) {
       struct sigaction action{};
-      if (::sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_DFL) {
-        signals.push_back(signal);
-      }
+      signals[signal] = ::sigaction(static_cast<int>(signal), nullptr, &action) == 0 &&
+                        action.sa_handler != SIG_DFL;
     }
     return signals;
   }();
@@ -68,7 +68,7 @@ struct ChildPlan {
   const SpawnOptions* options;
   std::vector<const char*> argv;
   std::vector<const char*> environment;
-  std::vector<int> signals_to_reset = ChangedSignals();
+  std::bitset<NSIG> signals_to_reset = ChangedSignals();
   std::vector<int> to_close = DescriptorsToCloseOneByOne();
   pid_t parent = ::getpid();
 };
@@ -91,7 +91,10 @@ int BecomeProgram(const ChildPlan& plan, int& error_fd) {
   for (const int fd : plan.to_close) ::close(fd);
   if (original_open_file_limit) ::setrlimit(RLIMIT_NOFILE, &*original_open_file_limit);
 
-  for (const int signal : plan.signals_to_reset) static_cast<void>(std::signal(signal, SIG_DFL));
+  for (std::size_t signal = 1; signal < plan.signals_to_reset.size(); ++signal) {
+    if (!plan.signals_to_reset[signal]) continue;
+    static_cast<void>(std::signal(static_cast<int>(signal), SIG_DFL));
+  }
   sigset_t none;
   ::sigemptyset(&none);
   ::pthread_sigmask(SIG_SETMASK, &none, nullptr);

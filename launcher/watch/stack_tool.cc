@@ -46,16 +46,18 @@ std::string ComplaintIn(std::string_view output) {
                        : fmt::format("said \"{}\"", lines[0].substr(0, kLongest));
 }
 
+constexpr std::array kPySpyArguments = {"dump", "--nonblocking", "--full-filenames", "--pid"};
+constexpr std::array kEuStackArguments = {"-1", "-m", "-n", "128", "-p"};
+// Reading debugging information would keep the rank paused for many seconds.
+constexpr std::array kGdbArguments = {
+    "-nx", "-batch",        "-readnever", "-iex", "set auto-load off", "-ex", "set width unlimited",
+    "-ex", "backtrace 128", "-p"};
+
 }  // namespace
 
-const StackTool kPySpy{
-    "py-spy", {"dump", "--nonblocking", "--full-filenames", "--pid"}, ParsePySpy};
-const StackTool kEuStack{"eu-stack", {"-1", "-m", "-n", "128", "-p"}, ParseEuStack};
-// Reading debugging information would keep the rank paused for many seconds.
-const StackTool kGdb{"gdb",
-                     {"-nx", "-batch", "-readnever", "-iex", "set auto-load off", "-ex",
-                      "set width unlimited", "-ex", "backtrace 128", "-p"},
-                     ParseGdb};
+const StackTool kPySpy{"py-spy", kPySpyArguments, ParsePySpy};
+const StackTool kEuStack{"eu-stack", kEuStackArguments, ParseEuStack};
+const StackTool kGdb{"gdb", kGdbArguments, ParseGdb};
 
 Frames RunStackTool(const StackTool& tool, const std::string& executable, pid_t pid,
                     Environment environment, const std::function<bool()>& should_give_up) {

@@ -3,19 +3,20 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "launcher/base/types.h"
 #include "launcher/watch/stack_text.h"
 
 namespace dslaunch::watch {
 
-/// A program that prints another's stack.
+/// A program that prints another's stack. It owns nothing, as a detached thread may read it at
+/// exit.
 struct StackTool {
   std::string_view name;
-  std::vector<std::string> arguments;  ///< The pid follows.
+  std::span<const char* const> arguments;  ///< The pid follows.
   Frames (*parse)(std::string_view);
 };
 
