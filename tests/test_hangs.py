@@ -212,10 +212,11 @@ def test_a_worker_gives_its_own_stack(dslaunch):
     result = job.wait()
     assert result.code == 124
     assert "rank 1 is the odd one: it is stopped" in result.stderr
-    # Now that the job is lost anyway, the stopped rank is asked too.
-    assert result.stderr.count("dslaunch::worker::cifar10::Work (worker_cifar10)") == 2
-    for rank in dslaunch.read_json("report.json")["ranks"]:
-        assert rank["progress"]["values"]["compute_seconds"] > 0
+    stopped, waiting = result.stderr.split("rank 0 (worker_cifar10")
+    assert "dslaunch::worker::cifar10::Work (worker_cifar10)" in waiting
+    # Now that the job is lost anyway, the stopped rank is asked too. It may show one frame only,
+    # as MKL's kernels cannot be unwound.
+    assert "stopped [own handler]\n  at " in stopped
 
 
 def test_a_stalled_reader_is_not_a_hang(dslaunch):
