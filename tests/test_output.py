@@ -55,6 +55,16 @@ def test_lines_stay_whole_when_both_streams_share_a_pipe(dslaunch):
     assert summary.startswith(b"dslaunch: all 3 ranks")
 
 
+@pytest.mark.parametrize("flags", [[], ["--no-pty"]])
+def test_an_error_does_not_overtake_what_its_rank_printed_before(dslaunch, flags):
+    script = printing_rank(dslaunch, "for i in range(300): out(f'step {i}\\n'); err(f'bad {i}\\n')")
+    job = dslaunch.start("--nproc-per-node", 4, *flags, script, stderr=subprocess.STDOUT)
+    output = job.wait().out
+    for r in range(4):
+        place = {line.decode(): number for number, line in enumerate(lines_of(r, output))}
+        assert [i for i in range(300) if place[f"bad {i}"] < place[f"step {i}"]] == []
+
+
 def test_the_last_words_of_a_crashed_rank_are_kept(dslaunch):
     result = dslaunch.run(printing_rank(dslaunch, "out('last words'); os.kill(os.getpid(), 9)"))
     assert result.code == 137

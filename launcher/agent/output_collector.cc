@@ -14,6 +14,9 @@ namespace {
 constexpr std::size_t kPipeSize = 64U << 10U;
 constexpr std::size_t kBatchSize = 256U << 10U;
 
+/// More than a pty holds, or a pipe that nobody has enlarged.
+constexpr std::size_t kUsualBacklog = 2 * kPipeSize;
+
 /// The most that a pipe can hold. Past it, the writer is some child that is still running.
 constexpr std::size_t kLargestPipe = 1U << 20U;
 
@@ -55,13 +58,13 @@ void OutputCollector::Resume() {
 }
 
 void OutputCollector::CatchUp(Rank rank) {
-  for (Source& source : ranks_.at(rank).sources) Drain(source);
+  for (Source& source : ranks_.at(rank).sources) Drain(source, kLargestPipe);
 }
 
 void OutputCollector::Finish() {
   for (auto& [rank, of_rank] : ranks_) {
     for (Source& source : of_rank.sources) {
-      Drain(source);
+      Drain(source, kLargestPipe);
       Emit(source, source.lines.Flush());
       source.fd.reset();
     }
@@ -120,17 +123,27 @@ void OutputCollector::Sweep() {
   while (total < kBatchSize && !std::ranges::all_of(readings, &Reading::is_dry)) {
     for (Reading& reading : readings) total += total < kBatchSize ? reading.ReadOnce() : 0;
   }
-  for (const Reading& reading : readings) {
-    Take(reading);
-    AwaitMore(reading);
+  for (const Stream stream : {Stream::kStdout, Stream::kStderr}) {
+    for (const Reading& reading : readings) {
+      if (reading.source->stream != stream) continue;
+      if (stream == Stream::kStderr && !reading.bytes.empty()) TakeStdoutOf(reading.source->rank);
+      Take(reading);
+      AwaitMore(reading);
+    }
   }
   SweepSoon();
 }
 
-void OutputCollector::Drain(Source& source) {
+// A pty shows its bytes later than a pipe does, so an error would overtake what led up to it.
+void OutputCollector::TakeStdoutOf(Rank rank) {
+  AwaitMore(Drain(ranks_.at(rank).sources.front(), kUsualBacklog));
+}
+
+OutputCollector::Reading OutputCollector::Drain(Source& source, std::size_t limit) {
   Reading reading(source);
-  while (!reading.is_dry && reading.bytes.size() < kLargestPipe) reading.ReadOnce();
+  while (!reading.is_dry && reading.bytes.size() < limit) reading.ReadOnce();
   Take(reading);
+  return reading;
 }
 
 void OutputCollector::Take(const Reading& reading) {

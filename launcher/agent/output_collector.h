@@ -82,7 +82,8 @@ class OutputCollector {
   void Enqueue(Source& source);
   void SweepSoon();
   void Sweep();
-  void Drain(Source& source);
+  void TakeStdoutOf(Rank rank);
+  Reading Drain(Source& source, std::size_t limit);
   void Take(const Reading& reading);
   void AwaitMore(const Reading& reading);
   void Emit(const Source& source, std::string bytes);
