@@ -1,5 +1,6 @@
 """The README's first job, from outside the checkout."""
 
+import re
 import shutil
 import ssl
 
@@ -57,6 +58,8 @@ def test_from_the_two_archives_with_nothing_else_but_glibc_2_28(dslaunch, archiv
     trees.assert_main_job_learned(launch(*trees.MAIN_JOB))
     for worker in ("worker_ddp", "worker_detection"):
         assert "--output-dir" in launch(worker, "--help").stdout
+    index = (prefix / "share/doc/dslaunch/licences-workers/INDEX").read_text()
+    assert re.findall(r"^.*: A?GPL(?!.*(?: WITH | OR )).*$", index, re.MULTILINE) == []
     assert (prefix / "lib/dslaunch/libomp.so").samefile(prefix / "lib/dslaunch/libgomp.so.1")
     assert_downloads_trust_the_systems_certificates(dslaunch, prefix)
 
