@@ -165,9 +165,9 @@ void OutputCollector::Take(const Reading& reading) {
 void OutputCollector::AwaitMore(const Reading& reading) {
   Source& source = *reading.source;
   if (!source.fd) return;
-  // Reading came first: the line's end may have been there although its time was up.
+  // Only a reading that began after the deadline shows that the line's end had not come by then.
   if (const auto deadline = source.lines.Deadline()) {
-    if (*deadline <= Clock::now()) {
+    if (*deadline <= reading.began_at) {
       Emit(source, source.lines.Flush());
     } else {
       source.unfinished_line.StartAt(*deadline, [this, &source] { Enqueue(source); });

@@ -71,6 +71,7 @@ class OutputCollector {
     explicit Reading(Source& from) : source(&from) {}
 
     Source* source;
+    Clock::time_point began_at = Clock::now();
     std::string bytes;
     bool is_dry = false;
     bool has_ended = false;

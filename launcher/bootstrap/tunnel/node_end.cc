@@ -23,8 +23,9 @@ namespace {
 constexpr std::size_t kBlockBytes = 65'536;
 // How long a stalled session may hold us once the agent has let go of it.
 constexpr int kFlushPatienceMs = 5000;
-// A dying sshd closes our descriptors a moment apart.
-constexpr int kHangUpPatienceMs = 200;
+// A dying sshd closes our descriptors a moment apart. This must stay well below the time for which
+// SshGuard spares the clients of a dead launcher.
+constexpr int kHangUpPatienceMs = 500;
 constexpr int kAgentExitPatienceMs = 500;
 
 /// Moves bytes one way. What cannot be written is dropped, so that the end is still found.
