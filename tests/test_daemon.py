@@ -217,7 +217,8 @@ def test_a_killed_launcher_leaves_nothing(dslaunch, daemon):
     (agent,) = daemon.job.processes("dslaunch-agent")
     os.kill(agent, signal.SIGSTOP)
     wait_until(lambda: state_of(agent) == "T", "the agent is silent")
-    assert " running " in dslaunch.run("ps").stdout  # By its answer, it has read what had come.
+    # By its answer, it has read what had come.
+    wait_until(lambda: " running " in dslaunch.run("ps").stdout, "the launcher answers")
 
     job.process.kill()
     job.process.wait()

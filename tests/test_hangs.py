@@ -111,7 +111,7 @@ def test_a_hung_pytorch_job_names_the_odd_rank_with_no_tool(dslaunch, fault, sta
 
 
 def test_ranks_that_all_hang_alike_have_no_odd_one(dslaunch):
-    flags = ("--nproc-per-node", 3, "--hang-timeout", 0.5, "--report", "report.json")
+    flags = ("--nproc-per-node", 3, "--hang-timeout", 3, "--report", "report.json")
     result = dslaunch.run(*flags, "/bin/sleep", 1000, env=path_with(dslaunch))
     assert result.code == 124
     assert "no single rank stands out: all are sleeping" in result.stderr

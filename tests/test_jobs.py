@@ -51,7 +51,8 @@ def test_a_detached_job_from_start_to_end(dslaunch):
     script = python_rank(dslaunch, UNTIL_GO + "    sys.exit(7 if rank == 1 else linger())")
     job, command = detach(dslaunch, "--nproc-per-node", 2, "--report", "report.json", script)
     wait_for_logs(dslaunch, job, "hello", 2)
-    assert re.search(rf"^{job} +running +- .* 2 +\S*", dslaunch.run("ps").stdout, re.MULTILINE)
+    row = re.compile(rf"^{job} +running +- .* 2 +\S*", re.MULTILINE)
+    wait_until(lambda: row.search(dslaunch.run("ps").stdout), "ps shows it running")
     status = ask(dslaunch, "status", job[-6:])
     assert (status["state"], status["exit_code"]) == ("running", None)
     assert {rank["pid"] for rank in status["ranks"]} == set(command.processes("python3"))
@@ -242,11 +243,12 @@ def test_status_measures_each_ranks_whole_tree(dslaunch):
             return None
         is_grown = busy["usage"]["memory_bytes"] > 64 << 20 and busy["usage"]["cpu_cores"] > 0
         has_gpu = busy["usage"]["gpu_percent"] and busy["progress"]["steps_per_second"]
-        return is_grown and has_gpu and paused["usage"]["paused"] and ranks
+        is_still = paused["usage"]["paused"] and paused["usage"]["cpu_cores"] == 0
+        return is_grown and has_gpu and is_still and ranks
 
     busy, paused = wait_until(settled, "both ranks are measured")
     assert (busy["usage"]["gpu_percent"], busy["usage"]["gpu_memory_bytes"]) == (80, 512 << 20)
-    assert (paused["usage"]["cpu_cores"], paused["usage"]["gpu_percent"]) == (0, None)
+    assert paused["usage"]["gpu_percent"] is None
     table = dslaunch.run("status", job).stdout
     assert re.search(r"^0 +a +\d+ +running +\d+ .* 80% +512 MiB +loss=0.5$", table, re.MULTILINE)
     assert re.search(r"^1 +b +\d+ +paused ", table, re.MULTILINE)

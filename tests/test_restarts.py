@@ -4,7 +4,7 @@ import os
 import re
 import signal
 
-from support.jobs import parent_of
+from support.jobs import DSLAUNCH, parent_of
 from support.ranks import CLIENT_ENVIRONMENT, client_rank, python_rank
 
 ATTEMPT = 'attempt = int(os.environ["DSLAUNCH_ATTEMPT"])\n'
@@ -81,7 +81,12 @@ def test_a_spare_replaces_rank_0s_node_and_the_survivor_keeps_its_rank(dslaunch)
 
 def test_a_spare_replaces_a_node_that_keeps_failing(dslaunch):
     flags = rehearse(dslaunch, "--spares", 1, "--max-restarts", 5)
-    result = dslaunch.run(*flags, "sh", "-c", '[ "$DSLAUNCH_HOST" != b ]')
+    b_fails_once_the_spare_is_ready = """
+        [ "$DSLAUNCH_HOST" = b ] || exit 0
+        until "$0" status "$DSLAUNCH_JOB_ID" | grep -q spares:; do sleep 0.05; done
+        exit 1
+    """
+    result = dslaunch.run(*flags, "sh", "-c", b_fails_once_the_spare_is_ready, DSLAUNCH)
     report = dslaunch.read_json("report.json")
     assert (result.code, report["attempts"]) == (0, 3)
     assert [rank["host"] for rank in report["ranks"]] == ["a", "c"]

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from support.jobs import wait_until
+from support.jobs import parent_of, wait_until
 from support.ranks import write_program
 
 
@@ -63,7 +63,8 @@ def test_its_commands_do_not_outlive_a_killed_agent(dslaunch):
     dslaunch.write("activate", "sleep 1000")
     job = dslaunch.start("--venv_script", "activate", "true")
     wait_until(lambda: job.processes("sleep"), "the script runs")
-    (agent,) = job.processes("dslaunch-agent")
+    # A keeper that has only just been forked still has its agent's name.
+    (agent,) = (pid for pid in job.processes("dslaunch-agent") if parent_of(pid) == job.process.pid)
     os.kill(agent, signal.SIGKILL)
     assert job.wait().code == 125
     job.wait_until_gone()

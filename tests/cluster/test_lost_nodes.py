@@ -15,7 +15,7 @@ LONG_TIMEOUT = ["--heartbeat-timeout", "600"]
 # Counts until told to stop, and keeps the last number where the test can see it.
 COUNT = shell("""
 n=0
-until [ -e stop ]; do n=$((n + 1)); echo $n; echo $n >>"count$RANK"; sleep 0.02; done
+until [ -e stop ]; do n=$((n + 1)); echo $n >>"count$RANK"; echo $n; sleep 0.02; done
 """)
 
 
@@ -77,6 +77,8 @@ def test_a_cut_off_node_is_named_and_ends_its_own_ranks(cluster, way):
     assert_lost(cluster, job, way.hosts[2])
     wait_until(lambda: not lost.processes("sleep"), "the cut-off node has ended its ranks")
     wait_until(lambda: not [p for p in lost.processes() if "dsl" in p.name], "its agent has gone")
+    if way.name == "srun":
+        wait_until(lambda: not cluster.login.processes("srun"), "srun's helper has ended the step")
     assert cluster.login.processes() == []
 
 
