@@ -4,6 +4,7 @@ import fcntl
 import json
 import mmap
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -172,7 +173,11 @@ def test_a_pipe_whose_reader_has_stalled_is_given_up_on(dslaunch, inherited):
         many = ("--nproc-per-node", 64)  # Their report is larger than the room that is left.
         result = dslaunch.run("--report", path, *many, "true", pass_fds=[pipe.fileno()])
     assert result.code == 125
-    assert f"cannot write {path}: Connection timed out" in result.stderr
+    # Only tried once, as a second report would follow half of the first.
+    assert re.findall("the ranks succeeded, but cannot write (.*)", result.stderr) == [
+        f"{path}: Connection timed out"
+    ]
+    assert "dslaunch: cannot write" not in result.stderr
 
 
 def test_a_device_is_written_to_and_kept(dslaunch):

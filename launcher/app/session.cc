@@ -154,7 +154,7 @@ void Session::Overrule(const Failure& failure) {
 
 void Session::SaveReports() {
   try {
-    WriteReportFiles(job_->output, *report_);
+    WriteReportFiles(job_->output, *report_, stalled_reports_);
   } catch (const std::system_error& error) {
     if (report_->exit_code() == 0) {
       Overrule(MakeFailure(v1::Cause::LAUNCHER, exit_status::kLauncher, error.what()));

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -64,6 +66,7 @@ class Session {
   Timer last_moment_;
   StopSignals stop_signals_;
   std::optional<v1::Report> report_;
+  std::set<std::filesystem::path> stalled_reports_;
   Listing listing_;
 };
 

@@ -26,7 +26,8 @@ void AnnounceEarlyFailure(const OutputOptions& options, const v1::Report& report
     static_cast<void>(WriteAll(stream == Stream::kStdout ? STDOUT_FILENO : STDERR_FILENO, text));
   }
   try {
-    WriteReportFiles(options, report);
+    std::set<std::filesystem::path> given_up;
+    WriteReportFiles(options, report, given_up);
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
     // The first error is the news, and is often this very one.
   }

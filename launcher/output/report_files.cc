@@ -163,11 +163,14 @@ void ClearReportFiles(const OutputOptions& options) {
   }
 }
 
-void WriteReportFiles(const OutputOptions& options, const v1::Report& report) {
+void WriteReportFiles(const OutputOptions& options, const v1::Report& report,
+                      std::set<fs::path>& given_up) {
   std::optional<std::system_error> failure;
   for (const auto& [path, format] : Requests(options)) {
     const Target target = Resolve(path);
-    if (const int error = target.IsStream() ? 0 : Write(target, format(report))) {
+    if (target.IsStream() || given_up.contains(path)) continue;
+    if (const int error = Write(target, format(report))) {
+      if (error == ETIMEDOUT) given_up.insert(path);
       failure.emplace(error, std::generic_category(), "cannot write " + path.string());
     }
   }

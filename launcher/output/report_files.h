@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,7 +16,10 @@ namespace dslaunch {
 void ClearReportFiles(const OutputOptions& options);
 
 /// Writes each atomically, but for StreamedReports. Throws std::system_error, after trying both.
-void WriteReportFiles(const OutputOptions& options, const v1::Report& report);
+/// A path whose reader stalls joins `given_up` and is skipped from then on, as it may hold half a
+/// report.
+void WriteReportFiles(const OutputOptions& options, const v1::Report& report,
+                      std::set<std::filesystem::path>& given_up);
 
 struct StreamedReport {
   Stream stream = Stream::kStdout;
