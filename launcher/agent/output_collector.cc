@@ -119,6 +119,7 @@ void OutputCollector::Sweep() {
   for (; !queue_.empty() && total < kBatchSize; queue_.pop_front()) {
     queue_.front()->is_queued = false;
     total += readings.emplace_back(*queue_.front()).ReadOnce();
+    if (readings.back().HasErrors()) total += kUsualBacklog;  // What TakeStdoutOf may add.
   }
   while (total < kBatchSize && !std::ranges::all_of(readings, &Reading::is_dry)) {
     for (Reading& reading : readings) total += total < kBatchSize ? reading.ReadOnce() : 0;
@@ -126,7 +127,7 @@ void OutputCollector::Sweep() {
   for (const Stream stream : {Stream::kStdout, Stream::kStderr}) {
     for (const Reading& reading : readings) {
       if (reading.source->stream != stream) continue;
-      if (stream == Stream::kStderr && !reading.bytes.empty()) TakeStdoutOf(reading.source->rank);
+      if (reading.HasErrors()) TakeStdoutOf(reading.source->rank);
       Take(reading);
       AwaitMore(reading);
     }

@@ -76,6 +76,10 @@ class OutputCollector {
     bool is_dry = false;
     bool has_ended = false;
 
+    [[nodiscard]] bool HasErrors() const {
+      return source->stream == Stream::kStderr && !bytes.empty();
+    }
+
     /// Returns the number of bytes that it added.
     std::size_t ReadOnce();
   };
