@@ -1,12 +1,13 @@
 // Linked only under TSan. The prebuilt gRPC hands work between threads under locks that TSan cannot
 // see. The functions here stand before gRPC's, to show TSan that each request comes before its own
-// callback, and the locks that gRPC's headers take. It learns no other order, so our reactions stay
-// checked.
+// callback, and the locks and counts of gRPC's headers. It learns no other order, so our reactions
+// stay checked.
 #include <absl/functional/any_invocable.h>
 #include <absl/synchronization/mutex.h>
 #include <dlfcn.h>
 #include <grpc/grpc.h>
 #include <grpc/impl/call.h>
+#include <grpcpp/support/server_callback.h>
 #include <sanitizer/tsan_interface.h>
 
 #include <boost/preprocessor/stringize.hpp>
@@ -70,6 +71,14 @@ void absl::Mutex::unlock() {
 
 // Abseil's header leaves this out under TSan, and the prebuilt library has none.
 void absl::Mutex::Dtor() {}
+
+// The library may drop a call's last reference itself, with an atomic that TSan does not see.
+void grpc::internal::ServerCallbackCall::ScheduleOnDone(bool inline_ondone) {
+  static const auto schedule = reinterpret_cast<void (*)(ServerCallbackCall*, bool)>(
+      ::dlsym(RTLD_NEXT, "_ZN4grpc8internal18ServerCallbackCall14ScheduleOnDoneEb"));
+  __tsan_acquire(&callbacks_outstanding_);
+  schedule(this, inline_ondone);
+}
 
 // We use only the callback API, where every tag is a functor.
 grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* operations, size_t count,
