@@ -35,7 +35,7 @@ fetch_micromamba() {
   download "$url.sha256" "$partial"
   read -r published _ <"$partial" || true
   download "$url" "$partial"
-  read -r actual _ < <(sha256sum <"$partial")
+  read -r actual _ <<<"$(sha256sum <"$partial")"
   if [[ $actual != "$published" ]]; then
     rm -f "$partial"
     die "$url has SHA-256 $actual, but its makers publish $published; try again, or install micromamba"
