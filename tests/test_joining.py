@@ -61,7 +61,7 @@ def test_a_venv_scripts_daemon_is_ended_but_not_a_child_from_before_exec(dslaunc
     second = meeting.static(1, "--venv_script", "activate", "true", command=shell)
     assert (first.wait().code, second.wait().code) == (0, 0)
     assert second.processes("sleep") == []
-    wait_until(lambda: second.processes("tail"), "the earlier child is seen to live")
+    assert len(wait_until(lambda: second.processes("tail"), "the earlier child runs tail")) == 1
 
 
 def test_the_first_node_can_show_all(meeting):
