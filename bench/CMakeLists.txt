@@ -7,5 +7,4 @@ target_link_libraries(meeting_rank PRIVATE dslaunch::client)
 
 add_executable(simulated_nodes simulated_nodes.cc)
 target_compile_definitions(simulated_nodes PRIVATE NDEBUG)
-target_link_libraries(simulated_nodes PRIVATE dslaunch_agent dslaunch_bootstrap)
-target_include_directories(simulated_nodes PRIVATE ../launcher/client/include)
+target_link_libraries(simulated_nodes PRIVATE part_node_agent)

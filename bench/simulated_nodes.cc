@@ -17,15 +17,15 @@
 #include <vector>
 
 #include "dslaunch/dslaunch.h"
-#include "launcher/agent/probes.h"
-#include "launcher/agent/uplink.h"
 #include "launcher/base/event_loop.h"
 #include "launcher/base/spawn.h"
 #include "launcher/base/text.h"
-#include "launcher/bootstrap/dial_route.h"
-#include "launcher/client/wire.h"
-#include "launcher/link/greeting.h"
-#include "launcher/net/key_file.h"
+#include "launcher/node/agent/probes.h"
+#include "launcher/node/agent/uplink.h"
+#include "launcher/wire/frames/rank_frame.h"
+#include "launcher/wire/streams/greeting.h"
+#include "launcher/wire/tls/dial_route.h"
+#include "launcher/wire/tls/key_file.h"
 
 namespace dslaunch {
 namespace {
@@ -132,14 +132,16 @@ class SimulatedNode {
       Send(Lane::kControl, std::move(message));
     }
     for (std::uint32_t index = 0; index < running_; ++index) {
-      Ask(assignment.first_rank() + index, wire::Operation::kBroadcast, {"NCCL unique ID", ""});
+      Ask(assignment.first_rank() + index, rank_frame::Operation::kBroadcast,
+          {"NCCL unique ID", ""});
     }
   }
 
-  void Ask(Rank rank, wire::Operation operation, const std::vector<std::string>& arguments) {
+  void Ask(Rank rank, rank_frame::Operation operation, const std::vector<std::string>& arguments) {
     v1::FromAgent message;
     v1::StoreRequest& request = *message.mutable_store_request();
-    request.set_id((std::uint64_t{rank} * 2) + (operation == wire::Operation::kBarrier ? 1 : 0));
+    request.set_id((std::uint64_t{rank} * 2) +
+                   (operation == rank_frame::Operation::kBarrier ? 1 : 0));
     request.set_rank(rank);
     request.set_operation(static_cast<std::uint32_t>(operation));
     request.set_timeout_ms(kSimulationPatience.count());
@@ -153,7 +155,7 @@ class SimulatedNode {
     const auto rank = static_cast<Rank>(reply.id() / 2);
     if (reply.id() % 2 == 0) {
       if (reply.value() != simulation_->nccl_id) GiveUp("the ID is not rank 0's");
-      Ask(rank, wire::Operation::kBarrier, {"all have the ID"});
+      Ask(rank, rank_frame::Operation::kBarrier, {"all have the ID"});
     } else {
       simulation_->met.Reach();
       Exit(rank);

@@ -53,12 +53,16 @@ function(dslaunch_library name)
   target_link_libraries(dslaunch_${name} PUBLIC ${arg_LINKS})
 endfunction()
 
-# dslaunch_test(NAME SOURCES ... LINKS ...) makes NAME_test, the unit tests of dslaunch_NAME.
+# dslaunch_test(NAME [OF TARGET] SOURCES ... LINKS ...) makes NAME_test, the unit tests of TARGET
+# or else of dslaunch_NAME.
 function(dslaunch_test name)
   if(NOT DSLAUNCH_TESTS)
     return()
   endif()
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OF" "SOURCES;LINKS")
+  if(NOT arg_OF)
+    set(arg_OF dslaunch_${name})
+  endif()
   add_executable(${name}_test ${arg_SOURCES})
   dslaunch_build_as_one_unit(${name}_test)
   set_target_properties(${name}_test PROPERTIES
@@ -66,7 +70,7 @@ function(dslaunch_test name)
   # Test bodies compile several times faster unoptimised, and run just as well.
   target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE
-    dslaunch_${name} ${arg_LINKS} GTest::gmock_main rapidcheck)
+    ${arg_OF} ${arg_LINKS} GTest::gmock_main rapidcheck)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     PROPERTIES TIMEOUT 120 ENVIRONMENT RC_PARAMS=seed=1)

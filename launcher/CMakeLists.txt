@@ -5,26 +5,51 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
+find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
 
 # The prebuilt Abseil lacks the symbols that its headers use without NDEBUG.
 add_compile_definitions(NDEBUG)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/proto)
-add_subdirectory(base)
-add_subdirectory(link)
+include(${PROJECT_SOURCE_DIR}/cmake/Parts.cmake)
 
-add_subdirectory(placement)
-add_subdirectory(node)
-add_subdirectory(cli)
-add_subdirectory(output)
-add_subdirectory(net)
-add_subdirectory(bootstrap)
-add_subdirectory(diagnosis)
-add_subdirectory(watch)
-add_subdirectory(shield)
-add_subdirectory(preload)
-add_subdirectory(agent)
-add_subdirectory(job)
-add_subdirectory(coordinator)
-add_subdirectory(jobs)
-add_subdirectory(app)
+# From the bottom up. A part sees the parts that it uses, and those that they use.
+dslaunch_part(base LINKS Boost::headers spdlog::spdlog fmt::fmt Threads::Threads)
+
+dslaunch_part(model/placement USES base LINKS dslaunch_setup_proto)
+dslaunch_part(model/description USES model/placement)
+dslaunch_part(model/diagnosis USES base LINKS dslaunch_messages_proto)
+dslaunch_part(model/job USES model/description model/diagnosis)
+
+dslaunch_part(wire/frames USES base)
+dslaunch_part(wire/streams USES base LINKS dslaunch_coordinator_proto EXCEPT tsan_support.cc)
+dslaunch_part(wire/tls USES model/placement wire/streams LINKS OpenSSL::SSL)
+dslaunch_part(wire/tunnel USES wire/tls LINKS dslaunch_ticket_proto ${CMAKE_DL_LIBS})
+
+dslaunch_part(client/preload OWN_RULES LINKS dslaunch_preload_image)
+dslaunch_part(client/shield USES base EXCEPT sigterm_filter.cc)
+dslaunch_part(client OWN_RULES USES wire/frames)
+
+dslaunch_part(node/devices USES model/placement LINKS ${CMAKE_DL_LIBS} EXCEPT stand_in_nvml.cc)
+dslaunch_part(node/inspect USES model/diagnosis node/devices)
+dslaunch_part(node/keeper USES client/preload node/inspect wire/frames LINKS dslaunch_keeper_proto)
+dslaunch_part(node/agent USES client client/shield model/job node/keeper wire/tls
+  LINKS nlohmann_json::nlohmann_json utf8_range::utf8_validity)
+dslaunch_part(node/entry USES wire/tunnel)
+
+dslaunch_part(coordinator/output USES model/description
+  LINKS dslaunch_report_proto absl::strings nlohmann_json::nlohmann_json utf8_range::utf8_validity)
+dslaunch_part(coordinator/reach USES client/shield model/description wire/tunnel)
+dslaunch_part(coordinator USES client coordinator/output coordinator/reach model/job)
+
+dslaunch_part(command/flags USES model/description node/devices)
+dslaunch_part(command/reference OWN_RULES USES command/flags)
+dslaunch_part(command/records USES command/flags coordinator/output wire/frames
+  LINKS dslaunch_jobs_proto)
+dslaunch_part(command USES command/records coordinator node/agent node/entry EXCEPT main.cc)
+
+# What some parts need besides.
+foreach(folder IN ITEMS wire/streams client/preload client/shield node/devices command)
+  add_subdirectory(${folder})
+endforeach()
+target_include_directories(part_client INTERFACE client/include)

@@ -1,15 +1,20 @@
 #include "launcher/base/program_output.h"
 
+#include <fmt/ranges.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
+#include <ranges>
+#include <span>
 #include <utility>
 
 #include "launcher/base/fd.h"
 #include "launcher/base/spawn.h"
 #include "launcher/base/system.h"
+#include "launcher/base/text.h"
 
 namespace dslaunch {
 
@@ -33,6 +38,20 @@ std::optional<std::string> OutputOf(std::vector<std::string> argv, const Environ
   }
   ::waitpid(child, nullptr, 0);
   return output;
+}
+
+std::string SummarizeErrors(std::string_view errors) {
+  constexpr std::size_t kMaxErrorLines = 4;
+  std::vector<std::string> lines;
+  for (const auto piece : std::views::split(errors, '\n')) {
+    std::string line(Trim(std::string_view(piece.begin(), piece.end())));
+    std::ranges::replace_if(line, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+    if (line.ends_with('.')) line.pop_back();
+    const bool is_noise = line.empty() || line.starts_with("Warning: Permanently added");
+    if (!is_noise && (lines.empty() || lines.back() != line)) lines.push_back(std::move(line));
+  }
+  const std::size_t count = std::min(lines.size(), kMaxErrorLines);
+  return fmt::format("{}", fmt::join(std::span(lines).last(count), "; "));
 }
 
 }  // namespace dslaunch

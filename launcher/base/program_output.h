@@ -13,4 +13,7 @@ namespace dslaunch {
 [[nodiscard]] std::optional<std::string> OutputOf(std::vector<std::string> argv,
                                                   const Environment& environment);
 
+/// The last lines of what a helper such as ssh printed, as one line that is safe for a terminal.
+[[nodiscard]] std::string SummarizeErrors(std::string_view errors);
+
 }  // namespace dslaunch

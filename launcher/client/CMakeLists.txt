@@ -1,7 +1,5 @@
-dslaunch_library(wire SOURCES wire.cc)
-dslaunch_test(wire SOURCES wire_test.cc)
-
-add_library(dslaunch_client SHARED connection.cc dslaunch.cc stack_handler.cc wire.cc)
+add_library(dslaunch_client SHARED
+  connection.cc dslaunch.cc stack_handler.cc ../wire/frames/rank_frame.cc)
 add_library(dslaunch::client ALIAS dslaunch_client)
 set_target_properties(dslaunch_client PROPERTIES OUTPUT_NAME dslaunch SOVERSION 1)
 target_include_directories(dslaunch_client

@@ -28,7 +28,7 @@ std::string ReadExactly(int socket, std::size_t size) {
   return bytes;
 }
 
-void ThrowIfFailed(const wire::Frame& reply) {
+void ThrowIfFailed(const rank_frame::Frame& reply) {
   if (reply.code == DSLAUNCH_OK) return;
   throw Failure(static_cast<dslaunch_status>(reply.code),
                 reply.fields.empty() ? "the dslaunch agent refused the call" : reply.fields[0]);
@@ -60,20 +60,20 @@ void Connection::Open(const Identity& identity) {
     if (errno != EINTR) ThrowDisconnected(cannot, errno);
   }
 
-  Send({.code = static_cast<std::uint8_t>(wire::Operation::kHello),
+  Send({.code = static_cast<std::uint8_t>(rank_frame::Operation::kHello),
         .number = identity.rank,
         .fields = {std::to_string(identity.attempt)}});
   greeting_ = Receive();
   ThrowIfFailed(greeting_);
-  if (greeting_.fields.size() < wire::kHelloFieldCount) ThrowDisconnected(cannot, EPROTO);
+  if (greeting_.fields.size() < rank_frame::kHelloFieldCount) ThrowDisconnected(cannot, EPROTO);
 }
 
-void Connection::Send(const wire::Frame& request) const {
-  const std::string bytes = wire::Encode(request);
-  if (bytes.size() > wire::kMaxFrameSize) {
+void Connection::Send(const rank_frame::Frame& request) const {
+  const std::string bytes = rank_frame::Encode(request);
+  if (bytes.size() > rank_frame::kMaxFrameSize) {
     throw Failure(DSLAUNCH_INVALID_ARGUMENT, "the call carries " + std::to_string(bytes.size()) +
                                                  " bytes; the limit is " +
-                                                 std::to_string(wire::kMaxFrameSize));
+                                                 std::to_string(rank_frame::kMaxFrameSize));
   }
   for (std::size_t done = 0; done < bytes.size();) {
     const ssize_t sent = ::send(socket_, &bytes[done], bytes.size() - done, MSG_NOSIGNAL);
@@ -85,9 +85,10 @@ void Connection::Send(const wire::Frame& request) const {
   }
 }
 
-wire::Frame Connection::Receive() const {
-  const std::size_t size = wire::BodySize(ReadExactly(socket_, wire::kSizePrefix));
-  auto reply = size > wire::kMaxFrameSize ? std::nullopt : wire::Decode(ReadExactly(socket_, size));
+rank_frame::Frame Connection::Receive() const {
+  const std::size_t size = rank_frame::BodySize(ReadExactly(socket_, rank_frame::kSizePrefix));
+  auto reply = size > rank_frame::kMaxFrameSize ? std::nullopt
+                                                : rank_frame::Decode(ReadExactly(socket_, size));
   if (!reply) ThrowDisconnected("cannot read the dslaunch agent's reply", EPROTO);
   return *std::move(reply);
 }
@@ -98,10 +99,10 @@ ConnectionPool::ConnectionPool(Identity identity) : identity_(std::move(identity
   greeting_ = idle_.emplace_back(std::make_unique<Connection>(identity_))->Greeting();
 }
 
-wire::Frame ConnectionPool::Call(const wire::Frame& request) {
+rank_frame::Frame ConnectionPool::Call(const rank_frame::Frame& request) {
   std::unique_ptr<Connection> connection = Borrow();
   connection->Send(request);
-  wire::Frame reply = connection->Receive();
+  rank_frame::Frame reply = connection->Receive();
   {
     const std::scoped_lock lock(idle_mutex_);
     idle_.push_back(std::move(connection));
@@ -110,7 +111,7 @@ wire::Frame ConnectionPool::Call(const wire::Frame& request) {
   return reply;
 }
 
-void ConnectionPool::Post(const wire::Frame& request) {
+void ConnectionPool::Post(const rank_frame::Frame& request) {
   const std::scoped_lock lock(posting_mutex_);
   if (!posting_ || !posting_->BelongsToThisProcess()) posting_ = Borrow();
   posting_->Send(request);

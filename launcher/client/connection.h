@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "dslaunch/dslaunch.h"
-#include "launcher/client/wire.h"
+#include "launcher/wire/frames/rank_frame.h"
 
 namespace dslaunch::client {
 
@@ -43,10 +43,10 @@ class Connection {
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
-  void Send(const wire::Frame& request) const;
-  [[nodiscard]] wire::Frame Receive() const;
+  void Send(const rank_frame::Frame& request) const;
+  [[nodiscard]] rank_frame::Frame Receive() const;
 
-  [[nodiscard]] const wire::Frame& Greeting() const { return greeting_; }
+  [[nodiscard]] const rank_frame::Frame& Greeting() const { return greeting_; }
 
   /// After a fork, the parent still uses the socket.
   [[nodiscard]] bool BelongsToThisProcess() const;
@@ -56,7 +56,7 @@ class Connection {
 
   int socket_ = -1;
   pid_t owner_;
-  wire::Frame greeting_;
+  rank_frame::Frame greeting_;
 };
 
 /// Lends each call a connection of its own, so that one thread's wait holds up no other.
@@ -64,19 +64,19 @@ class ConnectionPool {
  public:
   explicit ConnectionPool(Identity identity);
 
-  [[nodiscard]] const wire::Frame& Greeting() const { return greeting_; }
+  [[nodiscard]] const rank_frame::Frame& Greeting() const { return greeting_; }
 
   /// Returns a successful reply.
-  wire::Frame Call(const wire::Frame& request);
+  rank_frame::Frame Call(const rank_frame::Frame& request);
 
   /// Sends requests that have no reply, in order.
-  void Post(const wire::Frame& request);
+  void Post(const rank_frame::Frame& request);
 
  private:
   std::unique_ptr<Connection> Borrow();
 
   Identity identity_;
-  wire::Frame greeting_;
+  rank_frame::Frame greeting_;
   std::mutex idle_mutex_;
   std::vector<std::unique_ptr<Connection>> idle_;
   std::mutex posting_mutex_;

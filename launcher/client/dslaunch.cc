@@ -15,9 +15,9 @@ namespace {
 using dslaunch::client::ConnectionPool;
 using dslaunch::client::Failure;
 using dslaunch::client::Identity;
-using dslaunch::wire::Frame;
-using dslaunch::wire::Operation;
-namespace wire = dslaunch::wire;
+using dslaunch::rank_frame::Frame;
+using dslaunch::rank_frame::Operation;
+namespace rank_frame = dslaunch::rank_frame;
 
 thread_local std::string last_error;
 
@@ -94,15 +94,15 @@ struct dslaunch_client {  // NOLINT(readability-identifier-naming): the C API na
   explicit dslaunch_client(const Identity& identity) : connections(identity) {
     const auto& facts = connections.Greeting().fields;
     info = {.rank = identity.rank,
-            .world_size = ToNumber(facts[wire::kWorldSize]),
-            .local_rank = ToNumber(facts[wire::kLocalRank]),
-            .local_world_size = ToNumber(facts[wire::kLocalWorldSize]),
-            .node_rank = ToNumber(facts[wire::kNodeRank]),
-            .node_count = ToNumber(facts[wire::kNodeCount]),
+            .world_size = ToNumber(facts[rank_frame::kWorldSize]),
+            .local_rank = ToNumber(facts[rank_frame::kLocalRank]),
+            .local_world_size = ToNumber(facts[rank_frame::kLocalWorldSize]),
+            .node_rank = ToNumber(facts[rank_frame::kNodeRank]),
+            .node_count = ToNumber(facts[rank_frame::kNodeCount]),
             .attempt = identity.attempt,
-            .output_is_terminal = ToNumber(facts[wire::kOutputIsTerminal]),
-            .job_id = facts[wire::kJobId].c_str(),
-            .host = facts[wire::kHost].c_str()};
+            .output_is_terminal = ToNumber(facts[rank_frame::kOutputIsTerminal]),
+            .job_id = facts[rank_frame::kJobId].c_str(),
+            .host = facts[rank_frame::kHost].c_str()};
   }
 
   ConnectionPool connections;
@@ -238,10 +238,10 @@ dslaunch_status dslaunch_broadcast_nccl_id(dslaunch_client* client, int32_t root
 dslaunch_status dslaunch_report_progress(dslaunch_client* client, int64_t step,
                                          const dslaunch_metric* metrics, size_t metric_count) {
   return Guard([&] {
-    if (metric_count > wire::kMaxMetrics) {
+    if (metric_count > rank_frame::kMaxMetrics) {
       throw Failure(DSLAUNCH_INVALID_ARGUMENT, std::to_string(metric_count) +
                                                    " metrics; the limit is " +
-                                                   std::to_string(wire::kMaxMetrics));
+                                                   std::to_string(rank_frame::kMaxMetrics));
     }
     if (metric_count > 0) Required(metrics, "metrics");
     Frame request{.code = static_cast<std::uint8_t>(Operation::kProgress), .number = step};

@@ -1,4 +1,5 @@
-// The rank's half of launcher/watch/stack_handler.h. The agent turns the addresses into names.
+// The rank's half of launcher/node/inspect/stack_handler.h. The agent turns the addresses into
+// names.
 #include <execinfo.h>
 #include <fcntl.h>
 #include <unistd.h>

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "launcher/base/errors.h"
-#include "launcher/coordinator/policy.h"
 #include "launcher/coordinator/show_output.h"
+#include "launcher/model/job/policy.h"
 
 namespace dslaunch {
 namespace {

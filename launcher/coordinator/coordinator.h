@@ -7,16 +7,16 @@
 #include <string>
 #include <vector>
 
-#include "launcher/cli/job_description.h"
 #include "launcher/coordinator/fleet.h"
+#include "launcher/coordinator/input/stdin_relay.h"
+#include "launcher/coordinator/output/console.h"
 #include "launcher/coordinator/rendezvous.h"
-#include "launcher/coordinator/stdin_relay.h"
 #include "launcher/coordinator/store.h"
 #include "launcher/coordinator/surveys.h"
-#include "launcher/diagnosis/stacks.h"
-#include "launcher/diagnosis/straggler_watch.h"
-#include "launcher/job/job.h"
-#include "launcher/output/console.h"
+#include "launcher/model/description/job_description.h"
+#include "launcher/model/diagnosis/stacks.h"
+#include "launcher/model/diagnosis/straggler_watch.h"
+#include "launcher/model/job/job.h"
 
 namespace dslaunch {
 

@@ -9,7 +9,7 @@
 #include "launcher/coordinator/coordinator.h"
 #include "launcher/coordinator/node_reports.h"
 #include "launcher/coordinator/show_output.h"
-#include "launcher/net/credential.h"
+#include "launcher/wire/tls/credential.h"
 
 namespace dslaunch {
 namespace {

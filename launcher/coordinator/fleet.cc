@@ -9,8 +9,8 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/base/text.h"
-#include "launcher/link/greeting.h"
-#include "launcher/placement/limits.h"
+#include "launcher/model/placement/limits.h"
+#include "launcher/wire/streams/greeting.h"
 
 namespace dslaunch {
 namespace {
@@ -46,7 +46,7 @@ Fleet::Fleet(boost::asio::io_context& io, Options options, Events events)
     }
   }
   for (const Group& group : options_.groups) {
-    group.bootstrap->Start(
+    group.reach->Start(
         {.on_connection = [this](UniqueFd connection) { server_.Adopt(std::move(connection)); },
          .on_failure = [this](NodeId node, const std::string& reason) { Lose(node, reason); }});
   }
@@ -95,7 +95,7 @@ void Fleet::Drop(NodeId node) {
 }
 
 void Fleet::Wake() {
-  for (const Group& group : options_.groups) group.bootstrap->Wake();
+  for (const Group& group : options_.groups) group.reach->Wake();
 }
 
 void Fleet::WhenDelivered(Duration patience, std::function<void()> done) {
@@ -117,17 +117,17 @@ void Fleet::Dismiss(const std::function<v1::Dismiss(NodeId)>& dismissal_for,
                     std::function<void()> done) {
   dismissed_ = true;
   next_check_.Cancel();
-  for (const Group& group : options_.groups) group.bootstrap->OnDismissal();
+  for (const Group& group : options_.groups) group.reach->OnDismissal();
   for (NodeId node = 0; node < nodes_.size(); ++node) {
     v1::FromCoordinator message;
     *message.mutable_dismiss() = dismissal_for(node);
     Send(node, Lane::kControl, std::move(message));
-    if (!nodes_[node].link && !nodes_[node].dropped) nodes_[node].group->bootstrap->Abandon(node);
+    if (!nodes_[node].link && !nodes_[node].dropped) nodes_[node].group->reach->Abandon(node);
   }
   WhenDelivered(kDismissalPatience, [this, done = std::move(done)] {
     const auto open = std::make_shared<std::size_t>(options_.groups.size());
     for (const Group& group : options_.groups) {
-      group.bootstrap->Close([open, done] {
+      group.reach->Close([open, done] {
         if (--*open == 0) done();
       });
     }
@@ -243,10 +243,10 @@ void Fleet::Admit(NodeId node, const v1::Greeting& agent) {
                                Node& state = nodes_[node];
                                if (!dismissed_ && !state.dropped &&
                                    !std::exchange(state.reconnecting, true)) {
-                                 state.group->bootstrap->Reconnect(node);
+                                 state.group->reach->Reconnect(node);
                                }
                              }});
-  nodes_[node].group->bootstrap->OnHeard(node);
+  nodes_[node].group->reach->OnHeard(node);
 }
 
 void Fleet::Receive(NodeId node, v1::Packet& packet) {
@@ -257,7 +257,7 @@ void Fleet::Receive(NodeId node, v1::Packet& packet) {
   if (dismissed_) return;
   if (state.reconnecting && state.link->IsConnected()) {
     state.reconnecting = false;
-    state.group->bootstrap->OnHeard(node);
+    state.group->reach->OnHeard(node);
   }
   for (v1::FromAgent& message : *packet.mutable_from_agent()) {
     if (!dismissed_ && !nodes_[node].dropped) events_.on_message(node, message);
@@ -267,7 +267,7 @@ void Fleet::Receive(NodeId node, v1::Packet& packet) {
 void Fleet::Lose(NodeId node, const std::string& reason) {
   if (nodes_[node].dropped) return;
   nodes_[node].dropped = true;
-  nodes_[node].group->bootstrap->Abandon(node);
+  nodes_[node].group->reach->Abandon(node);
   if (undelivered_.erase(node) > 0) CheckDelivery();
   if (!dismissed_) events_.on_lost(node, reason);
 }
@@ -295,15 +295,14 @@ void Fleet::CheckOnAll() {
       next = std::min(next, deadline);
       if (node.link && NeedsNewConnection(node, now)) {
         node.reconnecting = true;
-        node.group->bootstrap->Reconnect(id);
+        node.group->reach->Reconnect(id);
       }
     } else if (node.link) {
       Lose(id, fmt::format("nothing was heard from it for {} (--heartbeat-timeout)",
                            FormatDuration(timeout)));
     } else {
-      Lose(id,
-           fmt::format("{} within {} (--start-timeout)", node.group->bootstrap->DescribeWait(id),
-                       FormatDuration(options_.start_timeout)));
+      Lose(id, fmt::format("{} within {} (--start-timeout)", node.group->reach->DescribeWait(id),
+                           FormatDuration(options_.start_timeout)));
     }
   }
   if (!dismissed_) next_check_.StartAt(next, [this] { CheckOnAll(); });

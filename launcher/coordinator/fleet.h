@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "launcher/base/timer.h"
-#include "launcher/bootstrap/bootstrap.h"
-#include "launcher/link/link.h"
-#include "launcher/link/transport.h"
+#include "launcher/coordinator/reach/reach.h"
+#include "launcher/wire/streams/grpc_streams.h"
+#include "launcher/wire/streams/link.h"
 
 namespace dslaunch {
 
@@ -22,7 +22,7 @@ class Fleet {
  public:
   /// Nodes whose agents are started in the same way.
   struct Group {
-    std::unique_ptr<Bootstrap> bootstrap;
+    std::unique_ptr<Reach> reach;
     std::vector<NodeId> nodes;
     bool is_local = false;  ///< Its agents are our children, so they need no lease.
   };
@@ -106,7 +106,7 @@ class Fleet {
   boost::asio::io_context* io_;
   Options options_;
   Events events_;
-  TransportServer server_;
+  GrpcServer server_;
   Strangers strangers_;
   std::vector<Node> nodes_;
   std::map<std::string, NodeId> node_of_agent_;

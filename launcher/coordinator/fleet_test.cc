@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "launcher/base/event_loop.h"
-#include "launcher/link/greeting.h"
+#include "launcher/wire/streams/greeting.h"
 
 namespace dslaunch {
 namespace {
@@ -14,7 +14,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 /// Lets the test hand connections in.
-class OpenDoor final : public Bootstrap {
+class OpenDoor final : public Reach {
  public:
   OpenDoor(Events& events, std::function<void()> on_reconnect)
       : events_(&events), on_reconnect_(std::move(on_reconnect)) {}
@@ -34,8 +34,7 @@ class FleetTest : public testing::Test {
   explicit FleetTest(Duration timeout = 1h) {
     Fleet::Options options{.job_name = "job", .start_timeout = 1h, .heartbeat_timeout = timeout};
     options.groups.push_back(
-        {.bootstrap = std::make_unique<OpenDoor>(door, [this] { on_reconnect(); }),
-         .nodes = {0, 1}});
+        {.reach = std::make_unique<OpenDoor>(door, [this] { on_reconnect(); }), .nodes = {0, 1}});
     fleet.emplace(loop.Io(), std::move(options),
                   Fleet::Events{.on_admitted = [this](NodeId n, auto&) { admitted.push_back(n); },
                                 .on_message = [](NodeId, v1::FromAgent&) {},
@@ -54,7 +53,7 @@ class FleetTest : public testing::Test {
   std::unique_ptr<PacketStream> OpenControlLane() {
     auto [ours, theirs] = MakeSocketPair();
     door.on_connection(std::move(theirs));
-    return TransportClient(loop.Io(), std::move(ours)).Open(Lane::kControl);
+    return GrpcClient(loop.Io(), std::move(ours)).Open(Lane::kControl);
   }
 
   void RunAtMost(Duration time) {
@@ -86,7 +85,7 @@ class FleetTest : public testing::Test {
   }
 
   EventLoop loop;
-  Bootstrap::Events door;
+  Reach::Events door;
   std::function<void()> on_reconnect = [] {};
   std::vector<NodeId> admitted;
   std::optional<Fleet> fleet;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "dslaunch/v1/report.pb.h"
-#include "launcher/job/attempt_state.h"
+#include "launcher/model/job/attempt_state.h"
 
 namespace dslaunch {
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "dslaunch/v1/messages.pb.h"
-#include "launcher/job/attempt_state.h"
-#include "launcher/job/failure.h"
+#include "launcher/model/job/attempt_state.h"
+#include "launcher/model/job/failure.h"
 
 namespace dslaunch {
 

@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "dslaunch/v1/messages.pb.h"
-#include "launcher/output/console.h"
+#include "launcher/coordinator/output/console.h"
 
 namespace dslaunch {
 

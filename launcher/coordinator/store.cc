@@ -7,12 +7,12 @@
 
 #include "dslaunch/dslaunch.h"
 #include "launcher/base/text.h"
-#include "launcher/client/wire.h"
+#include "launcher/wire/frames/rank_frame.h"
 
 namespace dslaunch {
 namespace {
 
-using wire::Operation;
+using rank_frame::Operation;
 
 Operation OperationOf(const v1::StoreRequest& request) {
   return static_cast<Operation>(std::min(request.operation(), 0xffU));

@@ -5,13 +5,13 @@
 #include <random>
 
 #include "dslaunch/dslaunch.h"
-#include "launcher/client/wire.h"
+#include "launcher/wire/frames/rank_frame.h"
 
 namespace dslaunch {
 namespace {
 
 using namespace std::chrono_literals;
-using wire::Operation;
+using rank_frame::Operation;
 
 constexpr Clock::time_point kStart{};
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "launcher/watch/stack_collector.h"
+#include "launcher/model/diagnosis/stacks.h"
 
 namespace dslaunch {
 
@@ -10,7 +10,7 @@ void Surveys::Ask(Attempt attempt, const std::vector<NodeId>& nodes, v1::Survey:
                   std::function<void(const v1::Surveyed&)> done) {
   constexpr Duration kAnswerTime = std::chrono::seconds(3);
   const Duration patience =
-      kAnswerTime + (kind == v1::Survey::USAGE ? Duration(0) : StackCollector::kLongestCollection);
+      kAnswerTime + (kind == v1::Survey::USAGE ? Duration(0) : kLongestCollection);
   const std::uint64_t question = ++last_question_;
   Open& survey = open_.try_emplace(question, *io_).first->second;
   survey.awaited = {nodes.begin(), nodes.end()};

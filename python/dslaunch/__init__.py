@@ -16,7 +16,7 @@ from typing import SupportsFloat, SupportsIndex
 
 __all__ = ["enable_stacks", "report_progress"]
 
-# The frames of launcher/client/wire.h.
+# The frames of launcher/wire/frames/rank_frame.h.
 _VERSION = 1
 _HELLO = 1
 _PROGRESS = 2

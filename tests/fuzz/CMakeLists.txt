@@ -42,14 +42,16 @@ endif()
 if(DSLAUNCH_LAUNCHER)
   dslaunch_fuzz(launcher
     TARGETS env_file filters hostfile line_buffer node_lists renderer
-    LIBRARIES dslaunch_agent dslaunch_cli dslaunch_output
+    LIBRARIES part_command_flags part_coordinator_output part_node_agent
     CODE
-      agent/line_buffer.cc base/errors.cc base/fd.cc base/spawn.cc base/system.cc base/text.cc
-      cli/slurm_allocation.cc cli/values.cc output/bar_tracker.cc output/deduplicator.cc
-      output/json_printer.cc output/renderer.cc output/roster.cc output/safe_text.cc
-      output/text_printer.cc output/timestamp.cc placement/env_file.cc placement/expansion.cc
-      placement/filters.cc placement/host_words.cc placement/hostfile.cc placement/lists.cc
-      placement/name_pattern.cc placement/source.cc placement/text_file.cc
+      base/errors.cc base/fd.cc base/spawn.cc base/system.cc base/text.cc
+      command/flags/slurm_allocation.cc command/flags/values.cc coordinator/output/bar_tracker.cc
+      coordinator/output/deduplicator.cc coordinator/output/json_printer.cc
+      coordinator/output/renderer.cc coordinator/output/roster.cc coordinator/output/safe_text.cc
+      coordinator/output/text_printer.cc coordinator/output/timestamp.cc model/placement/env_file.cc
+      model/placement/expansion.cc model/placement/filters.cc model/placement/host_words.cc
+      model/placement/hostfile.cc model/placement/lists.cc model/placement/name_pattern.cc
+      model/placement/source.cc model/placement/text_file.cc node/agent/output/line_buffer.cc
     CODE_LINKS dslaunch_setup_proto absl::strings Boost::headers spdlog::spdlog
       utf8_range::utf8_validity)
 endif()

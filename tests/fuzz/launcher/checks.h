@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "launcher/base/errors.h"
-#include "launcher/placement/limits.h"
+#include "launcher/model/placement/limits.h"
 #include "tests/fuzz/target.h"
 
 namespace dslaunch::fuzz {

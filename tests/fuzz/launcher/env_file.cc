@@ -1,9 +1,9 @@
 // The input is a .deepspeed_env.
 
-#include "launcher/placement/env_file.h"
+#include "launcher/model/placement/env_file.h"
 
 #include "launcher/base/text.h"
-#include "launcher/placement/expansion.h"
+#include "launcher/model/placement/expansion.h"
 #include "tests/fuzz/launcher/checks.h"
 
 namespace dslaunch::fuzz {

@@ -1,10 +1,10 @@
 // The input is the value of --include or --exclude.
 
-#include "launcher/placement/filters.h"
+#include "launcher/model/placement/filters.h"
 
 #include <functional>
 
-#include "launcher/placement/hostfile.h"
+#include "launcher/model/placement/hostfile.h"
 #include "tests/fuzz/launcher/checks.h"
 
 namespace dslaunch::fuzz {

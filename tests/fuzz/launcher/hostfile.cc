@@ -1,6 +1,6 @@
 // The input is a hostfile.
 
-#include "launcher/placement/hostfile.h"
+#include "launcher/model/placement/hostfile.h"
 
 #include <fmt/format.h>
 

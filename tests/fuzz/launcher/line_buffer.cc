@@ -1,7 +1,7 @@
 // The input is a stream's reads, with "|" between them. The first byte of each says what happens
 // before it.
 
-#include "launcher/agent/line_buffer.h"
+#include "launcher/node/agent/output/line_buffer.h"
 
 #include "tests/fuzz/target.h"
 

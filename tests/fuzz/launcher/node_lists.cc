@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "launcher/base/text.h"
-#include "launcher/cli/slurm_allocation.h"
-#include "launcher/placement/lists.h"
+#include "launcher/command/flags/slurm_allocation.h"
+#include "launcher/model/placement/lists.h"
 #include "tests/fuzz/launcher/checks.h"
 
 namespace dslaunch::fuzz {

@@ -1,14 +1,14 @@
 // The input's first byte chooses the options. Ranks' writes follow, with "|" between them; the
 // first byte of each chooses the rank, and the time that passes.
 
-#include "launcher/output/renderer.h"
+#include "launcher/coordinator/output/renderer.h"
 
 #include <absl/strings/escaping.h>
 
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "launcher/output/safe_text.h"
+#include "launcher/coordinator/output/safe_text.h"
 #include "tests/fuzz/target.h"
 
 namespace dslaunch::fuzz {

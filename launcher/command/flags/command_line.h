@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <variant>
+
+#include "launcher/base/types.h"
+#include "launcher/command/flags/jobs_command.h"
+#include "launcher/model/description/job_description.h"
+
+namespace dslaunch {
+
+/// --help, --version and --dry-run: text for stdout, and nothing else to do.
+struct PrintCommand {
+  std::string text;
+};
+
+struct RunCommand {
+  JobDescription job;
+};
+
+struct CheckCommand {
+  JobDescription job;
+};
+
+struct KeygenCommand {
+  std::filesystem::path key_file;  ///< Empty for the default.
+  bool force = false;
+};
+
+struct DaemonCommand {
+  std::string listen_address;  ///< Empty for all.
+  std::uint16_t port = kDefaultDaemonPort;
+  std::filesystem::path key_file;  ///< Empty for the default.
+};
+
+/// `dslaunch agent`, which ssh, srun and the daemon run. It reads its orders from stdin.
+struct AgentCommand {};
+
+using Command = std::variant<PrintCommand, RunCommand, CheckCommand, KeygenCommand, DaemonCommand,
+                             AgentCommand, JobsCommand>;
+
+/// Reads the command line, argv[0] included, and the files that it names. Throws UsageError.
+[[nodiscard]] Command ParseCommandLine(std::span<const std::string> argv,
+                                       const Environment& environment);
+
+/// How many words of a command line come before PROGRAM. Never throws UsageError.
+[[nodiscard]] std::size_t CountOwnWords(std::span<const std::string> argv);
+
+/// The report files of a command line that may be wrong in any other way, so that even a usage
+/// error replaces a stale report. Never throws UsageError.
+[[nodiscard]] OutputOptions FindReportFiles(std::span<const std::string> argv);
+
+}  // namespace dslaunch

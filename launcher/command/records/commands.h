@@ -1,0 +1,11 @@
+#pragma once
+
+#include "launcher/command/flags/jobs_command.h"
+
+namespace dslaunch {
+
+/// `dslaunch ps`, `status`, `logs`, `wait`, `stop` or `stacks`. Returns the exit status. Throws
+/// UsageError if the job is not found, and another exception if it cannot do what was asked.
+[[nodiscard]] int RunJobsCommand(const JobsCommand& command, const Environment& environment);
+
+}  // namespace dslaunch

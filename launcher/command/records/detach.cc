@@ -1,0 +1,119 @@
+#include "launcher/command/records/detach.h"
+
+#include <spdlog/sinks/callback_sink.h>
+#include <spdlog/spdlog.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <mutex>
+#include <string>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/event_loop.h"
+#include "launcher/base/signal_watcher.h"
+#include "launcher/base/text.h"
+#include "launcher/coordinator/output/safe_text.h"
+
+namespace dslaunch {
+namespace {
+
+/// The pipe to the caller carries printable words, then this and the job's id.
+constexpr char kIdFollows = '\0';
+
+struct CallerPipe {
+  std::mutex mutex;
+  UniqueFd fd;
+};
+
+CallerPipe& TheCallerPipe() {
+  static CallerPipe pipe;
+  return pipe;
+}
+
+void Complain(std::string_view text) {
+  static_cast<void>(WriteAll(STDERR_FILENO, fmt::format("dslaunch: {}\n", text)));
+}
+
+void LeaveTerminal(UniqueFd to_caller) {
+  ::setsid();
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) ::dup2(OpenDevNull().Get(), fd);
+  // Whoever reads a pipe that we inherited would otherwise wait for the whole job.
+  CloseOtherDescriptors(to_caller.Get());
+  TheCallerPipe().fd = std::move(to_caller);
+  spdlog::default_logger()->sinks() = {
+      std::make_shared<spdlog::sinks::callback_sink_mt>([](const spdlog::details::log_msg& said) {
+        TellCaller({said.payload.data(), said.payload.size()});
+      })};
+}
+
+/// Passes on the launcher's words and our signals. Returns the id, or "" if the launcher exited.
+std::string AwaitId(pid_t launcher, UniqueFd from_launcher) {
+  EventLoop loop;
+  const SignalWatcher signals(loop.Io(), std::array{SIGINT, SIGTERM},
+                              [launcher](int signal) { ::kill(launcher, signal); });
+  WatchedFd pipe(loop.Io(), std::move(from_launcher));
+  std::string unshown;
+  std::function<void()> read_some = [&] {
+    std::array<char, 4096> block{};
+    const ssize_t got = ::read(pipe.Get(), block.data(), block.size());
+    if (got > 0) unshown.append(block.data(), static_cast<std::size_t>(got));
+    const std::string words = unshown.substr(0, unshown.find(kIdFollows));
+    static_cast<void>(WriteAll(STDERR_FILENO, words));
+    unshown.erase(0, words.size());
+    if (got == 0) {
+      loop.Stop();
+    } else {
+      pipe.WhenReadable(read_some);
+    }
+  };
+  pipe.WhenReadable(read_some);
+  loop.Run();
+  return unshown.empty() ? "" : unshown.substr(1);
+}
+
+int AwaitLauncher(pid_t launcher, UniqueFd from_launcher) {
+  const std::string id = AwaitId(launcher, std::move(from_launcher));
+  if (!id.empty()) {
+    const int error = WriteAll(STDOUT_FILENO, id + '\n');
+    if (error == 0) return 0;
+    Complain(fmt::format("job {} is running, but stdout failed: {}", id, ErrnoText(error)));
+    return exit_status::kLauncher;
+  }
+  int status = 0;
+  ::waitpid(launcher, &status, 0);
+  if (WIFEXITED(status)) return WEXITSTATUS(status);
+  Complain("the launcher " + DescribeWaitStatus(status));
+  return exit_status::kLauncher;
+}
+
+}  // namespace
+
+std::optional<int> Detach() {
+  Pipe pipe = MakePipe();
+  const pid_t launcher = ::fork();
+  if (launcher < 0) ThrowErrno("--detach: cannot fork");
+  if (launcher > 0) {
+    pipe.write.Reset();
+    return AwaitLauncher(launcher, std::move(pipe.read));
+  }
+  pipe.read.Reset();
+  LeaveTerminal(std::move(pipe.write));
+  return std::nullopt;
+}
+
+void TellCaller(std::string_view text) {
+  CallerPipe& pipe = TheCallerPipe();
+  const std::scoped_lock lock(pipe.mutex);
+  if (pipe.fd) static_cast<void>(WriteAll(pipe.fd.Get(), "dslaunch: " + Printable(text) + '\n'));
+}
+
+void ReleaseCaller(std::string_view job_id) {
+  CallerPipe& pipe = TheCallerPipe();
+  const std::scoped_lock lock(pipe.mutex);
+  if (pipe.fd) static_cast<void>(WriteAll(pipe.fd.Get(), kIdFollows + std::string(job_id)));
+  pipe.fd.Reset();
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,182 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+
+#include "launcher/base/text.h"
+#include "launcher/command/records/job_view.h"
+#include "launcher/coordinator/output/safe_text.h"
+#include "launcher/coordinator/output/summary.h"
+#include "launcher/coordinator/output/table.h"
+#include "launcher/coordinator/output/timestamp.h"
+
+namespace dslaunch {
+namespace {
+
+constexpr std::size_t kListedCommandBytes = 60;
+constexpr std::size_t kCommandBytes = 400;
+constexpr std::size_t kMostValues = 4;
+constexpr std::size_t kMostAttempts = 3;
+
+std::string OneLine(std::string_view text, std::size_t limit = 200) {
+  return Clip(absl::StrReplaceAll(Printable(text), {{"\n", " "}, {"\t", " "}}), limit);
+}
+
+std::string CommandOf(const v1::Report& report, std::size_t limit) {
+  const std::vector<std::string> words(report.command().begin(), report.command().end());
+  return OneLine(ShellJoin(words), limit);
+}
+
+std::string Seconds(double seconds) {
+  return FormatDuration(std::chrono::round<Duration>(std::chrono::duration<double>(seconds)));
+}
+
+/// "2031-05-04 13:02"
+std::string StartOf(const v1::Report& report) {
+  if (report.started_at_unix_ms() == 0) return "";
+  const std::string stamp = LocalTimestamp(WallTime(Duration(report.started_at_unix_ms())));
+  return absl::StrReplaceAll(stamp.substr(0, stamp.rfind(':')), {{"T", " "}});
+}
+
+std::string StateOf(const v1::RankReport& rank, const v1::RankUsage* usage) {
+  if (usage != nullptr && usage->is_stopped()) return "paused";
+  if (rank.state() == v1::RankReport::NOT_STARTED) return "not started";
+  const std::string name = absl::AsciiStrToLower(v1::RankReport::State_Name(rank.state()));
+  return rank.state() == v1::RankReport::FAILED && !DescribeEnd(rank).empty()
+             ? fmt::format("{} ({})", name, DescribeEnd(rank))
+             : name;
+}
+
+std::string RateOf(double steps_per_second) {
+  if (steps_per_second <= 0) return "";
+  if (steps_per_second < 1) return fmt::format("{:.1f} s/step", 1 / steps_per_second);
+  return fmt::format("{:.1f}/s", steps_per_second);
+}
+
+std::string ValuesOf(const v1::Progress& progress) {
+  std::vector<std::pair<std::string, double>> sorted(progress.values().begin(),
+                                                     progress.values().end());
+  std::ranges::sort(sorted, {}, [](const auto& value) {
+    return std::pair(value.first != "loss", std::string_view(value.first));
+  });
+  std::vector<std::string> values;
+  for (const auto& [name, value] : sorted) {
+    if (values.size() == kMostValues) break;
+    values.push_back(fmt::format("{}={:.4g}", OneLine(name, 24), value));
+  }
+  return fmt::format("{}", fmt::join(values, " "));
+}
+
+TableRow RowOf(const v1::RankReport& rank, const v1::RankUsage* usage) {
+  const bool is_running =
+      rank.state() == v1::RankReport::RUNNING && (usage == nullptr || !usage->is_stopped());
+  return {std::to_string(rank.rank()),
+          OneLine(rank.host()),
+          rank.has_pid() ? std::to_string(rank.pid()) : "",
+          StateOf(rank, usage),
+          rank.has_progress() ? std::to_string(rank.progress().step()) : "",
+          is_running ? RateOf(rank.progress().steps_per_second()) : "",
+          usage ? fmt::format("{:.0f}%", usage->cpu_cores() * 100) : "",
+          usage ? FormatBytes(usage->memory_bytes()) : "",
+          usage && usage->has_gpu_percent() ? fmt::format("{}%", usage->gpu_percent()) : "",
+          usage && usage->has_gpu_memory_bytes() ? FormatBytes(usage->gpu_memory_bytes()) : "",
+          ValuesOf(rank.progress())};
+}
+
+/// Leaves out the columns that no row fills, such as the GPU's on a CPU job.
+void DropEmptyColumns(std::vector<TableRow>& rows) {
+  for (std::size_t column = rows.front().size(); column-- > 0;) {
+    const auto is_filled = [column](const TableRow& row) { return !row[column].empty(); };
+    if (std::any_of(rows.begin() + 1, rows.end(), is_filled)) continue;
+    for (TableRow& row : rows) row.erase(row.begin() + static_cast<std::ptrdiff_t>(column));
+  }
+}
+
+std::string RankTable(const JobView& job, std::size_t most_lines) {
+  std::map<Rank, const v1::RankUsage*> usage;
+  for (const v1::RankUsage& one : job.usage) usage[one.rank()] = &one;
+  std::vector<const v1::RankReport*> shown;
+  for (const v1::RankReport& rank : job.record.report().ranks()) shown.push_back(&rank);
+
+  std::string rest;
+  if (const std::size_t room = std::max<std::size_t>(most_lines, 3) - 2; shown.size() > room + 1) {
+    std::ranges::stable_partition(shown, [&](const v1::RankReport* rank) {
+      const v1::RankUsage* used = usage[rank->rank()];
+      return rank->state() == v1::RankReport::FAILED || rank->state() == v1::RankReport::LOST ||
+             (rank->state() == v1::RankReport::RUNNING && (used == nullptr || used->is_stopped()));
+    });
+    rest = fmt::format("and {}; --once shows all\n", Count(shown.size() - room, "more rank"));
+    shown.resize(room);
+    std::ranges::sort(shown, {}, &v1::RankReport::rank);
+  }
+  std::vector<TableRow> rows = {{"RANK", "HOST", "PID", "STATE", "STEP", "RATE", "CPU", "MEMORY",
+                                 "GPU", "GPU MEMORY", "VALUES"}};
+  for (const v1::RankReport* rank : shown) rows.push_back(RowOf(*rank, usage[rank->rank()]));
+  DropEmptyColumns(rows);
+  return FormatTable(rows) + rest;
+}
+
+std::string FirstLine(const v1::Cause& cause) {
+  const std::string_view message = cause.message();
+  return OneLine(message.substr(0, message.find('\n')), kCommandBytes);
+}
+
+std::string Heading(const JobView& job) {
+  const v1::Report& report = job.record.report();
+  const bool runs = report.status() == v1::Report::RUNNING;
+  std::string text = fmt::format("job {}: {}", job.id, job.state);
+  if (!runs && report.exit_code() != 0) text += fmt::format(" (status {})", report.exit_code());
+  if (report.seconds() > 0) text += (runs ? " for " : " after ") + Seconds(report.seconds());
+  if (report.world_size() > 0) {
+    text += fmt::format(", {} on {}", Count(report.world_size(), "rank"),
+                        Count(report.node_count(), "node"));
+  }
+  if (report.attempts() > 1) text += fmt::format(", attempt {}", report.attempts());
+  text += fmt::format("\n  command:  {}\n  launcher: pid {} on {}, since {}\n",
+                      CommandOf(report, kCommandBytes), job.record.pid(),
+                      OneLine(job.record.machine().host()), StartOf(report));
+  if (runs && !report.spares().empty()) {
+    const std::string hosts = fmt::format("{}", fmt::join(report.spares(), ", "));
+    text += fmt::format("  spares:   {}\n", OneLine(hosts));
+  }
+  for (const v1::AttemptReport& attempt : report.history()) {
+    const bool is_recent = attempt.attempt() + kMostAttempts >= report.attempts();
+    const bool is_the_end = !runs && attempt.attempt() == report.attempts();
+    if (!attempt.has_cause() || !is_recent || is_the_end) continue;
+    text +=
+        fmt::format("  earlier:  attempt {}: {}\n", attempt.attempt(), FirstLine(attempt.cause()));
+  }
+  if (report.has_cause()) text += fmt::format("  cause:    {}\n", FirstLine(report.cause()));
+  if (!job.remark.empty()) text += fmt::format("  note:     {}\n", OneLine(job.remark));
+  return text;
+}
+
+}  // namespace
+
+std::string FormatJobList(std::span<const JobView> jobs) {
+  std::vector<TableRow> rows = {
+      {"JOB", "STATE", "EXIT", "HOST", "STARTED", "TIME", "RANKS", "COMMAND"}};
+  for (const JobView& job : jobs) {
+    const v1::Report& report = job.record.report();
+    const bool has_exit = job.record.has_report() && report.status() != v1::Report::RUNNING;
+    rows.push_back({job.id, job.state, has_exit ? std::to_string(report.exit_code()) : "",
+                    OneLine(job.record.machine().host()), StartOf(report),
+                    report.seconds() > 0 ? Seconds(report.seconds()) : "",
+                    report.world_size() > 0 ? std::to_string(report.world_size()) : "",
+                    CommandOf(report, kListedCommandBytes)});
+  }
+  return FormatTable(rows);
+}
+
+std::string FormatStatus(const JobView& job, std::size_t most_lines) {
+  std::string text = Heading(job);
+  if (job.record.report().ranks().empty()) return text;
+  text += '\n';
+  const auto used = static_cast<std::size_t>(std::ranges::count(text, '\n'));
+  return text + RankTable(job, most_lines - std::min(used, most_lines));
+}
+
+}  // namespace dslaunch

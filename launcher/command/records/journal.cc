@@ -1,0 +1,169 @@
+#include "launcher/command/records/journal.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/system_files.h"
+#include "launcher/base/text.h"
+#include "launcher/command/records/framing.h"
+
+namespace dslaunch {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kFilePrefix = "log.";
+
+/// Far above any block of output, so a larger size is damage.
+constexpr std::size_t kLongestEntry = std::size_t{64} << 20U;
+
+fs::path FileOf(const fs::path& folder, std::uint64_t number) {
+  return folder / fmt::format("{}{}", kFilePrefix, number);
+}
+
+std::optional<std::uint64_t> FirstFileAfter(const fs::path& folder, std::uint64_t number) {
+  std::optional<std::uint64_t> first;
+  std::error_code error;
+  for (fs::directory_iterator file(folder, error), end; !error && file != end;
+       file.increment(error)) {
+    const std::string name = file->path().filename();
+    if (!name.starts_with(kFilePrefix)) continue;
+    const auto found = ParseNumber<std::uint64_t>(name.substr(kFilePrefix.size()));
+    if (found > number && (!first || found < first)) first = found;
+  }
+  return first;
+}
+
+class JournalSink final : public Sink {
+ public:
+  JournalSink(fs::path folder, JournalLimits limits)
+      : folder_(std::move(folder)), limits_(limits) {}
+
+  Result Write(const std::string& target, std::string_view bytes) override {
+    const std::uint64_t number = ParseNumber<std::uint64_t>(target).value_or(0);
+    if (number != number_ || !file_) Open(number);
+    const int error = file_ ? WriteAll(file_.Get(), bytes) : errno;
+    if (error == 0) {
+      size_ += static_cast<off_t>(bytes.size());
+    } else if (file_ && ::ftruncate(file_.Get(), size_) != 0) {
+      return {.taken = bytes.size(), .error = errno};  // Half an entry now hides the file's rest.
+    }
+    return {.taken = bytes.size(), .error = error};
+  }
+
+ private:
+  void Open(std::uint64_t number) {
+    if (number > limits_.files) ::unlink(FileOf(folder_, number - limits_.files + 1).c_str());
+    number_ = number;
+    size_ = 0;
+    file_.Reset();
+    file_.Reset(
+        ::open(FileOf(folder_, number).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  }
+
+  fs::path folder_;
+  JournalLimits limits_;
+  std::uint64_t number_ = 0;
+  UniqueFd file_;
+  off_t size_ = 0;
+};
+
+}  // namespace
+
+void JournalWriter::PushTo(Push push) {
+  const std::scoped_lock lock(mutex_);
+  push_ = std::move(push);
+}
+
+void JournalWriter::BeginAttempt(Attempt attempt, std::uint32_t node_count,
+                                 const std::vector<NodeRanks>& nodes) {
+  const std::scoped_lock lock(mutex_);
+  layout_.Clear();
+  v1::LogEntry::Layout& layout = *layout_.mutable_layout();
+  layout.set_attempt(attempt);
+  layout.set_node_count(node_count);
+  for (const NodeRanks& node : nodes) {
+    v1::LogEntry::Layout::Node& added = *layout.add_nodes();
+    added.set_host(node.host);
+    added.set_first_rank(node.first_rank);
+    added.set_count(node.count);
+  }
+  owes_layout_ = true;
+}
+
+void JournalWriter::Write(Source source, std::string_view bytes, WallTime time) {
+  const std::scoped_lock lock(mutex_);
+  has_dropped_ |= !push_;
+  if (!push_) return;
+  v1::LogEntry entry;
+  entry.mutable_printed()->set_rank(source.rank);
+  entry.mutable_printed()->set_is_stderr(source.stream == Stream::kStderr);
+  entry.mutable_printed()->set_text(bytes);
+  Add(entry, time);
+}
+
+void JournalWriter::Say(LogLevel level, std::string_view text, WallTime time) {
+  const std::scoped_lock lock(mutex_);
+  if (!push_) return;
+  v1::LogEntry entry;
+  entry.mutable_said()->set_level(static_cast<std::uint32_t>(level));
+  entry.mutable_said()->set_text(text);
+  Add(entry, time);
+}
+
+void JournalWriter::Add(v1::LogEntry& entry, WallTime time) {
+  if (file_size_ >= limits_.file_bytes) {
+    ++file_;
+    file_size_ = 0;
+    owes_layout_ = layout_.has_layout();
+  }
+  if (std::exchange(has_dropped_, false)) ++next_number_;
+  if (std::exchange(owes_layout_, false)) Append(layout_);
+  entry.set_unix_us(
+      std::chrono::duration_cast<std::chrono::microseconds>(time.time_since_epoch()).count());
+  Append(entry);
+}
+
+void JournalWriter::Append(v1::LogEntry& entry) {
+  entry.set_number(next_number_++);
+  std::string frame = Framed(entry);
+  file_size_ += frame.size();
+  push_(std::move(frame), std::to_string(file_));
+}
+
+std::unique_ptr<Sink> MakeJournalSink(fs::path folder, JournalLimits limits) {
+  return std::make_unique<JournalSink>(std::move(folder), limits);
+}
+
+std::optional<v1::LogEntry> JournalReader::Next() {
+  while (true) {
+    if (auto entry = NextInFile()) return entry;
+    const auto next = FirstFileAfter(folder_, file_number_);
+    // Opening it again makes NFS look for news. And only now is it known to be complete.
+    if (UniqueFd fresh{::open(FileOf(folder_, file_number_).c_str(), O_RDONLY | O_CLOEXEC)}) {
+      file_ = std::move(fresh);
+    }
+    if (auto entry = NextInFile()) return entry;
+    if (!next) return std::nullopt;
+    file_number_ = *next;
+    offset_ = 0;
+    file_.Reset(::open(FileOf(folder_, file_number_).c_str(), O_RDONLY | O_CLOEXEC));
+  }
+}
+
+std::optional<v1::LogEntry> JournalReader::NextInFile() {
+  const std::string prefix = file_ ? ReadAt(file_.Get(), offset_, kFramePrefixSize) : "";
+  const std::size_t size = prefix.size() == kFramePrefixSize ? FrameBodySize(prefix) : 0;
+  if (size == 0 || size > kLongestEntry) return std::nullopt;
+  const std::string body = ReadAt(file_.Get(), offset_ + kFramePrefixSize, size);
+  v1::LogEntry entry;
+  if (body.size() != size || !entry.ParseFromString(body)) return std::nullopt;
+  offset_ += kFramePrefixSize + size;
+  return entry;
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "dslaunch/v1/jobs.pb.h"
+#include "launcher/base/fd.h"
+#include "launcher/coordinator/output/recorder.h"
+#include "launcher/coordinator/output/write_queue.h"
+
+// A job's output, as the files log.1, log.2... of its folder. An endless job keeps the first, which
+// says how it began, and the latest few.
+
+namespace dslaunch {
+
+struct JournalLimits {
+  std::size_t file_bytes = std::size_t{16} << 20U;  ///< A file ends with the entry that passes it.
+  std::uint64_t files = 8;
+};
+
+/// Turns output into entries, and deals them out to files. Thread-safe.
+class JournalWriter final : public Recorder {
+ public:
+  /// Takes whole entries, and their file's number as a target for the journal's sink.
+  using Push = std::function<void(std::string bytes, std::string target)>;
+
+  explicit JournalWriter(JournalLimits limits = {}) : limits_(limits) {}
+
+  /// With nowhere to push, as at first, output is dropped uncopied.
+  void PushTo(Push push);
+
+  void BeginAttempt(Attempt attempt, std::uint32_t node_count,
+                    const std::vector<NodeRanks>& nodes) override;
+  void Write(Source source, std::string_view bytes, WallTime time) override;
+  void Say(LogLevel level, std::string_view text, WallTime time) override;
+
+ private:
+  void Add(v1::LogEntry& entry, WallTime time);
+  void Append(v1::LogEntry& entry);
+
+  JournalLimits limits_;
+  std::mutex mutex_;
+  Push push_;
+  v1::LogEntry layout_;
+  bool owes_layout_ = false;
+  bool has_dropped_ = false;
+  std::uint64_t next_number_ = 0;
+  std::uint64_t file_ = 1;
+  std::size_t file_size_ = 0;
+};
+
+/// Writes those files, and removes the old ones. What does not fit on the disk is dropped.
+[[nodiscard]] std::unique_ptr<Sink> MakeJournalSink(std::filesystem::path folder,
+                                                    JournalLimits limits = {});
+
+/// Reads a journal that may still be growing.
+class JournalReader {
+ public:
+  explicit JournalReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  /// Nothing if there is no more for now. The rest of a damaged file is skipped.
+  [[nodiscard]] std::optional<v1::LogEntry> Next();
+
+ private:
+  [[nodiscard]] std::optional<v1::LogEntry> NextInFile();
+
+  std::filesystem::path folder_;
+  std::uint64_t file_number_ = 0;
+  UniqueFd file_;
+  std::size_t offset_ = 0;
+};
+
+}  // namespace dslaunch

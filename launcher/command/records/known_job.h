@@ -1,0 +1,45 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "dslaunch/v1/jobs.pb.h"
+#include "launcher/command/records/control_socket.h"
+
+namespace dslaunch {
+
+/// How often a launcher rewrites its record, by which other machines know that it lives.
+inline constexpr std::chrono::hours kRecordRefresh{24};
+inline constexpr std::chrono::hours kRecordExpiry = 3 * kRecordRefresh;
+
+enum class JobState : std::uint8_t {
+  kRunning,
+  kElsewhere,  ///< Not ended, by its record, and its launcher is on another machine.
+  kEnded,
+  kKilled,      ///< The launcher is gone, and left no word of how the job ended.
+  kUnreadable,  ///< The record is missing, damaged or of another format.
+};
+
+/// A job as a command finds it.
+struct KnownJob {
+  std::filesystem::path folder;
+  JobState state = JobState::kUnreadable;
+  /// A killed job's report says so, as a launcher failure.
+  v1::JobRecord record;
+  std::optional<LauncherConnection> launcher;  ///< If it is kRunning.
+
+  [[nodiscard]] std::string Id() const { return folder.filename(); }
+  [[nodiscard]] bool IsOver() const {
+    return state != JobState::kRunning && state != JobState::kElsewhere;
+  }
+
+  /// "running", "elsewhere", "succeeded", "failed", "cancelled", "killed" or "unreadable".
+  [[nodiscard]] std::string StateName() const;
+};
+
+[[nodiscard]] KnownJob LookAtJob(const std::filesystem::path& folder);
+
+}  // namespace dslaunch

@@ -1,0 +1,238 @@
+#include "launcher/command/records/listing.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <thread>
+#include <utility>
+
+#include "launcher/base/event_loop.h"
+#include "launcher/base/redaction.h"
+#include "launcher/base/system.h"
+#include "launcher/command/records/control_socket.h"
+#include "launcher/command/records/detach.h"
+#include "launcher/command/records/job_folder.h"
+#include "launcher/command/records/known_job.h"
+#include "launcher/command/records/report_redaction.h"
+#include "launcher/command/records/retention.h"
+
+namespace dslaunch {
+namespace {
+
+// How long the exit waits for a home that may be a dead NFS mount.
+constexpr Duration kForegroundPatience = std::chrono::seconds(2);
+constexpr Duration kDetachedPatience = std::chrono::hours(1);
+
+v1::Display DisplayOf(const OutputOptions& options) {
+  v1::Display display;
+  if (options.shown_ranks) {
+    for (const auto& [first, last] : *options.shown_ranks) {
+      v1::Display::Ranks& ranks = *display.add_shown_ranks();
+      ranks.set_first(first);
+      ranks.set_last(last);
+    }
+  }
+  display.set_no_tag(!options.tag);
+  display.set_dedup(options.dedup);
+  display.set_timestamps(options.timestamps);
+  display.set_json(options.json);
+  return display;
+}
+
+void Save(const std::filesystem::path& folder, v1::JobRecord record) {
+  *record.mutable_machine() = ThisMachine();
+  WriteRecord(folder, std::move(record));
+}
+
+}  // namespace
+
+struct Listing::Mailbox : std::enable_shared_from_this<Mailbox> {
+  void Deliver(UniqueFd socket) {
+    const std::scoped_lock lock(mutex);
+    if (owner == nullptr) return;
+    listener = std::move(socket);
+    Post(*owner->io_, [self = shared_from_this()] {
+      if (self->owner != nullptr) self->owner->Serve(std::move(self->listener));
+    });
+  }
+
+  std::mutex mutex;
+  Listing* owner = nullptr;
+  UniqueFd listener;
+};
+
+Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Report opening,
+                 Console& console, Questions questions, std::function<void()> on_stop)
+    : io_(&io),
+      job_(&job),
+      console_(&console),
+      questions_(std::move(questions)),
+      on_stop_(std::move(on_stop)),
+      mailbox_(std::make_shared<Mailbox>()),
+      refresh_(io) {
+  const std::filesystem::path root = JobsRoot(CurrentEnvironment());
+  if (!root.empty()) folder_ = root / opening.job_id();
+  opening.set_status(v1::Report::RUNNING);
+  *record_.mutable_report() = std::move(opening);
+  *record_.mutable_display() = DisplayOf(job.output);
+  record_.set_pid(::getpid());
+  record_.set_detached(job.detach);
+  mailbox_->owner = this;
+  Register();
+  RefreshDaily();
+  if (job.detach) {
+    try {
+      disk_.get();
+    } catch (const std::exception& error) {
+      throw std::runtime_error(fmt::format(
+          "--detach: {}; set DSLAUNCH_JOBS_DIR to a folder for the job's record and logs",
+          error.what()));
+    }
+    KeepOutput();
+  }
+  console.SetRecorder(this);
+  // A script that starts the nodes one by one must not wait for the others to join.
+  if (job.method == LaunchMethod::kJoin) ReleaseCaller(record_.report().job_id());
+}
+
+Listing::~Listing() {
+  console_->SetRecorder(nullptr);
+  const std::scoped_lock lock(mailbox_->mutex);
+  mailbox_->owner = nullptr;
+}
+
+void Listing::Close(const v1::Report& report) {
+  if (folder_.empty()) return;
+  *record_.mutable_report() = report;
+  UseDisk([folder = folder_, record = record_, has_logs = journal_queue_ != nullptr] {
+    Save(folder, record);
+    ::unlink((folder / "socket").c_str());
+    if (has_logs) PruneJobs(folder.parent_path());
+  });
+  disk_.wait_for(job_->detach ? kDetachedPatience : kForegroundPatience);
+}
+
+void Listing::BeginAttempt(Attempt attempt, std::uint32_t node_count,
+                           const std::vector<NodeRanks>& nodes) {
+  journal_.BeginAttempt(attempt, node_count, nodes);
+  ReleaseCaller(record_.report().job_id());
+}
+
+void Listing::Write(Source source, std::string_view bytes, WallTime time) {
+  journal_.Write(source, bytes, time);
+}
+
+void Listing::Say(LogLevel level, std::string_view text, WallTime time) {
+  journal_.Say(level, text, time);
+  TellCaller(level == LogLevel::kWarning ? fmt::format("warning: {}", text) : text);
+}
+
+void Listing::UseDisk(std::function<void()> work) {
+  std::packaged_task<void()> task([before = disk_, work = std::move(work)]() mutable {
+    if (before.valid()) std::exchange(before, {}).wait();
+    work();
+  });
+  disk_ = task.get_future();
+  try {
+    // Never joined, as a write to a dead mount cannot be interrupted.
+    std::thread(std::move(task)).detach();
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the future now says so.
+  }
+}
+
+void Listing::Register() {
+  UseDisk([folder = folder_, record = record_, mailbox = mailbox_] {
+    if (folder.empty()) throw std::runtime_error("this user has no home");
+    MakeJobFolder(folder);
+    UniqueFd listener = ListenInFolder(folder);  // First: a record with no socket is a dead job's.
+    Save(folder, record);
+    mailbox->Deliver(std::move(listener));
+    if (record.detached()) {
+      PruneJobs(folder.parent_path());
+    } else {
+      // The exit does not wait for this, and the next job takes up what is left.
+      std::thread([folder] { PruneJobsIfMany(folder.parent_path()); }).detach();
+    }
+  });
+}
+
+void Listing::RefreshDaily() {
+  if (folder_.empty()) return;
+  refresh_.StartAfter(kRecordRefresh, [this] {
+    UseDisk([folder = folder_, record = record_] { Save(folder, record); });
+    RefreshDaily();
+  });
+}
+
+void Listing::Serve(UniqueFd listener) {
+  server_.emplace(*io_, std::move(listener),
+                  ControlServer::Events{.on_request = std::bind_front(&Listing::Answer, this),
+                                        .on_unfollowed = [this] {
+                                          if (!job_->detach) journal_.PushTo(nullptr);
+                                        }});
+}
+
+void Listing::KeepOutput() {
+  if (journal_queue_ == nullptr) journal_queue_ = &console_->AddQueue(MakeJournalSink(folder_));
+  journal_.PushTo(std::bind_front(&WriteQueue::Push, journal_queue_));
+}
+
+void Listing::Answer(v1::JobRequest::Kind kind, ControlServer::Respond respond) {
+  v1::JobReply reply;
+  switch (kind) {
+    case v1::JobRequest::OUTLINE:
+      *reply.mutable_report() = ReportSoFar();
+      reply.mutable_report()->clear_ranks();
+      break;
+    case v1::JobRequest::STATUS:
+      reply.set_refusal(WhyNoRanks());
+      if (reply.refusal().empty()) {
+        questions_.measure_usage([this, respond](const std::vector<v1::RankUsage>& usage) {
+          v1::JobReply measured;
+          *measured.mutable_report() = ReportSoFar();
+          measured.mutable_usage()->Assign(usage.begin(), usage.end());
+          respond(measured);
+        });
+        return;
+      }
+      *reply.mutable_report() = ReportSoFar();
+      break;
+    case v1::JobRequest::STACKS:
+      reply.set_refusal(WhyNoRanks());
+      if (!reply.refusal().empty()) break;
+      questions_.collect_stacks([respond = std::move(respond)](const std::string& text) {
+        v1::JobReply collected;
+        collected.set_stacks(Redact(text));
+        respond(collected);
+      });
+      return;
+    case v1::JobRequest::STOP:
+      on_stop_();
+      break;
+    case v1::JobRequest::FOLLOW:
+      if (!ending_) KeepOutput();
+      break;
+    default:
+      reply.set_refusal("its launcher is an older dslaunch, which cannot do that");
+  }
+  respond(reply);
+}
+
+v1::Report Listing::ReportSoFar() const {
+  if (ending_) return *ending_;
+  const v1::Report& opening = record_.report();
+  v1::Report report = questions_.snapshot ? questions_.snapshot() : opening;
+  report.set_job_id(opening.job_id());
+  *report.mutable_command() = opening.command();
+  report.set_started_at_unix_ms(opening.started_at_unix_ms());
+  report.set_log_dir(opening.log_dir());
+  return Redacted(std::move(report));
+}
+
+std::string Listing::WhyNoRanks() const {
+  if (ending_) return "its ranks have ended, and the launcher is writing the last of their output";
+  if (questions_.snapshot) return "";
+  return fmt::format("this node joined a job on {}; ask there about the ranks", job_->join.host);
+}
+
+}  // namespace dslaunch

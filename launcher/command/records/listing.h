@@ -1,0 +1,81 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/base/timer.h"
+#include "launcher/command/records/control_server.h"
+#include "launcher/command/records/journal.h"
+#include "launcher/coordinator/output/console.h"
+#include "launcher/model/description/job_description.h"
+
+namespace dslaunch {
+
+/// A launcher's side of `dslaunch ps` and the rest: its record, its socket and its kept output.
+///
+/// A foreground job never waits for the disk to start, and never fails over it. Its output is kept
+/// only while `dslaunch logs -f` watches.
+class Listing final : private Recorder {
+ public:
+  /// Only a job's coordinator can answer these. None is called after OnEnded.
+  struct Questions {
+    std::function<v1::Report()> snapshot;
+    std::function<void(std::function<void(std::vector<v1::RankUsage>)>)> measure_usage;
+    std::function<void(std::function<void(std::string)>)> collect_stacks;
+  };
+
+  /// `opening` has the job's id, command, start and log folder. Starts threads. Throws only for a
+  /// detached job, which would be lost without its folder.
+  Listing(boost::asio::io_context& io, const JobDescription& job, v1::Report opening,
+          Console& console, Questions questions, std::function<void()> on_stop);
+  Listing(const Listing&) = delete;
+  Listing& operator=(const Listing&) = delete;
+  ~Listing() override;
+
+  /// The ranks are gone, though the launcher may still wait for its reader.
+  void OnEnded(const v1::Report& report) { ending_ = report; }
+
+  /// Records how the job ended, and waits a bounded time for the disk.
+  void Close(const v1::Report& report);
+
+ private:
+  /// How a thread that waited for the disk finds us, if we still exist.
+  struct Mailbox;
+
+  void BeginAttempt(Attempt attempt, std::uint32_t node_count,
+                    const std::vector<NodeRanks>& nodes) override;
+  void Write(Source source, std::string_view bytes, WallTime time) override;
+  void Say(LogLevel level, std::string_view text, WallTime time) override;
+
+  /// Runs `work` on a thread of its own, after all work before it.
+  void UseDisk(std::function<void()> work);
+  void Register();
+  void RefreshDaily();
+  void Serve(UniqueFd listener);
+  void KeepOutput();
+  void Answer(v1::JobRequest::Kind kind, ControlServer::Respond respond);
+  [[nodiscard]] v1::Report ReportSoFar() const;
+  [[nodiscard]] std::string WhyNoRanks() const;
+
+  boost::asio::io_context* io_;
+  const JobDescription* job_;
+  Console* console_;
+  Questions questions_;
+  std::function<void()> on_stop_;
+  std::filesystem::path folder_;
+  v1::JobRecord record_;
+  std::optional<v1::Report> ending_;
+  std::shared_ptr<Mailbox> mailbox_;
+  std::shared_future<void> disk_;
+  Timer refresh_;
+  JournalWriter journal_;
+  WriteQueue* journal_queue_ = nullptr;
+  std::optional<ControlServer> server_;
+};
+
+}  // namespace dslaunch

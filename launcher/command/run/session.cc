@@ -1,0 +1,169 @@
+#include "launcher/command/run/session.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/system.h"
+#include "launcher/command/records/report_redaction.h"
+#include "launcher/coordinator/output/report_files.h"
+
+namespace dslaunch {
+namespace {
+
+/// A reader such as `grep -q` may leave just as the job ends by itself, having missed nothing.
+constexpr Duration kStdoutGrace{250};
+
+/// Long enough to tell a stalled reader from a busy one.
+constexpr Duration kShortPatience{500};
+
+bool IsIgnored(int signal) {
+  struct sigaction action{};
+  return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+/// Nobody sees a detached job's console, so the ranks' lines are not worth rendering.
+OutputOptions ConsoleOptions(const JobDescription& job) {
+  OutputOptions options = job.output;
+  if (job.detach) options.shown_ranks.emplace();
+  return options;
+}
+
+v1::Report ReportWithId(const std::string& job_id) {
+  v1::Report report;
+  report.set_job_id(job_id);
+  return report;
+}
+
+}  // namespace
+
+std::vector<int> SessionSignals(const JobDescription& job) {
+  std::vector<int> signals = job.stop_signals;
+  signals.insert(signals.end(), {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP});
+  if (IsIgnored(SIGHUP)) std::erase(signals, SIGHUP);  // nohup
+  return signals;
+}
+
+Session::Session(EventLoop& loop, const JobDescription& job, const std::string& job_id,
+                 Events events)
+    : loop_(&loop),
+      job_(&job),
+      events_(std::move(events)),
+      started_at_unix_ms_(UnixMicroseconds() / 1000),
+      console_(loop.Io(), ConsoleOptions(job), job_id, job.run_id.empty() ? job_id : job.run_id,
+               {.on_room =
+                    [this] {
+                      if (!report_) events_.on_console_room();
+                    },
+                .on_stdout_failed = [this](int error) { OnStdoutFailed(error); }}),
+      signals_(loop.Io(), SessionSignals(job), [this](int signal) { OnSignal(signal); }),
+      stdout_grace_(loop.Io()),
+      patience_(loop.Io()),
+      last_moment_(loop.Io()),
+      listing_(loop.Io(), job, Complete(ReportWithId(job_id)), console_, events_.questions,
+               [this] { OnSignal(SIGTERM); }) {
+  for (const std::string& notice : job.notices) spdlog::info("{}", notice);
+}
+
+void Session::Finish(v1::Report report) {
+  stdout_grace_.Cancel();
+  report_ = Complete(std::move(report));
+  listing_.OnEnded(*report_);
+  SaveReports();
+
+  console_.WriteSummary(*report_);
+  console_.Drain([this] {
+    if (stdout_failure_ && console_.HasLostOutput()) Overrule(*stdout_failure_);
+    for (const auto& [stream, text] : StreamedReports(job_->output, *report_)) {
+      console_.WriteVerbatim(stream, text);
+    }
+    console_.Drain([this] { loop_->Stop(); });
+  });
+  // Like any program we wait for our reader, but not for ever once we were meant to be gone.
+  const v1::Cause::Kind kind = report_->cause().kind();
+  if (kind == v1::Cause::CANCELLED || kind == v1::Cause::TIMEOUT) {
+    GiveUpIfStalledFor(std::max(job_->timeouts.shutdown, kShortPatience));
+  }
+}
+
+int Session::Run() {
+  loop_->Run();
+  listing_.Close(report_.value());
+  return report_->exit_code();
+}
+
+v1::Report Session::Complete(v1::Report report) const {
+  const std::vector<std::string> command = job_->PrintableCommand();
+  report.mutable_command()->Assign(command.begin(), command.end());
+  report.set_started_at_unix_ms(started_at_unix_ms_);
+  report.set_log_dir(console_.LogFolder());
+  return Redacted(std::move(report));
+}
+
+void Session::OnSignal(int signal) {
+  const bool stops = signal == SIGINT || signal == SIGTERM ||
+                     std::ranges::find(job_->stop_signals, signal) != job_->stop_signals.end();
+  const bool is_impatient =
+      stops && stop_signals_.Add(signal, Clock::now()) == StopSignals::Meaning::kImpatient;
+  if (report_) {
+    if (!stops) return;
+    Overrule(Cancellation("dslaunch", signal));
+    GiveUpIfStalledFor(kShortPatience);
+    // Even a reader that keeps moving gets only a moment more.
+    if (is_impatient && !last_moment_.IsRunning()) {
+      last_moment_.StartAfter(kShortPatience, [this] { loop_->Stop(); });
+    }
+  } else if (stops) {
+    events_.on_stop_signal(signal);
+  } else if (signal == SIGTSTP) {
+    events_.on_ctrl_z();
+  } else {
+    events_.on_signal_to_pass(signal);
+  }
+}
+
+void Session::OnStdoutFailed(int error) {
+  stdout_failure_ = StdoutFailure(error);
+  if (report_) return;
+  stdout_grace_.StartAfter(console_.HasLostOutput() ? Duration(0) : kStdoutGrace,
+                           [this] { events_.on_stdout_failed(*stdout_failure_); });
+}
+
+void Session::GiveUpIfStalledFor(Duration patience, Duration stalled) {
+  if (stalled >= patience) {
+    loop_->Stop();
+    return;
+  }
+  patience_.StartAfter(
+      kShortPatience, [this, patience, stalled, written = console_.BytesWritten()] {
+        const bool has_moved = console_.BytesWritten() != written;
+        GiveUpIfStalledFor(patience, has_moved ? Duration(0) : stalled + kShortPatience);
+      });
+}
+
+void Session::Overrule(const Failure& failure) {
+  if (report_->exit_code() != 0) return;
+  report_->set_status(failure.Status());
+  report_->set_exit_code(failure.exit_code);
+  *report_->mutable_cause() = failure.cause;
+  report_ = Redacted(*std::move(report_));
+  spdlog::error("the ranks succeeded, but {}", failure.cause.message());
+  SaveReports();
+}
+
+void Session::SaveReports() {
+  try {
+    WriteReportFiles(job_->output, *report_, stalled_reports_);
+  } catch (const std::system_error& error) {
+    if (report_->exit_code() == 0) {
+      Overrule(MakeFailure(v1::Cause::LAUNCHER, exit_status::kLauncher, error.what()));
+    } else {
+      spdlog::error("{}", error.what());
+    }
+  }
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "launcher/base/event_loop.h"
+#include "launcher/base/signal_watcher.h"
+#include "launcher/base/timer.h"
+#include "launcher/command/records/listing.h"
+#include "launcher/coordinator/output/console.h"
+#include "launcher/model/description/job_description.h"
+#include "launcher/model/job/failure.h"
+#include "launcher/model/job/stop_signals.h"
+
+namespace dslaunch {
+
+/// The signals that a Session takes. Block them before forking or starting a thread.
+[[nodiscard]] std::vector<int> SessionSignals(const JobDescription& job);
+
+/// A job as seen by whoever typed the command: the console, signals, reports and exit status.
+class Session {
+ public:
+  /// None comes after Finish.
+  struct Events {
+    std::function<void(int)> on_stop_signal;
+    std::function<void(int)> on_signal_to_pass;
+    std::function<void()> on_ctrl_z;
+    std::function<void()> on_console_room;
+    std::function<void(const Failure&)> on_stdout_failed;
+    Listing::Questions questions;
+  };
+
+  Session(EventLoop& loop, const JobDescription& job, const std::string& job_id, Events events);
+
+  [[nodiscard]] Console& GetConsole() { return console_; }
+
+  /// Writes the reports and the summary, and stops the loop once the reader has it all.
+  void Finish(v1::Report report);
+
+  /// Runs the loop, and returns the exit status.
+  [[nodiscard]] int Run();
+
+ private:
+  /// Adds what only the command knows.
+  [[nodiscard]] v1::Report Complete(v1::Report report) const;
+  void OnSignal(int signal);
+  void OnStdoutFailed(int error);
+  void GiveUpIfStalledFor(Duration patience, Duration stalled = {});
+  /// A success that turns out not to be one.
+  void Overrule(const Failure& failure);
+  void SaveReports();
+
+  EventLoop* loop_;
+  const JobDescription* job_;
+  Events events_;
+  std::int64_t started_at_unix_ms_;
+  Console console_;
+  SignalWatcher signals_;
+  std::optional<Failure> stdout_failure_;
+  Timer stdout_grace_;
+  Timer patience_;
+  Timer last_moment_;
+  StopSignals stop_signals_;
+  std::optional<v1::Report> report_;
+  std::set<std::filesystem::path> stalled_reports_;
+  Listing listing_;
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dslaunch/v1/report.pb.h"
+#include "launcher/base/types.h"
+#include "launcher/coordinator/output/roster.h"
+#include "launcher/model/description/output_options.h"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace dslaunch {
+
+class Recorder;
+class Sink;
+class WriteQueue;
+
+/// Everything that the launcher writes while a job runs: ranks' lines, log files and, as spdlog's
+/// default logger for as long as it lives, the launcher's own words. No call ever waits for the
+/// reader. Use it on the io_context's thread, where the callbacks also run. Starts threads,
+/// and keeps the io_context from running out of work. spdlog may be called on any thread.
+class Console {
+ public:
+  struct Events {
+    /// IsFull has become false again.
+    std::function<void()> on_room;
+    /// stdout can no longer be written, with errno's value: EPIPE if its reader left. Runs once.
+    std::function<void(int)> on_stdout_failed;
+  };
+
+  /// Throws UsageError if the log folder cannot be made.
+  Console(boost::asio::io_context& io, OutputOptions options, const std::string& job_id,
+          const std::string& run_id, Events events);
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  /// Gives up on whatever is not yet written, without waiting.
+  ~Console();
+
+  /// `nodes` are those whose output comes here. Tags name the host if `node_count` is above 1.
+  void BeginAttempt(Attempt attempt, std::uint32_t node_count, std::vector<NodeRanks> nodes);
+
+  /// A rank's next bytes, which its agent read at `time`. They stop short of a line's end only if
+  /// the agent has given up waiting for it, so they are shown at once.
+  void Write(Rank rank, Stream stream, std::string_view bytes,
+             std::chrono::system_clock::time_point time);
+
+  /// Whether the reader is so far behind that the caller should hold further output back.
+  [[nodiscard]] bool IsFull() const;
+
+  /// Until the next attempt the backlog goes to disk, and IsFull is false while there is room
+  /// there: stopping must not wait for a reader.
+  void StopHoldingBack();
+
+  /// Ends the ranks' output and adds the closing summary, and under GitHub Actions an annotation.
+  void WriteSummary(const v1::Report& report);
+
+  /// Adds whole lines, such as a report, with no tag or other change.
+  void WriteVerbatim(Stream stream, std::string_view lines);
+
+  /// Ends the ranks' output, and calls back once all so far is written, or can never be.
+  void Drain(std::function<void()> done);
+
+  /// Whether anything meant for stdout could not be written.
+  [[nodiscard]] bool HasLostOutput() const;
+
+  /// Grows while the reader takes anything.
+  [[nodiscard]] std::uint64_t BytesWritten() const;
+
+  /// Whether a person sees the ranks' stdout as it comes.
+  [[nodiscard]] bool IsTerminal() const;
+
+  /// Whether the options let this stream of this attempt through.
+  [[nodiscard]] bool Shows(Rank rank, Stream stream) const;
+
+  /// Says something that --quiet must not hide.
+  void Insist(std::string_view text);
+
+  /// A person has ended a line on the terminal, so what a rank prints next needs a tag.
+  void OnLineEchoed();
+
+  /// The terminal's width less the widest tag of this attempt; 0 without a terminal.
+  [[nodiscard]] std::uint32_t ColumnsBesideTag() const;
+
+  /// This job's own folder of log files, or empty.
+  [[nodiscard]] std::filesystem::path LogFolder() const;
+
+  /// Shows it everything from now on. Null for none.
+  void SetRecorder(Recorder* recorder);
+
+  /// One more queue that IsFull and Drain wait for. Call it before the ranks' output is ended.
+  [[nodiscard]] WriteQueue& AddQueue(std::unique_ptr<Sink> sink);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,108 @@
+#include "launcher/coordinator/output/deduplicator.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace dslaunch {
+namespace {
+
+// Roughly what the containers spend on a distinct text, and on each rank's copy of it.
+constexpr std::size_t kBytesPerText = 128;
+constexpr std::size_t kBytesPerCopy = 128;
+
+// Bounds the stack. Beyond it, only lines that are already first in their queues are merged.
+constexpr int kMaxDepth = 16;
+
+}  // namespace
+
+Deduplicator::Deduplicator(std::size_t rank_count, Output output)
+    : rank_count_(rank_count), output_(std::move(output)) {}
+
+void Deduplicator::Add(Source source, std::string_view bytes, WallTime time,
+                       Clock::time_point now) {
+  while (!bytes.empty()) {
+    const std::size_t newline = bytes.find('\n');
+    const bool ends = newline != std::string_view::npos;
+    const std::string_view piece = bytes.substr(0, ends ? newline + 1 : bytes.size());
+    bytes.remove_prefix(piece.size());
+    const bool continues = unfinished_.erase(source) > 0;
+    if (ends && !continues) {
+      Hold(source, piece, time, now);
+      continue;
+    }
+    if (!ends) unfinished_.insert(source);
+    while (!queues_[source.rank].lines.empty()) ReleaseFirst(source.rank);
+    output_({.ranks = {&source.rank, 1}, .stream = source.stream, .time = time}, piece);
+  }
+}
+
+void Deduplicator::Hold(Source source, std::string_view line, WallTime time,
+                        Clock::time_point now) {
+  std::string key(1, static_cast<char>(source.stream));
+  key += line;
+  const auto [text, is_new] = texts_.try_emplace(std::move(key));
+  held_bytes_ += kBytesPerCopy + (is_new ? kBytesPerText + text->first.size() : 0);
+  ++text->second[source.rank];
+  held_.push_back({.text = &*text, .rank = source.rank, .time = time, .deadline = now + kDelay});
+  Queue& queue = queues_[source.rank];
+  queue.lines.push_back(std::prev(held_.end()));
+
+  if (text->second.size() >= rank_count_ && text->second[source.rank] == 1) {
+    while (!queue.lines.empty()) ReleaseFirst(source.rank);
+  }
+  while (held_bytes_ > kMaxHeldBytes) ReleaseFirst(held_.front().rank);
+}
+
+void Deduplicator::ReleaseFirst(Rank rank, int depth) {
+  const Held first = *queues_.at(rank).lines.front();
+  const auto& copies = first.text->second;
+  std::vector<Rank> group;
+  std::vector<Rank> behind;  // These have other lines to print before this one.
+  const auto join_if_first = [&](Rank other) {
+    Queue& queue = queues_.at(other);
+    if (queue.lines.front()->text != first.text) return false;
+    queue.is_releasing = true;
+    group.push_back(other);
+    return true;
+  };
+  for (const auto& [other, count] : copies) {
+    if (!queues_.at(other).is_releasing && !join_if_first(other)) behind.push_back(other);
+  }
+  if (depth < kMaxDepth) {
+    for (const Rank other : behind) {
+      while (copies.contains(other) && !join_if_first(other)) ReleaseFirst(other, depth + 1);
+    }
+  }
+
+  std::ranges::sort(group);
+  const std::string_view key = first.text->first;
+  output_({.ranks = group, .stream = static_cast<Stream>(key.front()), .time = first.time},
+          key.substr(1));
+  for (const Rank member : group) DropFirst(member);
+}
+
+void Deduplicator::DropFirst(Rank rank) {
+  Queue& queue = queues_.at(rank);
+  auto& [key, copies] = *queue.lines.front()->text;
+  held_.erase(queue.lines.front());
+  queue.lines.pop_front();
+  queue.is_releasing = false;
+  held_bytes_ -= kBytesPerCopy;
+  if (--copies.at(rank) == 0) copies.erase(rank);
+  if (copies.empty()) {
+    held_bytes_ -= kBytesPerText + key.size();
+    texts_.erase(texts_.find(key));
+  }
+}
+
+std::optional<Clock::time_point> Deduplicator::Deadline() const {
+  if (held_.empty()) return std::nullopt;
+  return held_.front().deadline;
+}
+
+void Deduplicator::ReleaseDue(Clock::time_point now) {
+  while (!held_.empty() && held_.front().deadline <= now) ReleaseFirst(held_.front().rank);
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "launcher/base/types.h"
+#include "launcher/coordinator/output/source.h"
+
+namespace dslaunch {
+
+/// Merges identical lines from different ranks. A line waits until every rank has printed it, or
+/// for kDelay, or until too much is waiting. Each rank's lines come out once each, in its order.
+class Deduplicator {
+ public:
+  static constexpr std::chrono::seconds kDelay{1};
+  static constexpr std::size_t kMaxHeldBytes = std::size_t{8} << 20;
+
+  using Output = std::function<void(const Origin&, std::string_view)>;
+
+  Deduplicator(std::size_t rank_count, Output output);
+
+  /// The pieces of an unfinished line are passed on at once, unmerged.
+  void Add(Source source, std::string_view bytes, WallTime time, Clock::time_point now);
+
+  [[nodiscard]] std::optional<Clock::time_point> Deadline() const;
+  void ReleaseDue(Clock::time_point now);
+  void ReleaseAll() { ReleaseDue(Clock::time_point::max()); }
+
+ private:
+  /// Keyed by the stream's number and then the line: how many copies each rank has waiting.
+  using Texts = std::unordered_map<std::string, std::map<Rank, std::uint32_t>>;
+  using Text = Texts::value_type;
+
+  struct Held {
+    Text* text;
+    Rank rank;
+    WallTime time;
+    Clock::time_point deadline;
+  };
+  struct Queue {
+    std::deque<std::list<Held>::iterator> lines;
+    bool is_releasing = false;  ///< Its first line is about to go, so nothing behind it may.
+  };
+
+  void Hold(Source source, std::string_view line, WallTime time, Clock::time_point now);
+  void ReleaseFirst(Rank rank, int depth = 0);
+  void DropFirst(Rank rank);
+
+  std::size_t rank_count_;
+  Output output_;
+  Texts texts_;
+  std::list<Held> held_;  ///< Oldest first.
+  std::unordered_map<Rank, Queue> queues_;
+  std::set<Source> unfinished_;
+  std::size_t held_bytes_ = 0;
+};
+
+}  // namespace dslaunch

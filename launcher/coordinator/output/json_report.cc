@@ -1,0 +1,95 @@
+#include <absl/strings/ascii.h>
+
+#include <nlohmann/json.hpp>
+
+#include "launcher/base/text.h"
+#include "launcher/coordinator/output/report_formats.h"
+#include "launcher/coordinator/output/safe_text.h"
+#include "launcher/coordinator/output/timestamp.h"
+
+namespace dslaunch {
+namespace {
+
+// Protobuf's own JSON mapping would give base64 for bytes, strings for int64 and no nulls.
+using Json = nlohmann::ordered_json;
+
+constexpr int kSchema = 1;
+
+Json OrNull(bool present, Json value) { return present ? std::move(value) : Json(); }
+
+Json TextOrNull(std::string_view bytes) { return OrNull(!bytes.empty(), ToUtf8(bytes)); }
+
+Json Texts(const google::protobuf::RepeatedPtrField<std::string>& all) {
+  Json texts = Json::array();
+  for (const std::string& bytes : all) texts.push_back(ToUtf8(bytes));
+  return texts;
+}
+
+Json ToJson(const v1::Progress& progress) {
+  Json values = Json::object();
+  // NaN and the infinities, which JSON lacks, are written as null.
+  const std::map<std::string, double> sorted(progress.values().begin(), progress.values().end());
+  for (const auto& [name, value] : sorted) values[ToUtf8(name)] = value;
+  return {
+      {"step", progress.step()},
+      {"steps_per_second", OrNull(progress.steps_per_second() > 0, progress.steps_per_second())},
+      {"values", values}};
+}
+
+Json ToJson(const v1::Cause& cause) {
+  return {{"kind", absl::AsciiStrToLower(v1::Cause::Kind_Name(cause.kind()))},
+          {"rank", OrNull(cause.has_rank(), cause.rank())},
+          {"host", TextOrNull(cause.host())},
+          {"message", ToUtf8(cause.message())},
+          {"last_lines", Texts(cause.last_lines())},
+          {"traceback", TextOrNull(cause.traceback())}};
+}
+
+Json ToJson(const v1::RankReport& rank) {
+  return {{"rank", rank.rank()},
+          {"local_rank", rank.local_rank()},
+          {"host", ToUtf8(rank.host())},
+          {"state", absl::AsciiStrToLower(v1::RankReport::State_Name(rank.state()))},
+          {"pid", OrNull(rank.has_pid(), rank.pid())},
+          {"exit_code", OrNull(rank.has_exit_code(), rank.exit_code())},
+          {"signal", OrNull(rank.has_signal(), SignalName(rank.signal()))},
+          {"seconds", rank.seconds()},
+          {"progress", OrNull(rank.has_progress(), ToJson(rank.progress()))}};
+}
+
+Json ToJson(const v1::AttemptReport& attempt) {
+  return {{"attempt", attempt.attempt()},
+          {"world_size", attempt.world_size()},
+          {"node_count", attempt.node_count()},
+          {"exit_code", attempt.exit_code()},
+          {"cause", OrNull(attempt.has_cause(), ToJson(attempt.cause()))},
+          {"seconds", attempt.seconds()},
+          {"lost_seconds", attempt.lost_seconds()}};
+}
+
+}  // namespace
+
+std::string FormatJsonReport(const v1::Report& report) {
+  const WallTime started{Duration(report.started_at_unix_ms())};
+  Json json = {{"schema", kSchema},
+               {"status", absl::AsciiStrToLower(v1::Report::Status_Name(report.status()))},
+               {"exit_code", report.exit_code()},
+               {"world_size", report.world_size()},
+               {"attempts", report.attempts()},
+               {"cause", OrNull(report.has_cause(), ToJson(report.cause()))},
+               {"job_id", TextOrNull(report.job_id())},
+               {"command", Texts(report.command())},
+               {"node_count", report.node_count()},
+               {"spares", Texts(report.spares())},
+               {"started_at", OrNull(report.started_at_unix_ms() != 0, UtcTimestamp(started))},
+               {"seconds", report.seconds()},
+               {"log_dir", TextOrNull(report.log_dir())},
+               {"history", Json::array()},
+               {"ranks", Json::array()}};
+  for (const auto& attempt : report.history()) json["history"].push_back(ToJson(attempt));
+  Json& ranks = json["ranks"];
+  for (const v1::RankReport& rank : report.ranks()) ranks.push_back(ToJson(rank));
+  return json.dump(2) + '\n';
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,139 @@
+#include "launcher/coordinator/output/summary.h"
+
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "launcher/base/text.h"
+#include "launcher/coordinator/output/safe_text.h"
+
+namespace dslaunch {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+constexpr std::size_t kMaxLineBytes = 2000;
+// GitHub cuts a message off at 4,096 characters.
+constexpr std::size_t kMaxAnnotationBytes = 4000;
+
+/// What a terminal would be left showing.
+std::string AsSeen(std::string_view line) {
+  line = line.substr(0, line.find_last_not_of('\r') + 1);
+  return Clip(Printable(line.substr(line.rfind('\r') + 1)), kMaxLineBytes);
+}
+
+Lines SplitLines(std::string_view text) {
+  return absl::StrSplit(text.substr(0, text.find_last_not_of("\r\n") + 1), '\n');
+}
+
+void AppendQuote(std::string& out, std::string_view title, const Lines& lines) {
+  out += fmt::format("\n  {}:", title);
+  for (const std::string& line : lines) {
+    const std::string seen = AsSeen(line);
+    out += seen.empty() ? "\n    |" : "\n    | " + absl::StrReplaceAll(seen, {{"\n", "\n    | "}});
+  }
+}
+
+void AppendField(std::string& out, std::string_view label, std::string_view value) {
+  out += fmt::format("\n  {:<10}{}", fmt::format("{}: ", label), value);
+}
+
+bool IsAlreadyShown(const Lines& traceback, const Lines& shown) {
+  // PyTorch puts "[rank3]: " before each line, and the error file has frames that Python omits.
+  const auto is_shown = [&](const std::string& line) {
+    return std::ranges::any_of(shown, [&](auto& seen) { return Trim(seen).ends_with(Trim(line)); });
+  };
+  return is_shown(traceback.front()) && is_shown(traceback.back());
+}
+
+void AppendEvidence(std::string& out, const v1::Cause& cause) {
+  const Lines last_lines(cause.last_lines().begin(), cause.last_lines().end());
+  if (!last_lines.empty()) {
+    AppendQuote(
+        out, cause.has_rank() ? fmt::format("last lines of rank {}", cause.rank()) : "last lines",
+        last_lines);
+  }
+  const Lines traceback = SplitLines(cause.traceback());
+  if (!IsAlreadyShown(traceback, last_lines) && !Trim(cause.traceback()).empty()) {
+    AppendQuote(out, "traceback", traceback);
+  }
+}
+
+void AppendOtherRanks(std::string& out, const v1::Report& report) {
+  const v1::Cause& cause = report.cause();
+  std::map<std::string, std::vector<Rank>> failed;
+  std::map<v1::RankReport::State, std::vector<Rank>> others;
+  for (const v1::RankReport& rank : report.ranks()) {
+    if (cause.has_rank() && rank.rank() == cause.rank()) continue;
+    auto& group =
+        rank.state() == v1::RankReport::FAILED ? failed[DescribeEnd(rank)] : others[rank.state()];
+    group.push_back(rank.rank());
+  }
+  const auto describe = [&](std::vector<Rank> ranks) {
+    std::ranges::sort(ranks);
+    return fmt::format("{} ({})", Count(ranks.size(), cause.has_rank() ? "other rank" : "rank"),
+                       ListRanks(ranks));
+  };
+  for (const auto& [end, ranks] : failed) {
+    AppendField(out, "failed", describe(ranks) + (end.empty() ? "" : " with " + end));
+  }
+  for (const auto& [state, label] : {std::pair{v1::RankReport::LOST, "lost"},
+                                     {v1::RankReport::STOPPED, "stopped"},
+                                     {v1::RankReport::SUCCEEDED, "finished"},
+                                     {v1::RankReport::NOT_STARTED, "not run"}}) {
+    if (others.contains(state)) AppendField(out, label, describe(others[state]));
+  }
+}
+
+std::string Outcome(const v1::Report& report) {
+  return report.status() == v1::Report::CANCELLED ? "job cancelled" : "job failed";
+}
+
+}  // namespace
+
+std::string DescribeEnd(const v1::RankReport& rank) {
+  if (rank.has_signal()) return SignalName(rank.signal());
+  return rank.has_exit_code() ? fmt::format("exit code {}", rank.exit_code()) : "";
+}
+
+std::string FormatSummary(const v1::Report& report) {
+  std::string out;
+  if (report.status() == v1::Report::SUCCEEDED) {
+    const auto took = std::chrono::round<Duration>(std::chrono::duration<double>(report.seconds()));
+    out = fmt::format(
+        "{} exited successfully in {}",
+        report.world_size() == 1 ? "1 rank" : fmt::format("all {} ranks", report.world_size()),
+        FormatDuration(took));
+  } else {
+    out = Outcome(report);
+    std::string_view separator = ": ";
+    for (const std::string& line : SplitLines(report.cause().message())) {
+      if (line.empty()) continue;
+      const bool is_indented = separator != ": " && line.starts_with("  ");
+      out += std::exchange(separator, "\n  ");
+      out += Printable(is_indented ? line.substr(2) : line);
+    }
+    AppendEvidence(out, report.cause());
+    AppendOtherRanks(out, report);
+  }
+  if (report.attempts() > 1) AppendField(out, "attempts", std::to_string(report.attempts()));
+  if (!report.log_dir().empty()) AppendField(out, "logs", Printable(report.log_dir()));
+  return out;
+}
+
+std::string FormatAnnotation(const v1::Report& report) {
+  std::string text = DefuseWorkflowCommands(FormatSummary(report));
+  if (text.size() > kMaxAnnotationBytes) {
+    // The cause is at the start, and the error itself near the end.
+    const std::size_t tail = text.find('\n', text.size() - (kMaxAnnotationBytes * 3 / 4));
+    text = Clip(text, kMaxAnnotationBytes / 4) + text.substr(std::min(tail, text.size()));
+  }
+  return fmt::format("::error title=dslaunch::{}",
+                     absl::StrReplaceAll(text, {{"%", "%25"}, {"\n", "%0A"}}));
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "launcher/base/fd.h"
+#include "launcher/base/types.h"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace dslaunch {
+
+struct JobDescription;
+
+/// The coordinator's side of one way to start agents. However the bytes really travel, what it
+/// delivers is a Unix socket that leads to an authenticated agent. Making one starts no thread
+/// and opens nothing; every call is on the io_context's thread, and none blocks.
+class Reach {
+ public:
+  struct Events {
+    /// A new connection. The agent says which node it is when it greets the coordinator.
+    std::function<void(UniqueFd)> on_connection;
+    /// The node's agent could not start, or is gone for good. The reason does not name the node.
+    std::function<void(NodeId, std::string reason)> on_failure;
+  };
+
+  Reach() = default;
+  Reach(const Reach&) = delete;
+  Reach& operator=(const Reach&) = delete;
+  virtual ~Reach() = default;
+
+  virtual void Start(Events events) = 0;
+
+  /// The node has greeted the coordinator, or has been heard again after a silence.
+  virtual void OnHeard(NodeId /*node*/) {}
+
+  /// The node is silent or its connection broke. Repeated every heartbeat until it is heard or
+  /// abandoned. The old connection stays in use until a new one works.
+  virtual void Reconnect(NodeId /*node*/) {}
+
+  /// The job has given the node up; nothing more is reported about it.
+  virtual void Abandon(NodeId /*node*/) {}
+
+  /// The ranks are being stopped, so an agent that someone has paused is to be woken.
+  virtual void Wake() {}
+
+  /// The agents are being told to exit, so a connection that ends now is not to be replaced.
+  virtual void OnDismissal() {}
+
+  /// What a node that has not greeted yet is waiting for, such as "ssh has not connected".
+  [[nodiscard]] virtual std::string DescribeWait(NodeId node) const = 0;
+
+  /// The agents have been told to exit. Calls back, within a few seconds at worst, once nothing
+  /// that this started is left on this machine. No events follow the call.
+  virtual void Close(std::function<void()> done) = 0;
+};
+
+/// What every way of starting agents is given. The referents outlive the Reach.
+struct ReachContext {
+  boost::asio::io_context* io;
+  const JobDescription* job;
+  std::string job_id;
+  std::vector<NodeId> nodes;  ///< The ones to start, as indexes into job->hosts.
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,281 @@
+#include "launcher/model/diagnosis/odd_rank.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "launcher/base/text.h"
+
+namespace dslaunch {
+namespace {
+
+using Stack = v1::RankStack;
+
+constexpr auto kCollectiveFiles = std::to_array<std::string_view>(
+    {"torch/distributed/distributed_c10d.py", "torch/distributed/rendezvous.py",
+     "torch/distributed/utils.py", "torch/distributed/_functional_collectives.py",
+     "torch/nn/parallel/distributed.py", "deepspeed/comm/", "horovod/"});
+constexpr auto kCollectiveFunctions = std::to_array<std::string_view>(
+    {"c10d::", "gloo::", "nccl", "MPI_", "PMPI_", "dslaunch_barrier", "dslaunch_broadcast",
+     "dslaunch_get", "dslaunch_wait", "dslaunch::client::ConnectionPool::Call",
+     "dslaunch::worker::Group::", "dslaunch::worker::SharedMemorySum::"});
+/// Where a rank waits for a collective that runs on another thread or on a GPU.
+constexpr auto kIndirectFiles =
+    std::to_array<std::string_view>({"torch/autograd/graph.py", "torch/autograd/__init__.py",
+                                     "torch/cuda/__init__.py", "torch/cuda/streams.py"});
+constexpr auto kIndirectFunctions = std::to_array<std::string_view>(
+    {"cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize"});
+
+bool Shows(const Stack& stack, std::span<const std::string_view> files,
+           std::span<const std::string_view> functions) {
+  if (stack.frames().empty()) return false;
+  // Python's outer frames say nothing: the user's own forward() is called from torch's files.
+  const std::string& innermost = stack.frames(0).file();
+  const auto holds = [&](std::string_view file) {
+    return innermost.find(file) != std::string::npos;
+  };
+  return std::ranges::any_of(files, holds) ||
+         std::ranges::any_of(stack.frames(), [&](const v1::StackFrame& frame) {
+           return !frame.file().ends_with(".py") &&
+                  std::ranges::any_of(functions, [&](std::string_view prefix) {
+                    return frame.function().starts_with(prefix);
+                  });
+         });
+}
+
+/// Waiting for a GPU keeps a core busy, so a running rank may be waiting too.
+bool WaitsForPeers(const Stack& stack) {
+  if (Shows(stack, kCollectiveFiles, kCollectiveFunctions)) return true;
+  return stack.state() != Stack::SLEEPING && Shows(stack, kIndirectFiles, kIndirectFunctions);
+}
+
+/// " in train (train.py:12)": the innermost frame that is likely to be the user's.
+std::string Where(const Stack& stack) {
+  const auto is_users = [](const v1::StackFrame& frame) {
+    const std::string& file = frame.file();
+    return !frame.function().empty() && !frame.function().starts_with("std::") &&
+           !file.starts_with("../") && file.find("/lib/python") == std::string::npos &&
+           file.find("-packages/") == std::string::npos && file.find(".so") == std::string::npos;
+  };
+  auto frame = std::ranges::find_if(stack.frames(), is_users);
+  if (frame == stack.frames().end()) frame = stack.frames().begin();
+  return frame == stack.frames().end() || frame->function().empty() ? ""
+                                                                    : " in " + NameFrame(*frame);
+}
+
+/// Some of the ranks, and a stack of one of them.
+struct Side {
+  std::vector<Rank> ranks;
+  const Stack* stack = nullptr;
+  std::size_t groups = 0;
+
+  [[nodiscard]] bool IsOne() const { return ranks.size() == 1; }
+  [[nodiscard]] std::string Does(std::string_view one, std::string_view many) const {
+    return fmt::format("{} {}", NameRanks(ranks), IsOne() ? one : many);
+  }
+};
+
+/// The ranks that pass the test, and the others.
+std::pair<Side, Side> Split(const std::vector<StackGroup>& groups,
+                            const std::function<bool(const Stack&)>& test) {
+  std::pair<Side, Side> sides;
+  for (const StackGroup& group : groups) {
+    if (group.stack->state() == Stack::EXITED) continue;
+    Side& side = test(*group.stack) ? sides.first : sides.second;
+    side.ranks.insert(side.ranks.end(), group.ranks.begin(), group.ranks.end());
+    side.stack = group.stack;
+    ++side.groups;
+  }
+  std::ranges::sort(sides.first.ranks);
+  std::ranges::sort(sides.second.ranks);
+  return sides;
+}
+
+Finding Odd(const Stack& stack, const std::string& contrast) {
+  return {stack.rank(), fmt::format("rank {} is the odd one: it is {}{}, {}", stack.rank(),
+                                    NameState(stack.state()), Where(stack), contrast)};
+}
+
+Finding NoOdd(const std::string& why) {
+  return {std::nullopt, "no single rank stands out: " + why};
+}
+
+std::string WhileWaiting(const Side& waiting) {
+  return "while " + waiting.Does("waits", "wait") + " in a collective";
+}
+
+/// A rank that cannot run holds up the rest wherever it is.
+std::optional<Finding> ByStoppage(const std::vector<StackGroup>& groups) {
+  const auto [stopped, others] =
+      Split(groups, [](const Stack& stack) { return stack.state() == Stack::STOPPED; });
+  if (stopped.ranks.empty()) return std::nullopt;
+  if (!stopped.IsOne() || others.ranks.empty()) {
+    return NoOdd(stopped.Does("is", "are") + " stopped, by a signal or a debugger");
+  }
+  const Side waiting = Split(groups, [](const Stack& stack) {
+                         return stack.state() != Stack::STOPPED && WaitsForPeers(stack);
+                       }).first;
+  return Odd(*stopped.stack,
+             waiting.ranks.empty() ? "and no other rank is" : WhileWaiting(waiting));
+}
+
+std::optional<Finding> BySilence(const std::vector<StackGroup>& groups,
+                                 const std::vector<Rank>& unanswered) {
+  if (unanswered.empty()) return std::nullopt;
+  const auto [waiting, others] = Split(groups, WaitsForPeers);
+  if (waiting.ranks.empty()) return NoOdd("no answer came for " + NameRanks(unanswered));
+  if (!others.ranks.empty()) return std::nullopt;
+  if (unanswered.size() > 1) {
+    return NoOdd(
+        fmt::format("no answer came for {}, {}", NameRanks(unanswered), WhileWaiting(waiting)));
+  }
+  return Finding{unanswered[0], fmt::format("rank {} is the odd one: its node gave no answer, {}",
+                                            unanswered[0], WhileWaiting(waiting))};
+}
+
+bool IsLeaving(const Stack& stack) {
+  return std::ranges::any_of(stack.frames(), [](const v1::StackFrame& frame) {
+    return frame.function() == "destroy_process_group";
+  });
+}
+
+/// NCCL need not tell its ranks that a peer has left, as one does whose data ran out first.
+std::optional<Finding> ByDeparture(const std::vector<StackGroup>& groups,
+                                   const std::vector<Rank>& finished) {
+  const Side leaving = Split(groups, IsLeaving).first;
+  const auto [waiting, others] =
+      Split(groups, [](const Stack& stack) { return !IsLeaving(stack) && WaitsForPeers(stack); });
+  if (waiting.ranks.empty() || others.ranks != leaving.ranks) return std::nullopt;
+  if (finished.size() == 1 && leaving.ranks.empty()) {
+    return Finding{finished[0], fmt::format("rank {} is the odd one: it has already exited, {}",
+                                            finished[0], WhileWaiting(waiting))};
+  }
+  if (!finished.empty()) {
+    return NoOdd(fmt::format("{} already exited, {}", Side{.ranks = finished}.Does("has", "have"),
+                             WhileWaiting(waiting)));
+  }
+  if (!leaving.IsOne()) return std::nullopt;
+  return Finding{leaving.ranks[0],
+                 fmt::format("rank {} is the odd one: it has called destroy_process_group(){}, "
+                             "perhaps on its way out with an exception, {}",
+                             leaving.ranks[0], Where(*leaving.stack), WhileWaiting(waiting))};
+}
+
+std::optional<Finding> ByCollective(const std::vector<StackGroup>& groups) {
+  const auto [waiting, others] = Split(groups, WaitsForPeers);
+  if (waiting.ranks.empty() || others.ranks.empty()) return std::nullopt;
+  // One that is blocked, with no stack to say on what, may be in the collective too.
+  const auto [absent, unclear] = Split(groups, [](const Stack& stack) {
+    const bool may_wait = stack.state() == Stack::BLOCKED || stack.state() == Stack::UNKNOWN;
+    return !WaitsForPeers(stack) && !(stack.frames().empty() && may_wait);
+  });
+  if (absent.IsOne()) return Odd(*absent.stack, WhileWaiting(waiting));
+  if (absent.ranks.empty()) {
+    return NoOdd(others.Does("gave", "gave") + " no stack, " + WhileWaiting(waiting));
+  }
+  return NoOdd(absent.Does("is", "are") + " elsewhere, " + WhileWaiting(waiting));
+}
+
+/// For waits that no frame gives away, such as work.wait(), and for ranks without stacks.
+std::optional<Finding> ByState(const std::vector<StackGroup>& groups) {
+  // No wait for peers looks like either of these.
+  const auto [idle, rest] = Split(groups, [](const Stack& stack) {
+    return stack.state() == Stack::SLEEPING || stack.state() == Stack::UNINTERRUPTIBLE;
+  });
+  if (idle.IsOne() && !rest.ranks.empty() && !WaitsForPeers(*idle.stack)) {
+    return Odd(*idle.stack, "while " + rest.Does("is", "are") + " not");
+  }
+  const auto [blocked, others] =
+      Split(groups, [](const Stack& stack) { return stack.state() == Stack::BLOCKED; });
+  if (blocked.ranks.empty() || !others.IsOne() || others.stack->state() != Stack::RUNNING ||
+      WaitsForPeers(*others.stack)) {
+    return std::nullopt;
+  }
+  // Of two, the busy one may be waiting on its GPU for a peer that is blocked on something else.
+  if (blocked.IsOne() && others.stack->uses_gpu()) return std::nullopt;
+  return Odd(*others.stack, "while " + blocked.Does("is", "are") + " blocked");
+}
+
+bool SamePlace(const Stack& a, const Stack& b) {
+  return std::ranges::equal(a.frames(), b.frames(), {}, NameFrame, NameFrame);
+}
+
+/// With NCCL, ranks wait at whichever line next needs a result from the GPU.
+std::optional<Finding> ByMajority(const std::vector<StackGroup>& groups) {
+  const auto largest =
+      std::ranges::max_element(groups, {}, [](const StackGroup& g) { return g.ranks.size(); });
+  const Stack& usual = *largest->stack;
+  if (usual.frames().empty() || usual.state() == Stack::SLEEPING) return std::nullopt;
+  const auto [same, others] =
+      Split(groups, [&](const Stack& stack) { return SamePlace(stack, usual); });
+  if (same.ranks.size() < 2 || !others.IsOne() || others.stack->frames().empty()) {
+    return std::nullopt;
+  }
+  // Stacks from different tools differ even at the same place.
+  if (others.stack->source() != usual.source()) return std::nullopt;
+  return Odd(*others.stack, "while " + same.Does("is", "are") + " all" + Where(usual));
+}
+
+std::string WhyNone(const std::vector<StackGroup>& groups) {
+  const auto [waiting, others] = Split(groups, WaitsForPeers);
+  if (waiting.ranks.empty() && others.ranks.empty()) return "none is running";
+  if (waiting.ranks.size() + others.ranks.size() == 1) {
+    const Stack& only = *(waiting.IsOne() ? waiting : others).stack;
+    return fmt::format("rank {} is the only one there, and it is {}{}", only.rank(),
+                       NameState(only.state()), Where(only));
+  }
+  if (others.ranks.empty()) {
+    return waiting.groups == 1
+               ? "all wait in the same collective; if they stay there, suspect the network or "
+                 "a GPU"
+               : "all wait in collectives, but not at the same place; check that every rank makes "
+                 "the same calls in the same order";
+  }
+  if (others.groups > 1) return "they are at different places, and none in a known collective";
+  return fmt::format("all are {}{}", NameState(others.stack->state()), Where(*others.stack));
+}
+
+}  // namespace
+
+Finding FindOddRank(const std::vector<StackGroup>& groups, const std::vector<Rank>& unanswered,
+                    const std::vector<Rank>& finished) {
+  if (auto finding = ByStoppage(groups)) return *finding;
+  if (auto finding = BySilence(groups, unanswered)) return *finding;
+  if (auto finding = ByDeparture(groups, finished)) return *finding;
+  if (auto finding = ByCollective(groups)) return *finding;
+  if (auto finding = ByState(groups)) return *finding;
+  if (auto finding = groups.empty() ? std::nullopt : ByMajority(groups)) return *finding;
+  return NoOdd(WhyNone(groups));
+}
+
+std::string_view NameState(Stack::State state) {
+  switch (state) {
+    case Stack::RUNNING:
+      return "busy on the CPU";
+    case Stack::SLEEPING:
+      return "sleeping";
+    case Stack::BLOCKED:
+      return "blocked";
+    case Stack::STOPPED:
+      return "stopped";
+    case Stack::UNINTERRUPTIBLE:
+      return "held in the kernel (by a disk, a file server or a driver)";
+    case Stack::EXITED:
+      return "gone";
+    default:
+      return "in an unknown state";
+  }
+}
+
+std::string NameFrame(const v1::StackFrame& frame) {
+  std::string name = frame.function().empty() ? "??" : frame.function();
+  if (frame.file().empty()) return name;
+  if (frame.line() == 0) return fmt::format("{} ({})", name, frame.file());
+  return fmt::format("{} ({}:{})", name, frame.file(), frame.line());
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "launcher/base/types.h"
+#include "launcher/model/job/attempt_state.h"
+
+// What a Job asks its owner to do.
+namespace dslaunch::action {
+
+/// Choose the master's address and port, and answer with OnRendezvousFound or OnNodeFaults. It
+/// replaces any earlier search.
+struct FindRendezvous {
+  std::uint64_t search;
+  std::vector<Member> members;
+};
+
+struct StartRanks {
+  Attempt attempt;
+  std::vector<Member> members;
+};
+
+struct StopRanks {
+  Attempt attempt;
+  std::vector<NodeId> nodes;
+  int signal;
+  bool wants_last_lines;
+};
+
+/// Collect and judge the ranks' stacks, and answer with OnStacksRead.
+struct ReadStacks {
+  Attempt attempt;
+};
+
+/// Dismiss the node if it can hear, and never listen to it again.
+struct DropNode {
+  NodeId node;
+};
+
+struct Announce {
+  std::string text;
+  bool is_warning = false;
+};
+
+struct AnnounceRestart {
+  v1::AttemptReport attempt;  ///< The one that has ended.
+  std::string next;           ///< "restart 2 of 3 in 1 s"
+};
+
+struct HintAtSilence {
+  Duration silence;
+};
+
+/// The report is final. Always the last action.
+struct Finish {};
+
+using Action = std::variant<FindRendezvous, StartRanks, StopRanks, ReadStacks, DropNode, Announce,
+                            AnnounceRestart, HintAtSilence, Finish>;
+
+}  // namespace dslaunch::action

@@ -1,0 +1,386 @@
+#include "launcher/model/job/job.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+
+namespace dslaunch {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+constexpr const char* kLostPeer = "gloo/transport/tcp/pair.cc: Connection closed by peer";
+
+/// Nodes a, b, c... of one rank each, which do at once what the job asks, except for exiting.
+class JobTest : public testing::Test {
+ protected:
+  void Begin(std::uint32_t node_count) {
+    std::vector<std::string> hosts(node_count);
+    for (NodeId node = 0; node < node_count; ++node) hosts[node] = Host(node);
+    job.emplace(policy, hosts, now);
+    for (NodeId node = 0; node < node_count; ++node) Join(node);
+  }
+
+  static std::string Host(NodeId node) { return {static_cast<char>('a' + node)}; }
+
+  void Join(NodeId node) {
+    job->OnNodeReady(node, Host(node), 1);
+    Settle();
+  }
+
+  void Lose(NodeId node, Duration lease_left = {}) {
+    job->OnNodeFaults({{node,
+                        {.host = Host(node),
+                         .reason = "silent",
+                         .exit_code = 125,
+                         .is_lost = true,
+                         .ranks_gone_at = now + lease_left}}});
+    Settle();
+  }
+
+  void Exit(Rank rank, int code, const std::vector<std::string>& words = {}, bool stopped = false) {
+    v1::RankEnded end;
+    end.set_rank(rank);
+    end.set_exit_code(code);
+    end.set_was_stopped(stopped);
+    end.mutable_last_lines()->Assign(words.begin(), words.end());
+    job->OnRankEnded(attempt, members[rank].node, end);
+    Settle();
+  }
+
+  /// Every rank that still runs ends as stopped, and every node falls idle.
+  void Drain() {
+    const Attempt draining = attempt;
+    const std::vector<Member> nodes = members;
+    for (const Member& member : nodes) Exit(member.first_rank, 99, {}, /*stopped=*/true);
+    for (const Member& member : nodes) {
+      job->OnNodeIdle(draining, member.node);
+      job->OnOutputEnd(draining, member.node);
+    }
+    Settle();
+  }
+
+  void SucceedAll() {
+    for (const Member& member : members) Exit(member.first_rank, 0);
+  }
+
+  void CutWorkShort(NodeId node) {
+    v1::Remark remark;
+    remark.set_work_cut_short("rsync (pid 7)");
+    job->OnRemark(attempt, node, remark);
+  }
+
+  void Wait(Duration duration) {
+    job->AdvanceTo(now += duration);
+    Settle();
+  }
+
+  void Settle() {
+    for (const action::Action& next : job->TakeActions()) {
+      if (const auto* find = std::get_if<action::FindRendezvous>(&next)) {
+        job->OnRendezvousFound(find->search);
+        Settle();
+      } else if (const auto* start = std::get_if<action::StartRanks>(&next)) {
+        attempt = start->attempt;
+        members = start->members;
+        signals.clear();
+      } else if (const auto* stop = std::get_if<action::StopRanks>(&next)) {
+        signals.push_back(stop->signal);
+      } else if (std::holds_alternative<action::HintAtSilence>(next)) {
+        ++hints;
+      }
+    }
+  }
+
+  [[nodiscard]] std::string Seats() const {
+    std::string seats;
+    for (const Member& member : members) seats += member.host;
+    return seats;
+  }
+
+  [[nodiscard]] v1::Report Report() const { return job->MakeReport(); }
+
+  JobPolicy policy{.shutdown_timeout = 30s,
+                   .background_timeout = 10min,
+                   .start_timeout = 120s,
+                   .last_call = 30s,
+                   .min_nodes = 3,
+                   .max_nodes = 3};
+  Clock::time_point now;
+  std::optional<Job> job;
+  Attempt attempt = 0;
+  std::vector<Member> members;
+  std::vector<int> signals;
+  int hints = 0;
+};
+
+TEST_F(JobTest, APlainFailureStopsTheRestAtOnceAndKillsAtTheTimeout) {
+  Begin(3);
+  Exit(1, 7);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  Wait(30s - 1ms);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  Wait(1ms);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM, SIGKILL));
+  Drain();
+  EXPECT_EQ(Report().exit_code(), 7);
+}
+
+TEST_F(JobTest, ACasualtyWaitsForTheCulprit) {
+  Begin(3);
+  Exit(0, 1, {kLostPeer});
+  Wait(kCulpritWait - 1ms);
+  EXPECT_THAT(signals, ElementsAre());
+  Exit(2, 9);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  Drain();
+  EXPECT_EQ(Report().cause().rank(), 2);
+  EXPECT_EQ(Report().exit_code(), 9);
+}
+
+TEST_F(JobTest, ACulpritThatIsSlowToExitIsKnownByItsTraceback) {
+  Begin(3);
+  Exit(0, 1, {kLostPeer});
+  Wait(kCulpritWait);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  Exit(2, 143, {"Traceback (most recent call last):", "  File", "KeyError: 1"}, /*stopped=*/true);
+  Drain();
+  EXPECT_EQ(Report().cause().rank(), 2);
+  EXPECT_EQ(Report().exit_code(), 1);
+}
+
+TEST_F(JobTest, ALostNodeExplainsTheCasualtiesBeforeIt) {
+  Begin(3);
+  Exit(0, 1, {kLostPeer});
+  Wait(kCulpritWait);
+  Lose(1);
+  Drain();
+  EXPECT_EQ(Report().cause().kind(), v1::Cause::NODE_LOST);
+  EXPECT_EQ(Report().cause().host(), "b");
+}
+
+TEST_F(JobTest, ARankThatLeftEarlyIsMentionedToItsCasualties) {
+  Begin(3);
+  Exit(1, 0);
+  Exit(0, 1, {kLostPeer});
+  Drain();
+  EXPECT_THAT(Report().cause().message(), HasSubstr("rank 1 had exited with code 0 too early"));
+}
+
+TEST_F(JobTest, ASignalThatReachedARankFirstIsStillACancellation) {
+  Begin(3);
+  v1::RankEnded end;
+  end.set_signal(SIGTERM);
+  job->OnRankEnded(attempt, 0, end);
+  job->OnStopSignal(SIGTERM);
+  Drain();
+  EXPECT_EQ(Report().status(), v1::Report::CANCELLED);
+}
+
+TEST_F(JobTest, ADoubledSigtermDoesNotCutTheGraceShort) {
+  Begin(3);
+  job->OnStopSignal(SIGTERM);
+  job->OnStopSignal(SIGTERM);
+  Wait(kSameRequest);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  job->OnStopSignal(SIGTERM);
+  Settle();
+  EXPECT_THAT(signals, ElementsAre(SIGTERM, SIGKILL));
+}
+
+TEST_F(JobTest, OnlyASecondCtrlCSkipsTheWaitAfterAFailure) {
+  Begin(3);
+  Exit(0, 3);
+  Wait(5s);
+  job->OnStopSignal(SIGINT);
+  job->OnStopSignal(SIGINT);  // As `timeout` doubles it.
+  Wait(200ms);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  job->OnStopSignal(SIGINT);
+  Settle();
+  EXPECT_THAT(signals, ElementsAre(SIGTERM, SIGKILL));
+}
+
+TEST_F(JobTest, ATimeoutThatCutsNothingShortIsNoFailure) {
+  policy.timeout = 60s;
+  Begin(3);
+  Wait(60s);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  SucceedAll();  // The news was on its way.
+  Drain();
+  EXPECT_EQ(Report().status(), v1::Report::SUCCEEDED);
+  EXPECT_FALSE(Report().history(0).has_cause());
+}
+
+TEST_F(JobTest, AStopSignalAfterSuchATimeoutStillCounts) {
+  policy.timeout = 60s;
+  Begin(3);
+  SucceedAll();
+  Wait(60s);
+  job->OnStopSignal(SIGTERM);
+  Drain();
+  EXPECT_EQ(Report().exit_code(), 143);
+}
+
+TEST_F(JobTest, BackgroundWorkIsNoHangAndItsOutputBuysNoTime) {
+  policy.hang_timeout = 60s;
+  policy.max_restarts = 1;
+  Begin(3);
+  SucceedAll();
+  Wait(10min - 1ms);
+  job->OnActivity(attempt, 1, {});
+  EXPECT_THAT(signals, ElementsAre());
+  Wait(1ms);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  CutWorkShort(1);
+  Drain();
+  EXPECT_EQ(Report().exit_code(), 124);
+  EXPECT_EQ(Report().attempts(), 1);
+  EXPECT_THAT(Report().cause().message(), HasSubstr("on b was ended unfinished: rsync (pid 7)"));
+}
+
+TEST_F(JobTest, ANodeThatIsLostAfterSuccessFailsTheJobOnlyIfItHadWork) {
+  v1::Remark remark;
+  remark.set_work_awaited("rsync (pid 7)");
+  for (const auto& [lost, exit_code] : {std::pair{0U, 0}, {1U, 125}}) {
+    Begin(3);
+    SucceedAll();
+    job->OnRemark(attempt, 1, remark);
+    Lose(lost);
+    Drain();
+    EXPECT_EQ(Report().exit_code(), exit_code);
+  }
+}
+
+TEST_F(JobTest, SilenceEarnsOneHintAndNoKill) {
+  Begin(3);
+  for (int hour = 0; hour < 3; ++hour) Wait(1h);
+  EXPECT_EQ(hints, 1);
+  EXPECT_THAT(signals, ElementsAre());
+}
+
+TEST_F(JobTest, AHangIsTimedFromTheLastActivityAndNamesTheOddRank) {
+  policy.hang_timeout = 60s;
+  Begin(3);
+  Wait(59s);
+  job->OnActivity(attempt, 0, {});
+  EXPECT_EQ(job->NextDeadline(), now + 60s);
+  Wait(60s);
+  EXPECT_THAT(signals, ElementsAre());
+  job->OnStacksRead(attempt, 2, "rank 2 sleeps");
+  Drain();
+  EXPECT_EQ(Report().exit_code(), 124);
+  EXPECT_EQ(Report().cause().kind(), v1::Cause::HANG);
+  EXPECT_EQ(Report().cause().host(), "c");
+}
+
+TEST_F(JobTest, ARankThatStopsReportingLosesItsRate) {
+  Begin(3);
+  v1::Activity activity;
+  (*activity.mutable_progress())[0].set_steps_per_second(10);
+  job->OnActivity(attempt, 0, activity);
+  Wait(5s);
+  EXPECT_EQ(Report().ranks(0).progress().steps_per_second(), 10);
+  Wait(60s);
+  EXPECT_EQ(Report().ranks(0).progress().steps_per_second(), 0);
+}
+
+TEST_F(JobTest, RestartsBackOffWhenTheyFailAtOnceAndRunOut) {
+  policy.max_restarts = 3;
+  Begin(3);
+  for (const Duration pause : {0ms, 500ms, 1000ms}) {
+    const Attempt before = attempt;
+    Exit(0, 5);
+    Drain();
+    EXPECT_EQ(attempt, pause == 0ms ? before + 1 : before);
+    Wait(pause);
+    EXPECT_EQ(attempt, before + 1);
+  }
+  Exit(0, 6);
+  Drain();
+  EXPECT_EQ(Report().exit_code(), 6);
+  EXPECT_THAT(Report().cause().message(), HasSubstr("3 of 3 used"));
+  ASSERT_EQ(Report().history_size(), 4);
+  EXPECT_DOUBLE_EQ(Report().history(2).lost_seconds(), 1.0);
+}
+
+TEST_F(JobTest, AFatalCodeIsNotRestarted) {
+  policy.max_restarts = 3;
+  policy.fatal_exit_codes = {42};
+  Begin(3);
+  Exit(0, 42);
+  Drain();
+  EXPECT_EQ(Report().exit_code(), 42);
+  EXPECT_EQ(Report().attempts(), 1);
+}
+
+TEST_F(JobTest, AStopSignalPreventsARestartThatWasUnderWay) {
+  policy.max_restarts = 3;
+  Begin(3);
+  Exit(0, 5);
+  job->OnStopSignal(SIGTERM);
+  Drain();
+  EXPECT_EQ(Report().exit_code(), 143);
+  EXPECT_EQ(Report().attempts(), 1);
+}
+
+TEST_F(JobTest, ASpareTakesTheLostSeatOnceItsLeaseIsOut) {
+  policy.outlives_nodes = true;
+  Begin(4);
+  EXPECT_EQ(Seats(), "abc");
+  Lose(0, 20s);
+  Drain();
+  Wait(20s - 1ms);
+  EXPECT_EQ(attempt, 1);
+  Wait(1ms);
+  EXPECT_EQ(Seats(), "dbc");
+  Lose(1);
+  Drain();
+  EXPECT_THAT(Report().cause().message(), HasSubstr("it needs 3 nodes, and has 2"));
+}
+
+TEST_F(JobTest, ANodeThatFailsTwiceInARowIsReplaced) {
+  policy.outlives_nodes = true;
+  policy.max_restarts = 5;
+  Begin(4);
+  for (const char* seats : {"abc", "adc"}) {
+    Exit(1, 5);
+    Drain();
+    Wait(1s);
+    EXPECT_EQ(Seats(), seats);
+  }
+}
+
+TEST_F(JobTest, AnElasticJobStartsAtLastCallThenGrowsAndShrinksForFree) {
+  policy.min_nodes = 2;
+  policy.outlives_nodes = policy.is_open = true;
+  Begin(2);
+  EXPECT_EQ(attempt, 0);
+  Wait(30s);
+  EXPECT_EQ(Seats(), "ab");
+  Join(2);
+  Exit(0, 1, {kLostPeer});  // Its peer merely got our signal first.
+  Drain();
+  EXPECT_EQ(Seats(), "abc");
+  Join(3);
+  EXPECT_THAT(signals, ElementsAre());
+  Lose(3);
+  Lose(1);
+  Drain();
+  EXPECT_EQ(Seats(), "ac");
+}
+
+TEST_F(JobTest, EveryBadNodeIsListedOnce) {
+  job.emplace(policy, std::vector<std::string>{"a", "b", "c"}, now);
+  Lose(0);
+  Join(1);
+  EXPECT_EQ(Report().status(), v1::Report::RUNNING);
+  Lose(2);
+  EXPECT_EQ(Report().cause().message(), "2 of 3 nodes cannot start\na, c: silent");
+}
+
+}  // namespace
+}  // namespace dslaunch

@@ -1,0 +1,267 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <csignal>
+#include <deque>
+#include <functional>
+#include <random>
+
+#include "launcher/model/job/job.h"
+
+namespace dslaunch {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kLease = 30s;
+
+/// A cluster in which anything may happen in any order. It knows the truth, and the job hears only
+/// what gets through: late, repeated, or never.
+class World {
+ public:
+  explicit World(unsigned seed) : random_(seed) {
+    policy_.max_nodes = 1 + Below(4);
+    policy_.min_nodes = OneIn(3) ? 1 + Below(policy_.max_nodes) : policy_.max_nodes;
+    const std::uint32_t spares = OneIn(3) ? 1 + Below(2) : 0;
+    policy_.outlives_nodes = spares > 0 || policy_.min_nodes < policy_.max_nodes;
+    policy_.max_restarts = Below(4);
+    policy_.is_open = OneIn(2) && (policy_.outlives_nodes || policy_.max_restarts > 0);
+    if (OneIn(4)) policy_.timeout = 1s * Below(300);
+    if (OneIn(3)) policy_.hang_timeout = 1s * (1 + Below(60));
+    chaos_ = Below(3) * 4;
+    const std::uint32_t expected = policy_.is_open ? policy_.min_nodes : policy_.max_nodes + spares;
+    job_.emplace(policy_, std::vector<std::string>(expected, "host"), now_);
+    while (nodes_.size() < expected) AddNode();
+  }
+
+  v1::Report Run() {
+    for (int step = 0; step < 100'000 && !finished_ && !testing::Test::HasFailure(); ++step) {
+      if (step == 3000) chaos_ = 0;
+      Step();
+      for (const action::Action& next : job_->TakeActions()) {
+        EXPECT_FALSE(finished_) << "an action followed Finish";
+        std::visit([this](const auto& chosen) { Do(chosen); }, next);
+      }
+    }
+    EXPECT_TRUE(finished_) << "the job never ended";
+    const v1::Report report = job_->MakeReport();
+    CheckReport(report);
+    return report;
+  }
+
+ private:
+  using Event = std::function<void()>;
+
+  struct Node {
+    bool is_cut_off = false;
+    std::optional<Clock::time_point> noticed_at;
+    std::optional<Clock::time_point> lease_ends_at;
+    std::deque<Event> orders;
+    std::array<std::deque<Event>, 2> lanes;
+    Attempt attempt = 0;
+    std::vector<Rank> running;
+    int signal = 0;
+    bool is_busy = false;
+  };
+
+  std::uint32_t Below(std::size_t limit) { return static_cast<std::uint32_t>(random_() % limit); }
+  bool OneIn(std::size_t chances) { return Below(chances) == 0; }
+
+  static void RunNext(std::deque<Event>& queue) {
+    if (queue.empty()) return;
+    const Event event = std::move(queue.front());
+    queue.pop_front();
+    event();
+  }
+
+  void AddNode() {
+    const auto id = static_cast<NodeId>(nodes_.size());
+    nodes_.emplace_back().lanes[0].emplace_back(
+        [this, id, count = 1 + Below(3)] { job_->OnNodeReady(id, "host", count); });
+  }
+
+  void Step() {
+    const NodeId id = Below(nodes_.size());
+    Node& node = nodes_[id];
+    const std::uint32_t choice = Below(1000);
+    if (choice < chaos_) {
+      Misfortune(id);
+    } else if (choice < 25) {
+      if (policy_.is_open && nodes_.size() < 10) AddNode();
+    } else if (choice < 100) {
+      PassTime();
+    } else if (choice < 150) {
+      if (!heard_.empty()) heard_[Below(heard_.size())]();
+    } else if (choice < 250) {
+      RunNext(answers_);
+    } else if (choice < 400) {
+      EndARank(id);
+    } else if (node.is_cut_off) {
+      return;
+    } else if (choice < 600) {
+      RunNext(node.orders);
+    } else if (auto& lane = node.lanes[Below(2)]; !lane.empty()) {
+      heard_.push_back(lane.front());
+      RunNext(lane);
+    }
+  }
+
+  void Misfortune(NodeId id) {
+    const std::uint32_t choice = Below(7);
+    if (choice < 5) {
+      CutOff(nodes_[id]);
+    } else if (choice < 6) {
+      was_told_to_stop_ = true;
+      job_->OnStopSignal(OneIn(2) ? SIGINT : SIGTERM);
+    } else {
+      nodes_[id].lanes[0].emplace_back([this, id, by_user = OneIn(2)] {
+        job_->OnNodeInterrupted(id, "host", SIGTERM, by_user);
+      });
+    }
+  }
+
+  /// Its ranks run on, unheard, until its lease ends; it may be noticed well before that.
+  void CutOff(Node& node) {
+    if (std::exchange(node.is_cut_off, true)) return;
+    node.lease_ends_at = now_ + kLease;
+    node.noticed_at = now_ + 1s * Below(31);
+  }
+
+  void PassTime() {
+    const Clock::time_point target = now_ + (OneIn(20) ? 1s * Below(90) : 1ms * Below(2000));
+    now_ = std::max(now_, std::min(target, job_->NextDeadline().value_or(target)));
+    for (Node& node : nodes_) {
+      if (node.lease_ends_at && *node.lease_ends_at <= now_) node.running.clear();
+    }
+    job_->AdvanceTo(now_);
+    for (NodeId id = 0; id < nodes_.size(); ++id) {
+      Node& node = nodes_[id];
+      if (!node.noticed_at || *node.noticed_at > now_) continue;
+      node.noticed_at.reset();
+      heard_.emplace_back([this, id, gone = *node.lease_ends_at] {
+        job_->OnNodeFaults({{id, {.exit_code = 125, .is_lost = true, .ranks_gone_at = gone}}});
+      });
+      heard_.back()();
+    }
+  }
+
+  void EndARank(NodeId id) {
+    Node& node = nodes_[id];
+    const Attempt attempt = node.attempt;
+    if (node.running.empty()) {
+      if (!std::exchange(node.is_busy, false)) return;
+      node.lanes[0].emplace_back([this, id, attempt] { job_->OnNodeIdle(attempt, id); });
+      node.lanes[1].emplace_back([this, id, attempt] { job_->OnOutputEnd(attempt, id); });
+      return;
+    }
+    if (node.is_cut_off || (node.signal == 0 && !OneIn(3))) return;
+    v1::RankEnded end;
+    end.set_rank(node.running.back());
+    node.running.pop_back();
+    end.set_was_stopped(node.signal != 0);
+    end.set_exit_code(OneIn(8) ? 3 : 0);
+    if (OneIn(2)) end.add_last_lines("gloo: Connection closed by peer");
+    if (end.exit_code() == 0 && !end.was_stopped() && attempt == attempt_) ++successes_;
+    node.lanes[0].emplace_back([this, id, attempt, end] { job_->OnRankEnded(attempt, id, end); });
+  }
+
+  void Do(const action::FindRendezvous& find) {
+    answers_.emplace_back([this, search = find.search] { job_->OnRendezvousFound(search); });
+  }
+
+  void Do(const action::StartRanks& start) {
+    EXPECT_EQ(start.attempt, ++attempt_);
+    EXPECT_FALSE(was_told_to_stop_) << "a stop signal was followed by a start";
+    EXPECT_GE(start.members.size(), policy_.min_nodes);
+    EXPECT_LE(start.members.size(), policy_.max_nodes);
+    for (const Node& node : nodes_) EXPECT_TRUE(node.running.empty()) << "two attempts overlap";
+    successes_ = 0;
+    world_size_ = start.members.back().first_rank + start.members.back().rank_count;
+    for (const Member& member : start.members) {
+      Node& node = nodes_[member.node];
+      node.orders.emplace_back([this, &node, member, attempt = start.attempt] {
+        EXPECT_EQ(attempt, attempt_) << "an old attempt started late";
+        node.attempt = attempt;
+        node.signal = 0;
+        node.is_busy = true;
+        for (Rank i = 0; i < member.rank_count; ++i) node.running.push_back(member.first_rank + i);
+      });
+    }
+  }
+
+  void Do(const action::StopRanks& stop) {
+    for (const NodeId id : stop.nodes) {
+      nodes_[id].orders.emplace_back([&node = nodes_[id], stop] {
+        if (node.attempt == stop.attempt) node.signal = stop.signal;
+      });
+    }
+  }
+
+  void Do(const action::ReadStacks& read) {
+    if (OneIn(3)) return;
+    answers_.emplace_back([this, read] { job_->OnStacksRead(read.attempt, 0, "odd"); });
+  }
+
+  /// The dismissal may never arrive, but its lease is no longer renewed.
+  void Do(const action::DropNode& drop) { CutOff(nodes_[drop.node]); }
+
+  void Do(const action::Finish& /*finish*/) { finished_ = true; }
+  void Do(const auto& /*words*/) {}
+
+  void CheckReport(const v1::Report& report) const {
+    const bool succeeded = report.status() == v1::Report::SUCCEEDED;
+    EXPECT_EQ(succeeded, report.exit_code() == 0);
+    EXPECT_EQ(succeeded, !report.has_cause());
+    if (succeeded) {
+      EXPECT_TRUE(attempt_ > 0 && successes_ == world_size_ && !was_told_to_stop_)
+          << "success was reported wrongly";
+    }
+    EXPECT_EQ(report.attempts(), attempt_);
+    ASSERT_EQ(report.history_size(), attempt_);
+    std::uint32_t counted_restarts = 0;
+    for (int i = 0; i + 1 < report.history_size(); ++i) {
+      const v1::Cause::Kind kind = report.history(i).cause().kind();
+      if (kind == v1::Cause::EXIT || kind == v1::Cause::HANG) ++counted_restarts;
+    }
+    EXPECT_LE(counted_restarts, policy_.max_restarts);
+  }
+
+  std::mt19937 random_;
+  JobPolicy policy_{.shutdown_timeout = 10s,
+                    .background_timeout = 60s,
+                    .start_timeout = 120s,
+                    .last_call = 30s,
+                    .lease = kLease};
+  std::uint32_t chaos_ = 0;
+  Clock::time_point now_;
+  std::optional<Job> job_;
+  std::deque<Node> nodes_;
+  std::deque<Event> answers_;
+  std::vector<Event> heard_;  ///< Any of these may come again.
+  Attempt attempt_ = 0;
+  std::uint32_t world_size_ = 0;
+  std::uint32_t successes_ = 0;
+  bool was_told_to_stop_ = false;
+  bool finished_ = false;
+};
+
+TEST(RandomSchedules, AttemptsNeverOverlapTheJobEndsAndSuccessIsTrue) {
+  std::map<v1::Cause::Kind, int> attempts_by_cause;
+  int restarted_successes = 0;
+  for (unsigned seed = 0; seed < 10'000; ++seed) {
+    SCOPED_TRACE(seed);
+    const v1::Report report = World(seed).Run();
+    ASSERT_FALSE(HasFailure());
+    for (const auto& attempt : report.history()) ++attempts_by_cause[attempt.cause().kind()];
+    if (report.attempts() > 1 && !report.has_cause()) ++restarted_successes;
+  }
+  // The schedules must reach every way of ending, or they prove little.
+  EXPECT_GT(restarted_successes, 500);
+  for (const auto kind : {v1::Cause::EXIT, v1::Cause::HANG, v1::Cause::TIMEOUT,
+                          v1::Cause::NODE_LOST, v1::Cause::CANCELLED, v1::Cause::RESIZE}) {
+    EXPECT_GT(attempts_by_cause[kind], 50) << v1::Cause::Kind_Name(kind);
+  }
+}
+
+}  // namespace
+}  // namespace dslaunch

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/model/job/attempt_state.h"
+#include "launcher/model/job/failure.h"
+
+namespace dslaunch {
+
+/// Decides which nodes work in each attempt, and in what order. The rest stand by as spares.
+class Seating {
+ public:
+  /// `hosts` are the nodes that are expected. Others may come, under later ids.
+  Seating(std::uint32_t max_nodes, const std::vector<std::string>& hosts);
+
+  /// Both return whether it was news. `wanted_seat` is a joining node's --node-rank.
+  bool MarkReady(NodeId node, const std::string& host, std::uint32_t rank_count,
+                 std::optional<std::uint32_t> wanted_seat);
+  bool MarkFaulty(NodeId node, const NodeFault& fault);
+
+  /// The node gives its seat to a spare if there is one, and becomes the last of the spares.
+  void Demote(NodeId node) { nodes_[node].is_demoted = true; }
+
+  [[nodiscard]] std::size_t ReadyCount() const { return ready_count_; }
+  [[nodiscard]] std::size_t NodeCount() const { return nodes_.size(); }
+  [[nodiscard]] bool AwaitsAny() const { return awaited_count_ > 0; }
+  [[nodiscard]] std::map<NodeId, NodeFault> Faults() const;
+
+  /// Whether every seat can go to the node that has first claim on it.
+  [[nodiscard]] bool HasFirstChoice() const;
+
+  /// Whether a ready node could take a seat that is empty.
+  [[nodiscard]] bool CanGrow() const;
+
+  [[nodiscard]] bool IsSeated(NodeId node) const;
+
+  [[nodiscard]] std::vector<std::string> SpareHosts() const;
+
+  /// Seats the ready nodes. A spare takes the very seat that was vacated, so that the others keep
+  /// their ranks.
+  [[nodiscard]] std::vector<Member> Assign();
+
+ private:
+  struct Node {
+    std::string host;
+    std::optional<std::uint32_t> rank_count;  ///< Set once it has been ready.
+    std::optional<std::uint32_t> wanted_seat;
+    std::optional<NodeFault> fault;
+    bool is_demoted = false;
+    bool is_seated = false;
+  };
+
+  Node& At(NodeId node);
+  [[nodiscard]] std::vector<NodeId> Spares() const;
+  /// Removes from `spares` the one that suits the seat best.
+  [[nodiscard]] NodeId TakeSpare(std::vector<NodeId>& spares, std::size_t seat) const;
+
+  std::uint32_t max_nodes_;
+  std::vector<Node> nodes_;
+  std::size_t expected_count_;
+  std::size_t awaited_count_;  ///< Of those expected.
+  std::size_t ready_count_ = 0;
+  std::vector<NodeId> seats_;
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,340 @@
+#include "launcher/node/agent/agent.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <stdexcept>
+#include <utility>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/event_loop.h"
+#include "launcher/base/process_stat.h"
+#include "launcher/base/signal_watcher.h"
+#include "launcher/base/system.h"
+#include "launcher/base/text.h"
+#include "launcher/node/agent/node_check.h"
+#include "launcher/node/agent/plan/build_cache.h"
+#include "launcher/node/keeper/process_tree.h"
+#include "launcher/wire/streams/greeting.h"
+
+namespace dslaunch {
+
+Agent::Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
+             std::function<void(AgentEnd)> on_end)
+    : io_(&io),
+      own_command_(options.own_command),
+      on_end_(std::move(on_end)),
+      keeper_(io, std::move(keeper),
+              {.on_news = [this](const auto& news) { Guard([&] { OnKeeperNews(news); }); },
+               .on_stalled =
+                   [this](const std::string& how) {
+                     v1::FromAgent message;
+                     message.mutable_remark()->set_stalled_keeper(how);
+                     Send(Lane::kControl, start_.assignment().attempt(), std::move(message));
+                   },
+               .on_gone = [this](const std::string& how) { OnKeeperGone(how); }}),
+      start_timeout_(options.start_timeout),
+      examination_deadline_(io),
+      uplink_(io, std::move(options.route), std::move(options.greeting), options.start_timeout,
+              {.on_message = [this](auto& message) { Guard([&] { Obey(message); }); },
+               .on_output_credit = [this] { ResumeOutput(); },
+               .on_lease = [this](auto end) { keeper_.SetLease(end); },
+               .on_lost =
+                   [this](int exit_status, const std::string& reason) {
+                     End({.exit_status = exit_status, .reason = reason});
+                   }}) {}
+
+void Agent::OnStopSignal(int signal) {
+  if_dropped_ = {.exit_status = exit_status::ForSignal(signal),
+                 .reason = "this node was told to stop (" + SignalName(signal) + ")"};
+  const bool is_impatient =
+      stop_signals_.Add(signal, Clock::now()) == StopSignals::Meaning::kImpatient;
+  // Ranks keep their time to save even during a break: the message waits, and the lease bounds it.
+  if (!uplink_.IsConnected() && (!ranks_ || is_impatient)) {
+    End(if_dropped_);
+    return;
+  }
+  if (is_impatient && own_command_ != nullptr) keeper_.Stop(SIGKILL);
+  v1::FromAgent message;
+  message.mutable_interrupted()->set_signal(signal);
+  message.mutable_interrupted()->set_by_user(own_command_ != nullptr);
+  Send(Lane::kControl, 0, std::move(message));
+}
+
+void Agent::EndIfAlone(int exit_status, const std::string& reason) {
+  if (!uplink_.IsConnected() && !ranks_) End({.exit_status = exit_status, .reason = reason});
+}
+
+void Agent::ResumeOutput() {
+  if (ranks_) ranks_->ResumeOutput();
+}
+
+void Agent::Obey(v1::FromCoordinator& message) {
+  RankGroup* ranks = message.attempt() == start_.assignment().attempt() ? ranks_.get() : nullptr;
+  switch (message.body_case()) {
+    case v1::FromCoordinator::kPrepare:
+      Prepare(message.prepare());
+      break;
+    case v1::FromCoordinator::kInspect:
+      Inspect(message.inspect());
+      break;
+    case v1::FromCoordinator::kListen:
+      Listen(message.question(), message.listen());
+      break;
+    case v1::FromCoordinator::kProbe:
+      Probe(message.question(), std::move(*message.mutable_probe()));
+      break;
+    case v1::FromCoordinator::kStart:
+      Start(*message.mutable_start());
+      break;
+    case v1::FromCoordinator::kStop:
+      if (own_command_ != nullptr) own_command_->OnStop();
+      if (ranks != nullptr) ranks->Stop(message.stop());
+      break;
+    case v1::FromCoordinator::kSurvey:
+      Survey(message.question(), ranks, message.survey().kind());
+      break;
+    case v1::FromCoordinator::kAnnouncement:
+      if (own_command_ != nullptr) spdlog::warn("{}", message.announcement());
+      break;
+    case v1::FromCoordinator::kSignalRanks:
+      PassSignal(message.signal_ranks().signal());
+      break;
+    case v1::FromCoordinator::kSuspend:
+      keeper_.Suspend(message.suspend().suspended());
+      uplink_.Suspend(message.suspend().suspended());
+      break;
+    case v1::FromCoordinator::kDismiss:
+      if_dropped_.dismissal = std::move(*message.mutable_dismiss());
+      End(if_dropped_);
+      break;
+    case v1::FromCoordinator::kStoreReply:
+      if (ranks != nullptr) ranks->OnStoreReply(message.store_reply());
+      break;
+    case v1::FromCoordinator::kInput:
+      if (ranks != nullptr) ranks->OnInput(message.input());
+      break;
+    case v1::FromCoordinator::BODY_NOT_SET:
+      break;
+  }
+}
+
+void Agent::Prepare(const v1::Prepare& order) {
+  setup_ = own_command_ != nullptr ? own_command_->Setup() : order.setup();
+  ExamineNode([this, setup = setup_] {
+    auto plan = std::make_shared<const NodePlan>(setup, CurrentEnvironment());
+    return [this, plan = std::move(plan)] { OnPlanned(plan); };
+  });
+}
+
+void Agent::OnPlanned(std::shared_ptr<const NodePlan> plan) {
+  plan_ = std::move(plan);
+  v1::FromAgent message;
+  v1::Ready& ready = *message.mutable_ready();
+  ready.set_rank_count(plan_->RankCount());
+  ready.mutable_notices()->Assign(plan_->Notices().begin(), plan_->Notices().end());
+  ready.set_host_name(HostName());
+  ready.set_network_id(NetworkId());
+  Send(Lane::kControl, 0, std::move(message));
+}
+
+void Agent::Inspect(const v1::Inspect& order) {
+  setup_ = order.setup();
+  ExamineNode([this, setup = setup_] {
+    v1::FromAgent answer;
+    *answer.mutable_inspection() = InspectNode(setup);
+    return [this, answer = std::move(answer)] { Send(Lane::kControl, 0, answer); };
+  });
+}
+
+void Agent::ExamineNode(std::function<BackgroundWork::Sequel()> work) {
+  if (!setup_.venv_script().empty()) children_before_script_ = ListDescendants(::getpid());
+  examination_.emplace(*io_, std::move(work), [this](const BackgroundWork::Sequel& sequel) {
+    if (!examination_deadline_.IsRunning()) return;
+    examination_deadline_.Cancel();
+    Guard(sequel);
+  });
+  examination_deadline_.StartAfter(start_timeout_, [this] {
+    ReportTrouble(exit_status::kLauncher,
+                  fmt::format("the node was not ready within {} (--start-timeout); {}a file server "
+                              "or the GPU driver may be stuck",
+                              FormatDuration(start_timeout_),
+                              setup_.venv_script().empty() ? "" : "--venv_script, "));
+  });
+}
+
+void Agent::Listen(std::uint64_t question, const v1::Listen& order) {
+  v1::FromAgent message;
+  v1::Listening& listening = *message.mutable_listening();
+  if (order.reserve_master_port()) {
+    master_port_ = MasterPort();
+    listening.set_master_port(master_port_->Number());
+  }
+  if (!order.credential().empty()) {
+    probe_listener_ = ListenForProbes(*io_, order);
+    listening.set_probe_port(probe_listener_->Port());
+  }
+  for (v1::Address& address : ListOwnAddresses(order.loopback_only())) {
+    *listening.add_addresses() = std::move(address);
+  }
+  listening.set_wall_clock_unix_us(UnixMicroseconds());
+  Answer(question, std::move(message));
+}
+
+void Agent::Probe(std::uint64_t question, v1::Probe order) {
+  const SharedCredential credential = ParseProbeCredential(order.credential());
+  const auto answer = [this, question](v1::Probed results) {
+    v1::FromAgent message;
+    *message.mutable_probed() = std::move(results);
+    Answer(question, std::move(message));
+  };
+  prober_ = std::make_unique<Prober>(*io_, std::move(order), credential, answer);
+}
+
+void Agent::Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind kind) {
+  const auto answer = [this, question](v1::Surveyed found) {
+    v1::FromAgent message;
+    *message.mutable_surveyed() = std::move(found);
+    Answer(question, std::move(message));
+  };
+  if (ranks == nullptr) {
+    answer({});
+  } else {
+    ranks->Survey(kind, answer);
+  }
+}
+
+void Agent::Start(v1::Start& order) {
+  if (!plan_) throw std::runtime_error("it was told to start ranks before it was ready");
+  probe_listener_.reset();
+  ranks_.reset();
+  start_ = std::move(order);
+  if (own_command_ != nullptr) {
+    own_command_->OnStart(*start_.mutable_assignment(), plan_->RankCount());
+  }
+  const auto has_room = [this] {
+    return (own_command_ == nullptr || own_command_->HasRoom()) &&
+           uplink_.OutputInFlight() < start_.output_window_bytes();
+  };
+  ranks_ = std::make_unique<RankGroup>(
+      *io_, keeper_, setup_, *plan_, start_,
+      RankGroup::Outlets{.send =
+                             [this](Lane lane, v1::FromAgent message, Haste haste) {
+                               Send(lane, start_.assignment().attempt(), std::move(message), haste);
+                             },
+                         .output = {.has_room = has_room, .write = [this](v1::Output output) {
+                                      WriteOutput(std::move(output));
+                                    }}});
+}
+
+void Agent::WriteOutput(v1::Output output) {
+  if (own_command_ != nullptr) own_command_->OnOutput(output);
+  if (!start_.send_output()) return;
+  v1::FromAgent message;
+  *message.mutable_output() = std::move(output);
+  Send(Lane::kLogs, start_.assignment().attempt(), std::move(message));
+}
+
+void Agent::OnKeeperNews(const internal::FromKeeper& news) {
+  if (own_command_ != nullptr && news.has_work_awaited()) {
+    spdlog::info("waiting for background work: {}", news.work_awaited());
+  }
+  if (news.has_lease_ran_out()) {
+    ReportTrouble(exit_status::kLauncher, "its lease ran out, so it killed its ranks");
+  } else if (ranks_) {
+    ranks_->OnKeeperNews(news);
+  }
+}
+
+void Agent::OnKeeperGone(const std::string& how) {
+  if (ranks_) ranks_->FinishOutput();
+  if (end_) {
+    // A --venv_script, and any daemon that it left, is our child and not the keeper's.
+    constexpr Duration kScriptGrace = std::chrono::seconds(1);
+    if (children_before_script_) EndDescendantsExcept(*children_before_script_, kScriptGrace);
+    on_end_(*end_);
+  } else {
+    ReportTrouble(exit_status::kLauncher, "its keeper process " + how);
+  }
+}
+
+void Agent::Guard(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const NodeProblem& problem) {
+    ReportTrouble(problem.ExitStatus(), problem.what());
+  } catch (const std::exception& error) {
+    keeper_.Stop(SIGKILL);
+    ReportTrouble(exit_status::kLauncher, error.what());
+  }
+}
+
+void Agent::ReportTrouble(int exit_status, const std::string& reason) {
+  if_dropped_.reason = "this node failed: " + reason;
+  v1::FromAgent message;
+  message.mutable_trouble()->set_exit_status(exit_status);
+  message.mutable_trouble()->set_reason(reason);
+  Send(Lane::kControl, 0, std::move(message));
+}
+
+void Agent::Send(Lane lane, Attempt attempt, v1::FromAgent message, Haste haste) {
+  if (end_) return;
+  message.set_attempt(attempt);
+  uplink_.Send(lane, std::move(message), haste);
+}
+
+void Agent::Answer(std::uint64_t question, v1::FromAgent answer) {
+  answer.set_question(question);
+  Send(Lane::kControl, 0, std::move(answer));
+}
+
+void Agent::End(AgentEnd end) {
+  if (end_) return;
+  end_ = std::move(end);
+  uplink_.Close();
+  if (keeper_.IsGone()) {
+    on_end_(*end_);
+  } else {
+    keeper_.Dismiss();
+  }
+}
+
+int RunAgent(AgentOrders orders) {
+  ::prctl(PR_SET_NAME, "dslaunch-agent");
+  constexpr std::array kSignals = {SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+  BlockSignals(kSignals);
+  KeeperProcess keeper = ForkKeeper();
+  TendBuildCache();
+
+  EventLoop loop;
+  v1::Greeting greeting = MakeGreeting();
+  greeting.set_job_name(orders.job_id);
+  greeting.set_node(orders.node);
+  int status = 0;
+  Agent agent(loop.Io(), std::move(keeper),
+              {.route = orders.make_route(loop.Io()),
+               .greeting = std::move(greeting),
+               .start_timeout = orders.start_timeout},
+              [&](const AgentEnd& end) {
+                if (!end.dismissal) {
+                  static_cast<void>(WriteAll(STDERR_FILENO, end.reason + '\n'));
+                  status = exit_status::kLauncher;
+                }
+                loop.Stop();
+              });
+  const SignalWatcher signals(loop.Io(), kSignals, [&](int signal) {
+    if (signal == SIGUSR1 || signal == SIGUSR2) {
+      agent.PassSignal(signal);
+    } else {
+      agent.OnStopSignal(signal);
+    }
+  });
+  loop.Run();
+  return status;
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "launcher/base/errors.h"
+#include "launcher/model/job/stop_signals.h"
+#include "launcher/node/agent/background_work.h"
+#include "launcher/node/agent/keeper_client.h"
+#include "launcher/node/agent/master_port.h"
+#include "launcher/node/agent/plan/node_plan.h"
+#include "launcher/node/agent/probes.h"
+#include "launcher/node/agent/rank_group.h"
+#include "launcher/node/agent/uplink.h"
+
+namespace dslaunch {
+
+/// What a joining node has that others lack: its own command line and its own console.
+class OwnCommand {
+ public:
+  OwnCommand() = default;
+  OwnCommand(const OwnCommand&) = delete;
+  OwnCommand& operator=(const OwnCommand&) = delete;
+  virtual ~OwnCommand() = default;
+
+  [[nodiscard]] virtual v1::NodeSetup Setup() const = 0;
+  /// May correct the assignment's facts about the terminal.
+  virtual void OnStart(v1::Assignment& assignment, std::uint32_t rank_count) = 0;
+  virtual void OnOutput(const v1::Output& output) = 0;
+  virtual void OnStop() = 0;
+  [[nodiscard]] virtual bool HasRoom() const = 0;
+};
+
+/// How an agent's work ended. Nothing of its ranks is left by then.
+struct AgentEnd {
+  std::optional<v1::Dismiss> dismissal;
+  /// For want of a report in the dismissal:
+  int exit_status = 0;
+  std::string reason;
+};
+
+/// Does on one node what the coordinator asks.
+class Agent {
+ public:
+  struct Options {
+    std::unique_ptr<Route> route;
+    v1::Greeting greeting;
+    Duration start_timeout{};
+    OwnCommand* own_command = nullptr;
+  };
+
+  Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
+        std::function<void(AgentEnd)> on_end);
+
+  /// Asks the coordinator to stop the job. If it cannot be asked, the agent ends its own part.
+  void OnStopSignal(int signal);
+  /// Does nothing once there is a job to be part of.
+  void EndIfAlone(int exit_status, const std::string& reason);
+  void PassSignal(int signal) { keeper_.PassSignal(signal); }
+  void ResumeOutput();
+
+ private:
+  void Obey(v1::FromCoordinator& message);
+  void Prepare(const v1::Prepare& order);
+  void OnPlanned(std::shared_ptr<const NodePlan> plan);
+  void Inspect(const v1::Inspect& order);
+  /// A --venv_script, a file server or a GPU driver may be slow, and heartbeats must go on.
+  void ExamineNode(std::function<BackgroundWork::Sequel()> work);
+  void Listen(std::uint64_t question, const v1::Listen& order);
+  void Probe(std::uint64_t question, v1::Probe order);
+  void Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind kind);
+  void Start(v1::Start& order);
+  void WriteOutput(v1::Output output);
+  void OnKeeperNews(const internal::FromKeeper& news);
+  void OnKeeperGone(const std::string& how);
+
+  /// Runs `work`, and turns what it throws into Trouble for the coordinator.
+  void Guard(const std::function<void()>& work);
+  void ReportTrouble(int exit_status, const std::string& reason);
+  void Send(Lane lane, Attempt attempt, v1::FromAgent message, Haste haste = Haste::kNow);
+  void Answer(std::uint64_t question, v1::FromAgent answer);
+  void End(AgentEnd end);
+
+  boost::asio::io_context* io_;
+  OwnCommand* own_command_;
+  std::function<void(AgentEnd)> on_end_;
+  std::optional<AgentEnd> end_;
+  /// What to say if the coordinator drops this node and the job goes on.
+  AgentEnd if_dropped_{.exit_status = exit_status::kLauncher,
+                       .reason = "this node was dropped from the job"};
+  StopSignals stop_signals_;
+  KeeperClient keeper_;
+  v1::NodeSetup setup_;
+  Duration start_timeout_;
+  Timer examination_deadline_;
+  std::optional<BackgroundWork> examination_;
+  /// Set if there is a --venv_script. `exec dslaunch` may have left us a shell's children.
+  std::optional<std::vector<pid_t>> children_before_script_;
+  std::shared_ptr<const NodePlan> plan_;
+  std::optional<MasterPort> master_port_;
+  std::unique_ptr<Listener> probe_listener_;
+  std::unique_ptr<Prober> prober_;
+  v1::Start start_;  ///< Of the current attempt.
+  std::unique_ptr<RankGroup> ranks_;
+  Uplink uplink_;  ///< Last, since its events may come at once.
+};
+
+/// An AgentMain, for agents that no user typed: forked, or started by ssh, srun or a daemon.
+[[nodiscard]] int RunAgent(AgentOrders orders);
+
+}  // namespace dslaunch

@@ -1,0 +1,187 @@
+#include "launcher/node/agent/plan/node_plan.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/system.h"
+#include "launcher/base/text.h"
+#include "launcher/model/placement/devices.h"
+#include "launcher/model/placement/env_file.h"
+#include "launcher/model/placement/rank_setup.h"
+#include "launcher/node/agent/plan/program.h"
+#include "launcher/node/agent/plan/venv_script.h"
+#include "launcher/node/devices/binding.h"
+#include "launcher/node/devices/cpus.h"
+#include "launcher/node/devices/gpus.h"
+
+namespace dslaunch {
+namespace {
+
+Environment EnterNode(const v1::NodeSetup& setup, Environment environment) {
+  if (const std::string& folder = setup.working_directory(); !folder.empty()) {
+    if (::chdir(folder.c_str()) != 0) {
+      const int error = errno;
+      throw NodeProblem(exit_status::kLauncher,
+                        fmt::format("cannot enter the working directory {}: {}; it must have the "
+                                    "same path on every node",
+                                    ShellQuote(folder), ErrnoText(error)));
+    }
+    // The user's own PWD may be another name for it, through a link.
+    std::error_code ignored;
+    if (!std::filesystem::equivalent(environment["PWD"], ".", ignored)) environment["PWD"] = folder;
+  }
+  ApplyVariables(setup, environment);
+  // Last, or the PATH that came from the launching machine would hide the one that it sets.
+  if (!setup.venv_script().empty()) return SourceScript(setup.venv_script(), environment);
+  return environment;
+}
+
+std::vector<std::filesystem::path> OwnFolders(const v1::NodeSetup& setup) {
+  std::vector<std::filesystem::path> folders = {OwnExecutable().parent_path()};
+  if (!setup.launcher_folder().empty() && folders.front() != setup.launcher_folder()) {
+    folders.emplace_back(setup.launcher_folder());
+  }
+  return folders;
+}
+
+std::vector<Gpu> FindGpus() {
+  GpuSurvey survey = SurveyGpus();
+  if (!survey.failure.empty()) {
+    throw NodeProblem(exit_status::kLauncher,
+                      fmt::format("the NVIDIA driver does not work: {}. See nvidia-smi, or set "
+                                  "CUDA_VISIBLE_DEVICES to nothing to run on CPUs",
+                                  survey.failure));
+  }
+  return std::move(survey.gpus);
+}
+
+std::vector<std::uint32_t> CpusToBind(const v1::CpuBinding& binding) {
+  std::vector<std::uint32_t> allowed = AllowedCpus();
+  if (binding.cores().empty()) return allowed;
+  std::vector<std::uint32_t> listed(binding.cores().begin(), binding.cores().end());
+  std::vector<std::uint32_t> outside;
+  std::ranges::set_difference(listed, allowed, std::back_inserter(outside));
+  if (!outside.empty()) {
+    throw UsageError(fmt::format("--bind_core_list names {}, but the CPUs allowed here are {}",
+                                 FormatRanks(outside), FormatRanks(allowed)));
+  }
+  return listed;
+}
+
+/// By local rank. The cores are divided among all of the machine's GPUs, used or not, so that two
+/// jobs on different GPUs get different cores.
+std::vector<CpuShare> SharesNearGpus(const CpuLayout& layout, v1::CpuBinding::Rule rule,
+                                     const Hardware& hardware, Devices& devices) {
+  std::vector<std::size_t> seats;
+  for (std::size_t i = 0; i < std::min<std::size_t>(devices.rank_count, devices.gpus.size()); ++i) {
+    if (const auto card = devices.cards[i]) seats.push_back(*card);
+  }
+  std::vector<std::optional<std::uint32_t>> homes;
+  if (seats.size() < devices.rank_count) {
+    devices.notices.emplace_back(
+        "not every rank has a GPU to be near, so --numa-binding spreads the ranks over the NUMA "
+        "nodes in order");
+    homes.resize(devices.rank_count);
+    return NumaShares(layout, rule, homes);
+  }
+  for (const Gpu& gpu : hardware.gpus) homes.push_back(gpu.numa_node);
+  const std::vector<CpuShare> by_gpu = NumaShares(layout, rule, homes);
+  std::vector<CpuShare> shares;
+  shares.reserve(seats.size());
+  for (const std::size_t seat : seats) shares.push_back(by_gpu[seat]);
+  return shares;
+}
+
+}  // namespace
+
+struct NodePlan::State {
+  v1::NodeSetup setup;
+  Environment environment;
+  std::string executable;
+  Hardware hardware;
+  Devices devices;
+  CpuLayout layout;
+  std::vector<CpuShare> shares;  ///< By local rank; empty for no binding.
+
+  void PlanBinding() {
+    const v1::CpuBinding::Rule rule = setup.binding().rule();
+    if (rule == v1::CpuBinding::NONE) return;
+    if (Lookup(environment, "KMP_AFFINITY")) {
+      devices.notices.emplace_back("KMP_AFFINITY is set, and may move threads off their cores");
+    }
+    layout = LoadCpuLayout(CpusToBind(setup.binding()));
+    shares = rule == v1::CpuBinding::EQUAL_SHARES ? EqualShares(layout, devices.rank_count)
+                                                  : SharesNearGpus(layout, rule, hardware, devices);
+  }
+
+  [[nodiscard]] CpuShare ShareFor(const NodeContext& node, std::uint32_t index) const {
+    // Rehearsed nodes keep off each other's cores, where there are enough.
+    if (setup.rehearsal() && setup.binding().rule() == v1::CpuBinding::EQUAL_SHARES &&
+        node.assignment.world_size() <= layout.cores.size()) {
+      return EqualShares(layout, node.assignment.world_size())
+          .at(node.assignment.first_rank() + index);
+    }
+    return shares.at(LocalRank(node, index));
+  }
+};
+
+NodePlan::NodePlan(v1::NodeSetup setup, Environment inherited) : state_(std::make_unique<State>()) {
+  State& node = *state_;
+  node.setup = std::move(setup);
+  try {
+    node.environment = EnterNode(node.setup, std::move(inherited));
+    if (!node.setup.program().name().empty()) {
+      node.executable =
+          FindExecutable(node.setup.program(), node.environment, OwnFolders(node.setup));
+    }
+    node.hardware.cpus = MeasureCpus();
+    if (NeedsGpus(node.setup, node.environment)) node.hardware.gpus = FindGpus();
+    node.devices = ChooseDevices(node.setup, node.environment, node.hardware);
+    node.PlanBinding();
+  } catch (const NodeProblem&) {
+    throw;
+  } catch (const UsageError& error) {
+    throw NodeProblem(exit_status::kUsage, error.what());
+  } catch (const std::runtime_error& error) {
+    throw NodeProblem(exit_status::kLauncher, error.what());
+  }
+}
+
+NodePlan::~NodePlan() = default;
+
+std::uint32_t NodePlan::RankCount() const { return state_->devices.rank_count; }
+
+const std::vector<std::string>& NodePlan::Notices() const { return state_->devices.notices; }
+
+const Environment& NodePlan::BaseEnvironment() const { return state_->environment; }
+
+RankCommand NodePlan::CommandFor(const v1::Assignment& assignment, std::uint32_t index) const {
+  const NodeContext node{.setup = state_->setup,
+                         .assignment = assignment,
+                         .devices = state_->devices,
+                         .environment = state_->environment,
+                         .cores = state_->hardware.cpus.cores};
+  RankCommand command{.executable = state_->executable,
+                      .argv = RankArgv(node, index),
+                      .variables = RankVariables(node, index)};
+  // Python finds its virtual environment from this.
+  command.argv.front() = command.executable;
+  if (state_->shares.empty()) return command;
+
+  CpuShare share = state_->ShareFor(node, index);
+  const bool keeps_torchrun_rule = node.setup.dialect() == v1::DIALECT_TORCHRUN &&
+                                   node.setup.binding().rule() != v1::CpuBinding::EQUAL_SHARES;
+  if (!keeps_torchrun_rule && !Lookup(node.environment, "OMP_NUM_THREADS")) {
+    // A cgroup's quota may allow less than the cores that the rank is bound to.
+    const std::uint32_t allowed = std::max(state_->hardware.cpus.threads / RankCount(), 1U);
+    command.variables["OMP_NUM_THREADS"] = std::to_string(std::min(share.threads, allowed));
+  }
+  command.cpus = std::move(share.cpus);
+  command.memory_nodes = std::move(share.memory_nodes);
+  return command;
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,246 @@
+#include "launcher/node/agent/rank_group.h"
+
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "launcher/base/text.h"
+#include "launcher/client/shield/shield.h"
+#include "launcher/node/agent/error_file.h"
+
+namespace dslaunch {
+namespace {
+
+void Append(const Environment& variables, google::protobuf::RepeatedPtrField<std::string>& pairs) {
+  for (const auto& [name, value] : variables) {
+    pairs.Add()->assign(name);
+    pairs.Add()->assign(value);
+  }
+}
+
+std::optional<v1::Remark> RemarkIn(const internal::FromKeeper& news) {
+  v1::Remark remark;
+  if (news.has_work_awaited()) remark.set_work_awaited(news.work_awaited());
+  if (news.has_work_cut_short()) remark.set_work_cut_short(news.work_cut_short());
+  if (news.has_idle_helpers()) remark.set_idle_helpers(news.idle_helpers());
+  if (news.has_held_signal()) remark.set_held_signal(news.held_signal());
+  if (remark.body_case() == v1::Remark::BODY_NOT_SET) return std::nullopt;
+  return remark;
+}
+
+bool GetsTerminal(Rank rank, const v1::NodeSetup& setup, const v1::Assignment& assignment) {
+  const bool is_watched =
+      assignment.output_is_terminal() && std::ranges::count(assignment.hidden_ranks(), rank) == 0;
+  return setup.force_pty() || (setup.use_pty() && is_watched);
+}
+
+internal::RankToSpawn::Stdin StdinOf(Rank rank, const v1::Start& start) {
+  const bool is_named = start.has_stdin_rank() && start.stdin_rank() == rank;
+  if (!start.all_may_ask() && !is_named) {
+    return internal::RankToSpawn::NOTHING;
+  }
+  return start.input_is_typed() ? internal::RankToSpawn::KEYBOARD : internal::RankToSpawn::PIPE;
+}
+
+}  // namespace
+
+RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1::NodeSetup& setup,
+                     const NodePlan& plan, const v1::Start& start, Outlets outlets)
+    : keeper_(&keeper),
+      attempt_(start.assignment().attempt()),
+      first_rank_(start.assignment().first_rank()),
+      send_(std::move(outlets.send)),
+      stacks_(io, keeper.RuntimeFolder(), plan.BaseEnvironment()),
+      usage_(io),
+      activity_(
+          io, Duration(start.activity_interval_ms()), [this] { return output_.IsHoldingBack(); },
+          [this](v1::Activity activity) {
+            v1::FromAgent message;
+            *message.mutable_activity() = std::move(activity);
+            send_(Lane::kControl, std::move(message), Haste::kNow);
+          }),
+      rings_(plan.RankCount()),
+      output_(io,
+              {.has_room = std::move(outlets.output.has_room),
+               .write =
+                   [this, write = std::move(outlets.output.write)](v1::Output output) {
+                     input_.Precede(output);
+                     write(std::move(output));
+                   }},
+              [this] { activity_.Note(); }),
+      input_(io, output_, [this](v1::FromAgent message) {
+        send_(Lane::kLogs, std::move(message), Haste::kNow);
+      }) {
+  const std::filesystem::path socket_path = keeper.RuntimeFolder() / "socket";
+  internal::SpawnRanks order;
+  Append(plan.BaseEnvironment(), *order.mutable_variables());
+  Append(ShieldVariables(plan.BaseEnvironment()), *order.mutable_variables());
+  order.set_terminal_columns(start.assignment().terminal_columns());
+  if (!setup.working_directory().empty()) {
+    order.set_working_directory(std::filesystem::current_path());
+  }
+  for (std::uint32_t index = 0; index < plan.RankCount(); ++index) {
+    const Rank rank = first_rank_ + index;
+    RankCommand command = plan.CommandFor(start.assignment(), index);
+    local_ranks_.push_back(ParseNumber<std::uint32_t>(command.variables["LOCAL_RANK"]).value());
+    command.variables["DSLAUNCH_SOCKET"] = socket_path;
+    command.variables["DSLAUNCH_RANK"] = std::to_string(rank);
+    command.variables["TORCHELASTIC_ERROR_FILE"] = ErrorFile(rank);
+    const bool gets_terminal = GetsTerminal(rank, setup, start.assignment());
+    command.variables[kRingVariable] = gets_terminal ? "" : rings_.NameOf(index);
+    stacks_.PrepareRank(rank, command.variables);
+
+    internal::RankToSpawn& spawn = *order.add_ranks();
+    spawn.set_rank(rank);
+    spawn.set_executable(command.executable);
+    spawn.mutable_argv()->Assign(command.argv.begin(), command.argv.end());
+    Append(command.variables, *spawn.mutable_variables());
+    spawn.mutable_cpus()->Assign(command.cpus.begin(), command.cpus.end());
+    spawn.mutable_memory_nodes()->Assign(command.memory_nodes.begin(), command.memory_nodes.end());
+    spawn.set_input(StdinOf(rank, start));
+    spawn.set_use_pty(gets_terminal);
+  }
+  server_ = std::make_unique<RankServer>(
+      io, socket_path, start.assignment(), local_ranks_,
+      RankServer::Events{.on_request =
+                             [this](v1::StoreRequest request) {
+                               v1::FromAgent message;
+                               *message.mutable_store_request() = std::move(request);
+                               send_(Lane::kStore, std::move(message), Haste::kNow);
+                             },
+                         .on_progress =
+                             [this](Rank rank, v1::Progress progress) {
+                               activity_.NoteProgress(rank, std::move(progress));
+                             }});
+  keeper.Spawn(std::move(order));
+}
+
+void RankGroup::OnKeeperNews(const internal::FromKeeper& news) {
+  v1::FromAgent message;
+  if (news.has_spawned()) {
+    OnSpawned(news.spawned());
+  } else if (news.has_reaped()) {
+    OnReaped(news.reaped());
+  } else if (news.has_not_spawned()) {
+    message.mutable_rank_ended()->set_rank(news.not_spawned().rank());
+    message.mutable_rank_ended()->set_spawn_errno(news.not_spawned().error());
+    message.mutable_rank_ended()->set_spawn_problem(news.not_spawned().problem());
+    send_(Lane::kControl, std::move(message), Haste::kNow);
+  } else if (news.has_idle()) {
+    message.mutable_idle();
+    send_(Lane::kControl, std::move(message), Haste::kNow);
+    FinishOutput();
+  } else if (const std::optional<v1::Remark> remark = RemarkIn(news)) {
+    *message.mutable_remark() = *remark;
+    send_(Lane::kControl, std::move(message), Haste::kNow);
+  }
+}
+
+void RankGroup::OnStoreReply(const v1::StoreReply& reply) { server_->Answer(reply); }
+
+void RankGroup::Stop(const v1::Stop& order) {
+  if (order.wants_last_lines()) {
+    for (const auto& [rank, pid] : running_) AddLastWords(rank, words_before_stop_[rank]);
+  }
+  keeper_->Stop(order.signal());
+}
+
+void RankGroup::Survey(v1::Survey::Kind kind, std::function<void(v1::Surveyed)> done) {
+  std::vector<WatchedRank> ranks;
+  ranks.reserve(running_.size());
+  for (const auto& [rank, pid] : running_) ranks.push_back({.rank = rank, .pid = pid});
+  if (kind == v1::Survey::USAGE) {
+    usage_.Measure(std::move(ranks), [done = std::move(done)](const auto& usage) {
+      v1::Surveyed answer;
+      answer.mutable_usage()->Assign(usage.begin(), usage.end());
+      done(std::move(answer));
+    });
+    return;
+  }
+  const bool may_harm = kind == v1::Survey::LAST_STACKS;
+  is_doomed_ = is_doomed_ || may_harm;
+  stacks_.Collect(std::move(ranks), may_harm, [done = std::move(done)](const auto& stacks) {
+    v1::Surveyed answer;
+    answer.mutable_stacks()->Assign(stacks.begin(), stacks.end());
+    done(std::move(answer));
+  });
+}
+
+void RankGroup::FinishOutput() {
+  input_.Finish();
+  output_.Finish();
+  v1::FromAgent message;
+  message.mutable_output_end();
+  send_(Lane::kLogs, std::move(message), Haste::kNow);
+}
+
+void RankGroup::OnSpawned(const internal::Spawned& spawned) {
+  UniqueFd out = keeper_->TakeDescriptor();
+  UniqueFd err = keeper_->TakeDescriptor();
+  UniqueFd in = spawned.has_stdin() ? keeper_->TakeDescriptor() : UniqueFd();
+  if (!err || (spawned.has_stdin() && !in)) {
+    throw std::runtime_error(
+        fmt::format("ran out of file descriptors at rank {}; each rank needs about 3, so raise the "
+                    "hard limit (ulimit -Hn)",
+                    spawned.rank()));
+  }
+  running_.emplace(spawned.rank(), spawned.pid());
+  started_at_.push_back(Clock::now());
+  output_.Add(spawned.rank(), std::move(out), std::move(err),
+              rings_.ReaderOf(spawned.rank() - first_rank_));
+  if (in) input_.Add(spawned.rank(), spawned.pid(), std::move(in));
+  v1::FromAgent message;
+  message.mutable_rank_started()->set_rank(spawned.rank());
+  message.mutable_rank_started()->set_pid(spawned.pid());
+  message.mutable_rank_started()->set_local_rank(local_ranks_[spawned.rank() - first_rank_]);
+  const bool is_last = spawned.rank() + 1 == first_rank_ + local_ranks_.size();
+  send_(Lane::kControl, std::move(message), is_last ? Haste::kNow : Haste::kSoon);
+}
+
+void RankGroup::OnReaped(const internal::Reaped& reaped) {
+  v1::FromAgent message;
+  v1::RankEnded& ended = *message.mutable_rank_ended();
+  const Rank rank = reaped.rank();
+  const int status = reaped.wait_status();
+  const std::chrono::duration<double> lasted = Clock::now() - started_at_.at(rank - first_rank_);
+  const pid_t pid = running_.extract(rank).mapped();
+  if (reaped.was_stopped() || (is_doomed_ && status != 0)) {
+    ended = std::move(words_before_stop_[rank]);
+    ended.set_was_stopped(true);
+  } else if (status != 0) {
+    AddLastWords(rank, ended);
+    ended.set_evidence(
+        evidence_.About({.rank = rank, .pid = pid}, status, output_.LastLines(rank)));
+  }
+  ended.set_rank(rank);
+  ended.set_seconds(lasted.count());
+  if (WIFSIGNALED(status)) {
+    ended.set_signal(WTERMSIG(status));
+  } else {
+    ended.set_exit_code(WEXITSTATUS(status));
+  }
+  input_.OnRankEnded(rank);
+  server_->CatchUp(rank);
+  if (const v1::Progress* progress = activity_.Latest(rank)) *ended.mutable_progress() = *progress;
+  const bool has_failed = status != 0 && !reaped.was_stopped();
+  send_(Lane::kControl, std::move(message), has_failed ? Haste::kNow : Haste::kSoon);
+}
+
+void RankGroup::AddLastWords(Rank rank, v1::RankEnded& ended) {
+  output_.CatchUp(rank);
+  for (std::string& line : output_.LastLines(rank)) ended.add_last_lines(std::move(line));
+  if (const auto raised_at = output_.TailOf(rank).TracebackTime()) {
+    ended.set_traceback_age_seconds(
+        std::chrono::duration<double>(Clock::now() - *raised_at).count());
+  }
+  ended.set_traceback(ReadTraceback(ErrorFile(rank)));
+}
+
+std::filesystem::path RankGroup::ErrorFile(Rank rank) const {
+  return keeper_->RuntimeFolder() / fmt::format("error-attempt-{}-rank-{}.json", attempt_, rank);
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,134 @@
+#include "launcher/node/agent/uplink.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/system.h"
+#include "launcher/base/text.h"
+#include "launcher/wire/streams/greeting.h"
+#include "launcher/wire/streams/grpc_streams.h"
+
+namespace dslaunch {
+
+Uplink::Uplink(boost::asio::io_context& io, std::unique_ptr<Route> route, v1::Greeting greeting,
+               Duration start_timeout, Events events)
+    : io_(&io),
+      route_(std::move(route)),
+      greeting_(std::move(greeting)),
+      events_(std::move(events)),
+      link_(io, {.on_packet = [this](v1::Packet& packet) { Receive(packet); },
+                 .on_acknowledged =
+                     [this](Lane lane) {
+                       if (lane == Lane::kLogs && !closed_) events_.on_output_credit();
+                     },
+                 .on_broken = [this] { OnBroken(); }}),
+      heartbeat_(io),
+      deadline_(io) {
+  greeting_.set_agent_id(RandomHex(32));
+  if (greeting_.host_name().empty()) greeting_.set_host_name(HostName());
+  deadline_.StartAfter(start_timeout, [this, start_timeout] {
+    Lose(exit_status::kLauncher,
+         fmt::format("no answer from the job's first node within {} (--start-timeout): {}",
+                     FormatDuration(start_timeout), route_->DescribeWait()));
+  });
+  route_->Start(
+      {.on_connection = [this](UniqueFd connection) { Connect(std::move(connection)); },
+       .on_failure = [this](const std::string& reason) { Lose(exit_status::kLauncher, reason); }});
+}
+
+void Uplink::Suspend(bool suspended) {
+  suspended_ = suspended;
+  last_heard_ = Clock::now();
+  RenewLease(last_heard_);
+}
+
+void Uplink::Close() {
+  closed_ = true;
+  heartbeat_.Cancel();
+  deadline_.Cancel();
+}
+
+void Uplink::Connect(UniqueFd connection) {
+  if (closed_) return;
+  greeted_ = false;
+  connected_at_ = last_heard_ = Clock::now();
+  greeting_.set_connection(greeting_.connection() + 1);
+  GrpcClient client(*io_, std::move(connection));
+  for (const Lane lane : kLanes) link_.Attach(lane, client.Open(lane), greeting_);
+  heartbeat_.StartAfter(HeartbeatInterval(heartbeat_timeout_), [this] { Beat(); });
+}
+
+void Uplink::Receive(v1::Packet& packet) {
+  if (closed_) return;
+  last_heard_ = Clock::now();
+  if (packet.has_greeting()) {
+    OnGreeting(packet.greeting());
+  } else if (packet.has_refusal()) {
+    Lose(packet.refusal().exit_status(), "the job refused this node: " + packet.refusal().reason());
+  } else if (packet.has_heartbeat()) {
+    RenewLease(Clock::time_point(std::chrono::nanoseconds(packet.heartbeat().agent_clock_ns())));
+  }
+  for (v1::FromCoordinator& message : *packet.mutable_from_coordinator()) {
+    if (!closed_) events_.on_message(message);
+  }
+}
+
+void Uplink::OnGreeting(const v1::Greeting& coordinator) {
+  if (greeted_) return;
+  if (const auto problem = FindIncompatibility(coordinator, greeting_)) {
+    Lose(exit_status::kLauncher, *problem);
+    return;
+  }
+  greeted_ = true;
+  leased_ = coordinator.leased();
+  heartbeat_timeout_ = Duration(coordinator.heartbeat_timeout_ms());
+  RenewLease(connected_at_);
+  Beat();
+}
+
+void Uplink::OnBroken() {
+  // A connection that never worked is retried at the next beat, lest this spin.
+  if (closed_ || !std::exchange(greeted_, false)) return;
+  // A paused coordinator keeps its connections, so this one may have been killed.
+  if (suspended_) ExpireAt(Clock::now() + heartbeat_timeout_);
+  route_->Reconnect(/*broken=*/true);
+}
+
+void Uplink::Beat() {
+  heartbeat_.StartAfter(HeartbeatInterval(heartbeat_timeout_), [this] { Beat(); });
+  const Clock::time_point now = Clock::now();
+  if (!suspended_) link_.SendHeartbeat(std::chrono::nanoseconds(now.time_since_epoch()).count());
+  if (!link_.IsConnected()) {
+    route_->Reconnect(/*broken=*/true);
+  } else if (!suspended_ && now - last_heard_ > ReconnectAfter(heartbeat_timeout_)) {
+    route_->Reconnect(/*broken=*/false);
+  }
+}
+
+void Uplink::RenewLease(Clock::time_point from) {
+  if (!leased_ || suspended_) {
+    deadline_.Cancel();
+    if (leased_) events_.on_lease(std::nullopt);
+    return;
+  }
+  events_.on_lease(from + heartbeat_timeout_);
+  ExpireAt(from + heartbeat_timeout_);
+}
+
+void Uplink::ExpireAt(Clock::time_point deadline) {
+  deadline_.StartAt(deadline, [this] {
+    Lose(exit_status::kLauncher,
+         fmt::format("nothing was heard from the job's first node for {} (--heartbeat-timeout)",
+                     FormatDuration(heartbeat_timeout_)));
+  });
+}
+
+void Uplink::Lose(int exit_status, const std::string& reason) {
+  if (closed_) return;
+  Close();
+  events_.on_lost(exit_status, reason);
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "launcher/base/timer.h"
+#include "launcher/wire/streams/link.h"
+#include "launcher/wire/streams/route.h"
+
+namespace dslaunch {
+
+/// The agent's tie to the coordinator: greetings, heartbeats, reconnects and the lease.
+class Uplink {
+ public:
+  struct Events {
+    std::function<void(v1::FromCoordinator&)> on_message;
+    /// Some of our output has been acknowledged.
+    std::function<void()> on_output_credit;
+    /// The ranks must be dead by this time, or by none.
+    std::function<void(std::optional<Clock::time_point>)> on_lease;
+    /// The coordinator is gone or has refused us. No event follows.
+    std::function<void(int exit_status, const std::string& reason)> on_lost;
+  };
+
+  Uplink(boost::asio::io_context& io, std::unique_ptr<Route> route, v1::Greeting greeting,
+         Duration start_timeout, Events events);
+
+  void Send(Lane lane, v1::FromAgent message, Haste haste = Haste::kNow) {
+    link_.Send(lane, std::move(message), haste);
+  }
+  void Flush() { link_.Flush(); }
+
+  /// While suspended, silence is expected and the lease does not run.
+  void Suspend(bool suspended);
+
+  [[nodiscard]] std::size_t OutputInFlight() const {
+    return link_.UnacknowledgedBytes(Lane::kLogs);
+  }
+
+  /// Whether the coordinator has accepted us on the current connection.
+  [[nodiscard]] bool IsConnected() const { return greeted_ && link_.IsConnected(); }
+
+  /// Ends all events.
+  void Close();
+
+ private:
+  void Connect(UniqueFd connection);
+  void Receive(v1::Packet& packet);
+  void OnGreeting(const v1::Greeting& coordinator);
+  void OnBroken();
+  void Beat();
+  void RenewLease(Clock::time_point from);
+  void ExpireAt(Clock::time_point deadline);
+  void Lose(int exit_status, const std::string& reason);
+
+  boost::asio::io_context* io_;
+  std::unique_ptr<Route> route_;
+  v1::Greeting greeting_;
+  Events events_;
+  Link link_;
+  Timer heartbeat_;
+  Timer deadline_;  ///< The start timeout, and then the lease.
+  /// Until we are told. A coordinator that is slow to greet is busy, and redialling adds to that.
+  Duration heartbeat_timeout_ = std::chrono::seconds(40);
+  Clock::time_point connected_at_;
+  Clock::time_point last_heard_;
+  bool greeted_ = false;
+  bool leased_ = false;
+  bool suspended_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <unordered_map>
+
+namespace dslaunch {
+
+struct TcpTraffic {
+  std::uint64_t moved_bytes = 0;  ///< Both ways, since the connection was made.
+  bool has_unsent = false;
+};
+
+/// The established connections of our network namespace, by their socket's inode. /proc/PID/io
+/// cannot tell this, as it leaves out send() and recv(). Empty if the kernel does not say.
+[[nodiscard]] std::unordered_map<std::uint64_t, TcpTraffic> ReadTcpTraffic();
+
+}  // namespace dslaunch

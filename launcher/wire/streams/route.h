@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "launcher/base/fd.h"
+#include "launcher/base/types.h"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace dslaunch {
+
+/// The agent's side of a Reach: where its connections to the coordinator come from.
+class Route {
+ public:
+  struct Events {
+    /// A Unix socket that leads to the coordinator. It replaces the one before.
+    std::function<void(UniqueFd)> on_connection;
+    /// It is certain that the coordinator is gone, or will never accept us. When in doubt a route
+    /// says nothing, and the lease decides.
+    std::function<void(std::string reason)> on_failure;
+  };
+
+  Route() = default;
+  Route(const Route&) = delete;
+  Route& operator=(const Route&) = delete;
+  virtual ~Route() = default;
+
+  /// Keeps trying until there is a first connection.
+  virtual void Start(Events events) = 0;
+
+  /// The connection has broken, or is only silent. Repeated every heartbeat until one works.
+  virtual void Reconnect(bool broken) = 0;
+
+  /// Why there is no connection yet, such as "10.0.0.1:29400 refuses connections".
+  [[nodiscard]] virtual std::string DescribeWait() const = 0;
+};
+
+/// What an agent process is started with.
+struct AgentOrders {
+  std::string job_id;
+  NodeId node = 0;
+  Duration start_timeout{};
+  /// Called once, after the agent has forked its keeper.
+  std::function<std::unique_ptr<Route>(boost::asio::io_context&)> make_route;
+};
+
+/// Turns the calling process into an agent and returns its exit status: 0 if the coordinator
+/// dismissed it. The process must have one thread and no io_context in use.
+using AgentMain = std::function<int(AgentOrders)>;
+
+}  // namespace dslaunch

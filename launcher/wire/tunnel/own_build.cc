@@ -1,0 +1,195 @@
+#include "launcher/wire/tunnel/own_build.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <link.h>
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <span>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/fd.h"
+#include "launcher/base/hwloc_library.h"
+#include "launcher/wire/tunnel/ticket.h"
+
+namespace dslaunch {
+namespace {
+
+constexpr std::size_t kHashBytes = 16;
+constexpr std::uint64_t kTarBlock = 512;
+constexpr std::uint64_t kTarRecord = 20 * kTarBlock;
+
+constexpr std::uint64_t RoundUp(std::uint64_t size, std::uint64_t unit) {
+  return (size + unit - 1) / unit * unit;
+}
+
+// These belong with the node's own loader and kernel.
+bool IsGlibc(std::string_view name) {
+  constexpr std::array<std::string_view, 13> kPrefixes = {
+      "ld-",    "ld64.",  "linux-",     "libc.",    "libm.",   "libmvec.", "libpthread.",
+      "libdl.", "librt.", "libresolv.", "libutil.", "libanl.", "libnss_"};
+  return std::ranges::any_of(kPrefixes, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+std::vector<dl_phdr_info> LoadedObjects() {
+  std::vector<dl_phdr_info> objects;
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* object, std::size_t /*size*/, void* found) {
+        static_cast<std::vector<dl_phdr_info>*>(found)->push_back(*object);
+        return 0;
+      },
+      &objects);
+  return objects;
+}
+
+std::string FindBuildId(std::span<const unsigned char> notes, std::size_t alignment) {
+  while (notes.size() >= sizeof(ElfW(Nhdr))) {
+    ElfW(Nhdr) note{};
+    std::memcpy(&note, notes.data(), sizeof note);
+    const std::size_t start = RoundUp(sizeof note + note.n_namesz, alignment);
+    if (note.n_type == NT_GNU_BUILD_ID) {
+      return fmt::format("{:02x}", fmt::join(notes.subspan(start, note.n_descsz), ""));
+    }
+    notes = notes.subspan(std::min(notes.size(), RoundUp(start + note.n_descsz, alignment)));
+  }
+  return "";
+}
+
+UniqueFd OpenSource(const std::string& path) {
+  UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) ThrowErrno("cannot read " + path);
+  return file;
+}
+
+// POSIX ustar, for an executable file.
+std::string TarHeader(const std::string& folder, const std::string& name, std::uint64_t size) {
+  std::string header(kTarBlock, '\0');
+  const auto put = [&](std::size_t offset, std::string_view field) {
+    header.replace(offset, field.size(), field);
+  };
+  put(0, name.substr(0, 100));
+  put(100, "0000755");
+  put(108, "0000000");  // Owner and group.
+  put(116, "0000000");
+  put(124, fmt::format("{:011o}", size));
+  put(136, "00000000000");  // Time.
+  put(148, "        0");    // The checksum as it is summed, and the type.
+  put(257, "ustar");
+  put(263, "00");
+  put(345, folder);
+  const unsigned sum = std::accumulate(header.begin(), header.end(), 0U,
+                                       [](unsigned total, unsigned char c) { return total + c; });
+  put(148, fmt::format("{:06o}{}", sum, '\0'));
+  return header;
+}
+
+}  // namespace
+
+std::string OwnBuildId() {
+  const dl_phdr_info program = LoadedObjects().front();
+  for (const ElfW(Phdr) & segment : std::span(program.dlpi_phdr, program.dlpi_phnum)) {
+    if (segment.p_type != PT_NOTE) continue;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
+    const auto* notes = reinterpret_cast<const unsigned char*>(program.dlpi_addr + segment.p_vaddr);
+    std::string id = FindBuildId({notes, segment.p_memsz}, segment.p_align == 8 ? 8 : 4);
+    if (!id.empty()) return id;
+  }
+  throw std::runtime_error("this dslaunch has no build id; link it with --build-id");
+}
+
+BuildArchive::BuildArchive(bool with_hwloc) {
+  // The loader knows best what it needs. If we lack it, the node may have its own.
+  if (with_hwloc) ::dlopen(kHwlocSoname, RTLD_LAZY | RTLD_LOCAL);
+  std::map<std::string, std::string> libraries;
+  for (const dl_phdr_info& object : LoadedObjects()) {
+    const std::string name = std::filesystem::path(object.dlpi_name).filename();
+    // A GPU driver's library must match the node's kernel module.
+    const bool is_driver = name.starts_with("libnvidia-") || name.starts_with("libcuda.");
+    if (!name.empty() && !IsGlibc(name) && !is_driver) libraries.emplace(name, object.dlpi_name);
+  }
+  for (const auto& [name, path] : libraries) {
+    members_.push_back({.folder = "lib/dslaunch", .name = name, .source = path});
+  }
+  // This is the running program even if a rebuild has replaced its file.
+  members_.push_back({.folder = "bin", .name = "dslaunch", .source = "/proc/self/exe"});
+
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> sha(EVP_MD_CTX_new(),
+                                                                    EVP_MD_CTX_free);
+  if (!sha || EVP_DigestInit(sha.get(), EVP_sha256()) != 1) {
+    throw std::runtime_error("cannot set up SHA-256");
+  }
+  for (Member& member : members_) {
+    const UniqueFd file = OpenSource(member.source);
+    for (std::string block; !(block = ReadUpTo(file.Get(), kUploadBlockBytes)).empty();) {
+      EVP_DigestUpdate(sha.get(), block.data(), block.size());
+      member.size += block.size();
+    }
+    const std::string header = TarHeader(member.folder, member.name, member.size);
+    EVP_DigestUpdate(sha.get(), header.data(), header.size());
+  }
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  EVP_DigestFinal(sha.get(), digest.data(), nullptr);
+  hash_ = fmt::format("{:02x}", fmt::join(std::span(digest).first(kHashBytes), ""));
+}
+
+std::uint64_t BuildArchive::Size() const {
+  std::uint64_t size = 2 * kTarBlock;
+  for (const Member& member : members_) size += kTarBlock + RoundUp(member.size, kTarBlock);
+  return RoundUp(size, kTarRecord);
+}
+
+class BuildArchive::Sender {
+ public:
+  explicit Sender(const BuildArchive& archive) : archive_(&archive) {}
+
+  std::string Next() {
+    std::string block = left_ > 0 ? ReadOn() : StartNext();
+    sent_ += block.size();
+    return block;
+  }
+
+ private:
+  std::string StartNext() {
+    if (next_ == archive_->members_.size()) {
+      std::string ending(archive_->Size() - sent_, '\0');
+      return ending;
+    }
+    const Member& member = archive_->members_[next_++];
+    file_ = OpenSource(member.source);
+    left_ = member.size;
+    return TarHeader(archive_->hash_ + "/" + member.folder, member.name, member.size);
+  }
+
+  std::string ReadOn() {
+    const std::size_t wanted = std::min<std::uint64_t>(left_, kUploadBlockBytes);
+    std::string block = ReadUpTo(file_.Get(), wanted);
+    if (block.size() != wanted) {
+      throw std::runtime_error(archive_->members_[next_ - 1].source +
+                               " changed while it was being copied");
+    }
+    left_ -= wanted;
+    block.resize(RoundUp(wanted, kTarBlock));
+    return block;
+  }
+
+  const BuildArchive* archive_;
+  std::size_t next_ = 0;
+  UniqueFd file_;
+  std::uint64_t left_ = 0;
+  std::uint64_t sent_ = 0;
+};
+
+Upload BuildArchive::StartUpload() const {
+  return [sender = std::make_shared<Sender>(*this)] { return sender->Next(); };
+}
+
+}  // namespace dslaunch

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "launcher/wire/tunnel/upload.h"
+
+namespace dslaunch {
+
+/// The linker's hash of the running program.
+[[nodiscard]] std::string OwnBuildId();
+
+/// The running program and its libraries other than glibc's, as a tar archive of HASH/bin/dslaunch
+/// and HASH/lib/dslaunch/, which is how they are installed too. The program comes last, so an
+/// archive that was cut short lacks it.
+class BuildArchive {
+ public:
+  /// Reads every file, for the hash. `with_hwloc` adds what CPU binding loads, if we have it.
+  explicit BuildArchive(bool with_hwloc);
+
+  [[nodiscard]] const std::string& Hash() const { return hash_; }
+  [[nodiscard]] std::uint64_t Size() const;
+
+  /// The archive must outlive the upload.
+  [[nodiscard]] Upload StartUpload() const;
+
+ private:
+  struct Member {
+    std::string folder;
+    std::string name;
+    std::string source;
+    std::uint64_t size = 0;
+  };
+  class Sender;
+
+  std::vector<Member> members_;
+  std::string hash_;
+};
+
+}  // namespace dslaunch

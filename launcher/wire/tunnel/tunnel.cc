@@ -1,0 +1,136 @@
+#include "launcher/wire/tunnel/tunnel.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <utility>
+
+namespace dslaunch {
+namespace {
+
+/// Nothing at the end of the stream, and an empty string if no bytes have come yet.
+std::optional<std::string> ReadSome(int fd) {
+  std::array<char, 65'536> block;  // Left uninitialised: read fills it.
+  const ssize_t size = ::read(fd, block.data(), block.size());
+  if (size > 0) return std::string(block.data(), static_cast<std::size_t>(size));
+  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return "";
+  return std::nullopt;
+}
+
+/// How many bytes were taken, or nothing if the reader is gone.
+std::optional<std::size_t> SendSome(int socket, std::string_view bytes) {
+  const ssize_t size = ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (size >= 0) return static_cast<std::size_t>(size);
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Tunnel::Tunnel(boost::asio::io_context& io, UniqueFd to_node, UniqueFd from_node, Events events)
+    : io_(&io),
+      events_(std::move(events)),
+      to_node_(io, std::move(to_node)),
+      from_node_(io, std::move(from_node)) {
+  from_node_.WhenReadable([this] { Read(); });
+}
+
+void Tunnel::Send(std::string bytes) {
+  Send([bytes = std::move(bytes)]() mutable { return std::exchange(bytes, {}); });
+}
+
+void Tunnel::Send(Upload upload) {
+  uploads_.push_back(std::move(upload));
+  to_node_.WhenWritable([this] { Write(); });
+}
+
+void Tunnel::HangUp() { ::shutdown(to_node_.Get(), SHUT_WR); }
+
+void Tunnel::HangUpWhenUnused() {
+  hang_up_when_unused_ = true;
+  if (is_unused_) HangUp();
+}
+
+// One block a turn, so that a long upload never holds up the loop.
+void Tunnel::Write() {
+  if (outbound_.empty()) FetchOutbound();
+  if (outbound_.empty()) return;
+  const auto sent = SendSome(to_node_.Get(), std::string_view(outbound_).substr(outbound_sent_));
+  if (!sent) return;  // The command is ending, and its stdout will say so.
+  outbound_sent_ += *sent;
+  if (outbound_sent_ == outbound_.size()) {
+    outbound_ = std::string();
+    outbound_sent_ = 0;
+  }
+  to_node_.WhenWritable([this] { Write(); });
+}
+
+void Tunnel::FetchOutbound() {
+  try {
+    for (; !uploads_.empty(); uploads_.pop_front()) {
+      outbound_ = uploads_.front()();
+      if (!outbound_.empty()) return;
+    }
+  } catch (const std::exception& error) {
+    uploads_.clear();
+    events_.on_error(error.what());
+  }
+  if (!local_) return;
+  std::optional<std::string> bytes = ReadSome(local_->Get());
+  if (!bytes) {
+    is_unused_ = true;
+    if (hang_up_when_unused_) HangUp();
+  } else if (bytes->empty()) {
+    local_->WhenReadable([this] { Write(); });
+  } else {
+    outbound_ = std::move(*bytes);
+  }
+}
+
+void Tunnel::Read() {
+  std::optional<std::string> bytes = ReadSome(from_node_.Get());
+  if (!bytes) {
+    local_.reset();
+    events_.on_end();
+    return;
+  }
+  if (local_) {
+    inbound_ = std::move(*bytes);
+  } else {
+    try {
+      ReadWords(*bytes);
+    } catch (const std::exception& error) {
+      events_.on_error(error.what());
+    }
+  }
+  Deliver();
+}
+
+void Tunnel::ReadWords(std::string_view bytes) {
+  words_.Feed(bytes);
+  while (const auto line = words_.Next()) {
+    if (line->word != word::kReady) {
+      events_.on_word(*line);
+      continue;
+    }
+    auto [ours, theirs] = MakeSocketPair();
+    local_.emplace(*io_, std::move(ours));
+    local_->WhenReadable([this] { Write(); });
+    inbound_ = words_.TakeRest();
+    events_.on_ready(std::move(theirs));
+  }
+}
+
+void Tunnel::Deliver() {
+  if (!inbound_.empty())
+    inbound_.erase(0, SendSome(local_->Get(), inbound_).value_or(inbound_.size()));
+  if (inbound_.empty()) {
+    from_node_.WhenReadable([this] { Read(); });
+  } else {
+    local_->WhenWritable([this] { Deliver(); });
+  }
+}
+
+}  // namespace dslaunch
