@@ -180,8 +180,12 @@ void Fleet::OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1
 }
 
 NodeId Fleet::Identify(const v1::Greeting& agent) const {
-  if (const auto problem = FindIncompatibility(MakeGreeting(), agent)) {
-    throw Refused(exit_status::kLauncher, *problem);
+  if (const v1::Greeting ours = MakeGreeting(); agent.protocol() != ours.protocol()) {
+    throw Refused(exit_status::kLauncher,
+                  fmt::format("the agent is dslaunch {} (protocol {}) and the coordinator is "
+                              "dslaunch {} (protocol {}); install the same version on both",
+                              agent.version().substr(0, 255), agent.protocol(), ours.version(),
+                              ours.protocol()));
   }
   if (agent.job_name() != options_.job_name) {
     throw Refused(exit_status::kUsage,

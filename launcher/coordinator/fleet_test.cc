@@ -107,7 +107,7 @@ TEST_F(FleetTest, StrangersAreRefusedAndTheRightAgentStillGetsIn) {
 
   v1::Packet older = Greeting(0, "b");
   older.mutable_greeting()->set_version("0.0.1");
-  older.mutable_greeting()->clear_capabilities();
+  older.mutable_greeting()->clear_protocol();
   EXPECT_THAT(AnswerTo(older), testing::AllOf(HasSubstr("dslaunch 0.0.1"),
                                               HasSubstr("dslaunch " + MakeGreeting().version())));
 

@@ -77,10 +77,6 @@ void Uplink::Receive(v1::Packet& packet) {
 
 void Uplink::OnGreeting(const v1::Greeting& coordinator) {
   if (greeted_) return;
-  if (const auto problem = FindIncompatibility(coordinator, greeting_)) {
-    Lose(exit_status::kLauncher, *problem);
-    return;
-  }
   greeted_ = true;
   leased_ = coordinator.leased();
   heartbeat_timeout_ = Duration(coordinator.heartbeat_timeout_ms());

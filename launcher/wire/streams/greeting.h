@@ -1,20 +1,12 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
-
 #include "dslaunch/v1/messages.pb.h"
 #include "launcher/base/types.h"
 
 namespace dslaunch {
 
-/// A greeting with this build's version and capabilities.
+/// A greeting with this build's version and protocol number.
 [[nodiscard]] v1::Greeting MakeGreeting();
-
-/// Why the two cannot work together, naming both versions; or nothing if they can.
-[[nodiscard]] std::optional<std::string> FindIncompatibility(const v1::Greeting& coordinator,
-                                                             const v1::Greeting& agent);
 
 /// How often an agent sends a heartbeat.
 [[nodiscard]] Duration HeartbeatInterval(Duration timeout);

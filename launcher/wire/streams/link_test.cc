@@ -7,7 +7,6 @@
 #include <random>
 
 #include "launcher/base/event_loop.h"
-#include "launcher/wire/streams/greeting.h"
 
 namespace dslaunch {
 namespace {
@@ -151,21 +150,6 @@ TEST(Link, MessagesThatMayWaitLeaveTogetherAndAreAcknowledgedWithAHeartbeat) {
   pair.coordinator.link.SendHeartbeat(0);
   pair.Settle();
   EXPECT_EQ(pair.agent.link.UnacknowledgedBytes(Lane::kControl), 0);
-}
-
-TEST(Greeting, AMissingCapabilityNamesBothVersions) {
-  v1::Greeting newer = MakeGreeting();
-  newer.set_version("9.0.0");
-  newer.add_capabilities("teleport");
-  EXPECT_EQ(FindIncompatibility(newer, MakeGreeting()), std::nullopt);
-
-  newer.add_needed_capabilities("teleport");
-  EXPECT_EQ(FindIncompatibility(newer, MakeGreeting()),
-            "the agent (dslaunch " + MakeGreeting().version() +
-                ") lacks \"teleport\", which the coordinator (dslaunch 9.0.0) needs; install the "
-                "same version on both");
-  EXPECT_THAT(FindIncompatibility(MakeGreeting(), newer).value_or(""),
-              testing::StartsWith("the coordinator"));
 }
 
 }  // namespace
