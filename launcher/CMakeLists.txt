@@ -19,7 +19,7 @@ dslaunch_part(base LINKS Boost::headers spdlog::spdlog fmt::fmt Threads::Threads
 dslaunch_part(model/placement USES base LINKS dslaunch_setup_proto)
 dslaunch_part(model/description USES model/placement)
 dslaunch_part(model/diagnosis USES base LINKS dslaunch_messages_proto)
-dslaunch_part(model/job USES model/description model/diagnosis)
+dslaunch_part(model/job USES model/description model/diagnosis LINKS dslaunch_events_proto)
 
 dslaunch_part(wire/frames USES base)
 dslaunch_part(wire/streams USES base LINKS dslaunch_coordinator_proto EXCEPT tsan_support.cc)

@@ -24,6 +24,7 @@ dslaunch_proto(survey_proto survey)
 dslaunch_proto(messages_proto messages
   LINKS dslaunch_report_proto dslaunch_setup_proto dslaunch_survey_proto)
 dslaunch_proto(coordinator_proto coordinator GRPC LINKS dslaunch_messages_proto gRPC::grpc++)
+dslaunch_proto(events_proto events LINKS dslaunch_messages_proto)
 dslaunch_proto(keeper_proto keeper)
 dslaunch_proto(ticket_proto ticket)
 dslaunch_proto(jobs_proto jobs LINKS dslaunch_report_proto dslaunch_survey_proto)

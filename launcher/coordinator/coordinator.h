@@ -7,15 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "launcher/coordinator/fleet.h"
-#include "launcher/coordinator/input/stdin_relay.h"
-#include "launcher/coordinator/output/console.h"
-#include "launcher/coordinator/rendezvous.h"
-#include "launcher/coordinator/store.h"
+#include "launcher/coordinator/attempt_service.h"
+#include "launcher/coordinator/node_directory.h"
 #include "launcher/coordinator/surveys.h"
-#include "launcher/model/description/job_description.h"
-#include "launcher/model/diagnosis/stacks.h"
-#include "launcher/model/diagnosis/straggler_watch.h"
 #include "launcher/model/job/job.h"
 
 namespace dslaunch {
@@ -28,8 +22,9 @@ class Coordinator {
   Coordinator(boost::asio::io_context& io, const JobDescription& description, std::string job_id,
               Fleet::Options fleet, Console& console, std::function<void(v1::Report)> on_finished);
 
-  void OnStopSignal(int signal);
-  void Abort(const Failure& failure);
+  /// Stamps the event with the time, and carries out what the job then asks for.
+  void Tell(event::Event event);
+
   void PassSignal(int signal);
   void OnConsoleRoom() { fleet_.ReleaseOutput(); }
 
@@ -40,68 +35,46 @@ class Coordinator {
   /// The job so far.
   [[nodiscard]] v1::Report Snapshot();
 
-  /// Both look at the running ranks without harming them, and call back later.
-  void MeasureUsage(std::function<void(std::vector<v1::RankUsage>)> done);
-  void CollectStacks(std::function<void(StackVerdict)> done);
+  [[nodiscard]] Surveys& GetSurveys() { return surveys_; }
 
  private:
-  struct Node {
-    std::string host;
-    std::string network_id;
-    std::optional<std::uint32_t> wanted_seat;
-  };
+  [[nodiscard]] std::unique_ptr<StdinRelay> MakeStdinRelay();
+  [[nodiscard]] Clock::time_point JobTime(Clock::time_point time) const {
+    return Clock::time_point(time - began_at_);
+  }
 
-  [[nodiscard]] std::unique_ptr<StdinRelay> MakeStdinRelay(boost::asio::io_context& io);
-
-  /// Brings the job up to the present, gives it an event and carries out what it then asks for.
-  void Tell(const std::function<void()>& event);
-
-  // coordinator.cc: what the agents say.
   void OnAdmitted(NodeId node, const v1::Greeting& agent);
   void OnMessage(NodeId node, v1::FromAgent& message);
-  void OnAttemptMessage(NodeId node, v1::FromAgent& message);
   void OnFaults(std::map<NodeId, NodeFault> faults);
-  void OnReady(NodeId node, const v1::Ready& ready);
-  void OnRankEnded(NodeId node, const v1::RankEnded& end);
-  void OnActivity(NodeId node, const v1::Activity& activity);
-  void OnStoreRequest(NodeId node, v1::StoreRequest request);
-  void WatchStoreDeadline();
-  void ReadStacks(v1::Survey::Kind kind, std::function<void(StackVerdict)> done);
-  [[nodiscard]] std::vector<NodeId> BusyNodes() const;
 
-  // coordinator_actions.cc: what the job asks for.
   void Do(const action::FindRendezvous& action);
   void Do(const action::StartRanks& action);
-  void Do(const action::StopRanks& action);
+  void Do(const action::StopRanks& action) { attempt_->Stop(action); }
   void Do(const action::ReadStacks& action);
-  void Do(const action::DropNode& action);
-  static void Do(const action::Announce& action);
+  void Do(const action::DropNode& action) { fleet_.Drop(action.node); }
+  static void Do(const action::Say& action);
+  static void Do(const action::Warn& action);
   void Do(const action::AnnounceRestart& action);
   void Do(const action::HintAtSilence& action);
   void Do(const action::Finish& action);
-  void SendStarts(const action::StartRanks& action, std::uint32_t world_size);
-  void AnnounceNotices();
-  [[nodiscard]] bool HasOwnCommand(NodeId node) const;
-  [[nodiscard]] bool SendsOutput(NodeId node) const;
 
+  boost::asio::io_context* io_;
   const JobDescription* description_;
   std::string job_id_;
   Console* console_;
   std::function<void(v1::Report)> on_finished_;
-  std::vector<Node> nodes_;
-  std::map<std::string, std::vector<std::string>> hosts_by_notice_;
+  Clock::time_point began_at_ = Clock::now();
+  Clock::time_point resumed_at_;
+  NodeDirectory nodes_;
   Job job_;
   Timer job_deadline_;
-  Attempt attempt_ = 0;
   std::uint64_t search_number_ = 0;
   std::optional<RendezvousSearch> search_;
   Rendezvous rendezvous_;
-  std::optional<Store> store_;
-  Timer store_deadline_;
-  std::optional<StragglerWatch> stragglers_;
   Fleet fleet_;
   Surveys surveys_;
   std::unique_ptr<StdinRelay> stdin_;
+  std::optional<AttemptService> attempt_;
 };
 
 }  // namespace dslaunch

@@ -2,12 +2,34 @@
 
 #include <utility>
 
-#include "launcher/model/diagnosis/stacks.h"
-
 namespace dslaunch {
 
-void Surveys::Ask(Attempt attempt, const std::vector<NodeId>& nodes, v1::Survey::Kind kind,
-                  std::function<void(const v1::Surveyed&)> done) {
+void Surveys::MeasureUsage(std::function<void(std::vector<v1::RankUsage>)> done) {
+  Ask(v1::Survey::USAGE, [done = std::move(done)](const v1::Surveyed& found) {
+    done({found.usage().begin(), found.usage().end()});
+  });
+}
+
+void Surveys::ReadStacks(v1::Survey::Kind kind, std::function<void(StackVerdict)> done) {
+  Ask(kind, [this, done = std::move(done)](const v1::Surveyed& found) {
+    std::set<Rank> answered;
+    for (const v1::RankStack& stack : found.stacks()) answered.insert(stack.rank());
+    const auto without_a_stack = [&](v1::RankReport::State state) {
+      std::vector<Rank> ranks;
+      if (job_->Latest() != nullptr) ranks = job_->Latest()->RanksThatAre(state);
+      std::erase_if(ranks, [&](Rank rank) { return answered.contains(rank); });
+      return ranks;
+    };
+    done(JudgeStacks({found.stacks().begin(), found.stacks().end()},
+                     without_a_stack(v1::RankReport::RUNNING),
+                     without_a_stack(v1::RankReport::SUCCEEDED)));
+  });
+}
+
+void Surveys::Ask(v1::Survey::Kind kind, std::function<void(const v1::Surveyed&)> done) {
+  const AttemptState* attempt = job_->Latest();
+  const std::vector<NodeId> nodes =
+      attempt == nullptr ? std::vector<NodeId>() : attempt->BusyNodes();
   constexpr Duration kAnswerTime = std::chrono::seconds(3);
   const Duration patience =
       kAnswerTime + (kind == v1::Survey::USAGE ? Duration(0) : kLongestCollection);
@@ -19,7 +41,7 @@ void Surveys::Ask(Attempt attempt, const std::vector<NodeId>& nodes, v1::Survey:
                              [this, question] { Close(question); });
 
   v1::FromCoordinator message;
-  message.set_attempt(attempt);
+  message.set_attempt(attempt == nullptr ? 0 : attempt->Number());
   message.set_question(question);
   message.mutable_survey()->set_kind(kind);
   for (const NodeId node : nodes) fleet_->Send(node, Lane::kControl, message);

@@ -8,17 +8,20 @@
 
 #include "launcher/base/timer.h"
 #include "launcher/coordinator/fleet.h"
+#include "launcher/model/diagnosis/stacks.h"
+#include "launcher/model/job/job.h"
 
 namespace dslaunch {
 
-/// Asks nodes to look at their ranks, and gathers the answers.
+/// Asks the latest attempt's nodes to look at their ranks, and gathers the answers.
 class Surveys {
  public:
-  Surveys(boost::asio::io_context& io, Fleet& fleet) : io_(&io), fleet_(&fleet) {}
+  Surveys(boost::asio::io_context& io, Fleet& fleet, const Job& job)
+      : io_(&io), fleet_(&fleet), job_(&job) {}
 
-  /// Calls back later with all the answers that came in time, merged.
-  void Ask(Attempt attempt, const std::vector<NodeId>& nodes, v1::Survey::Kind kind,
-           std::function<void(const v1::Surveyed&)> done);
+  /// Both call back later, with what was answered in time.
+  void MeasureUsage(std::function<void(std::vector<v1::RankUsage>)> done);
+  void ReadStacks(v1::Survey::Kind kind, std::function<void(StackVerdict)> done);
 
   void OnAnswer(NodeId node, std::uint64_t question, const v1::Surveyed& answer);
 
@@ -32,10 +35,12 @@ class Surveys {
     Timer deadline;
   };
 
+  void Ask(v1::Survey::Kind kind, std::function<void(const v1::Surveyed&)> done);
   void Close(std::uint64_t question);
 
   boost::asio::io_context* io_;
   Fleet* fleet_;
+  const Job* job_;
   std::uint64_t last_question_ = 0;
   std::map<std::uint64_t, Open> open_;
 };

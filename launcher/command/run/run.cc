@@ -52,10 +52,11 @@ void PauseWithRanks(Coordinator& coordinator) {
 Listing::Questions QuestionsFor(std::optional<Coordinator>& coordinator) {
   return {
       .snapshot = [&] { return coordinator->Snapshot(); },
-      .measure_usage = [&](auto done) { coordinator->MeasureUsage(std::move(done)); },
+      .measure_usage = [&](auto done) { coordinator->GetSurveys().MeasureUsage(std::move(done)); },
       .collect_stacks =
           [&](const auto& done) {
-            coordinator->CollectStacks([done](const StackVerdict& verdict) { done(verdict.text); });
+            coordinator->GetSurveys().ReadStacks(
+                v1::Survey::STACKS, [done](const StackVerdict& verdict) { done(verdict.text); });
           }};
 }
 
@@ -81,13 +82,14 @@ int RunJob(const JobDescription& job) {
   const std::string job_id = MakeJobId();
   Fleet::Options fleet = PlanFleet(loop.Io(), job, job_id, std::move(joining));
   std::optional<Coordinator> coordinator;
-  Session session(loop, job, job_id,
-                  {.on_stop_signal = [&](int signal) { coordinator->OnStopSignal(signal); },
-                   .on_signal_to_pass = [&](int signal) { coordinator->PassSignal(signal); },
-                   .on_ctrl_z = [&] { PauseWithRanks(*coordinator); },
-                   .on_console_room = [&] { coordinator->OnConsoleRoom(); },
-                   .on_stdout_failed = [&](const Failure& why) { coordinator->Abort(why); },
-                   .questions = QuestionsFor(coordinator)});
+  Session session(
+      loop, job, job_id,
+      {.on_stop_signal = [&](int signal) { coordinator->Tell(event::StopSignal(signal)); },
+       .on_signal_to_pass = [&](int signal) { coordinator->PassSignal(signal); },
+       .on_ctrl_z = [&] { PauseWithRanks(*coordinator); },
+       .on_console_room = [&] { coordinator->OnConsoleRoom(); },
+       .on_stdout_failed = [&](const Failure& why) { coordinator->Tell(event::Abort(why)); },
+       .questions = QuestionsFor(coordinator)});
   coordinator.emplace(loop.Io(), job, job_id, std::move(fleet), session.GetConsole(),
                       [&](v1::Report report) { session.Finish(std::move(report)); });
   const int status = session.Run();

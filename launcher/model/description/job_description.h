@@ -88,6 +88,11 @@ struct JobDescription {
   /// For the user to hear once, before the job starts.
   std::vector<std::string> notices;
 
+  /// Whether a user has started that node's dslaunch, with flags and a console of its own.
+  [[nodiscard]] bool HasOwnCommand(NodeId node) const {
+    return method == LaunchMethod::kJoin && node != 0;
+  }
+
   /// setup.ranks, with that node's slots and filter.
   [[nodiscard]] v1::RankRequest RanksFor(NodeId node) const;
 

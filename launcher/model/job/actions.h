@@ -10,7 +10,7 @@
 // What a Job asks its owner to do.
 namespace dslaunch::action {
 
-/// Choose the master's address and port, and answer with OnRendezvousFound or OnNodeFaults. It
+/// Choose the master's address and port, and answer with rendezvous_found or faults. It
 /// replaces any earlier search.
 struct FindRendezvous {
   std::uint64_t search;
@@ -23,13 +23,12 @@ struct StartRanks {
 };
 
 struct StopRanks {
-  Attempt attempt;
   std::vector<NodeId> nodes;
   int signal;
   bool wants_last_lines;
 };
 
-/// Collect and judge the ranks' stacks, and answer with OnStacksRead.
+/// Collect and judge the ranks' stacks, and answer with stacks_read.
 struct ReadStacks {
   Attempt attempt;
 };
@@ -39,9 +38,12 @@ struct DropNode {
   NodeId node;
 };
 
-struct Announce {
+struct Say {
   std::string text;
-  bool is_warning = false;
+};
+
+struct Warn {
+  std::string text;
 };
 
 struct AnnounceRestart {
@@ -56,7 +58,8 @@ struct HintAtSilence {
 /// The report is final. Always the last action.
 struct Finish {};
 
-using Action = std::variant<FindRendezvous, StartRanks, StopRanks, ReadStacks, DropNode, Announce,
+using Action = std::variant<FindRendezvous, StartRanks, StopRanks, ReadStacks, DropNode, Say, Warn,
                             AnnounceRestart, HintAtSilence, Finish>;
+using List = std::vector<Action>;
 
 }  // namespace dslaunch::action

@@ -156,6 +156,15 @@ Failure Cancellation(const std::string& who, int signal) {
                      fmt::format("{} was told to stop ({})", who, SignalName(signal)));
 }
 
+Failure BackgroundFailure(Duration timeout) {
+  return MakeFailure(
+      v1::Cause::TIMEOUT, exit_status::kTimeout,
+      fmt::format("background work was still going on {} after the ranks had succeeded "
+                  "(--background-timeout)\nGive it longer, or have the script stop what never ends "
+                  "by itself, such as a monitor.",
+                  FormatDuration(timeout)));
+}
+
 Failure StdoutFailure(int error) {
   if (error == EPIPE || error == ECONNRESET) {
     return MakeFailure(v1::Cause::CANCELLED, exit_status::ForSignal(SIGPIPE), "stdout was closed");

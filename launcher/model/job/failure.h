@@ -49,6 +49,9 @@ struct NodeFault {
 /// `who` was told to stop.
 [[nodiscard]] Failure Cancellation(const std::string& who, int signal);
 
+/// For work that still goes on `timeout` after the ranks have succeeded.
+[[nodiscard]] Failure BackgroundFailure(Duration timeout);
+
 [[nodiscard]] Failure StdoutFailure(int error);
 
 /// The report of a job that ended before any rank started.

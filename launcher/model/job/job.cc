@@ -11,71 +11,26 @@
 
 namespace dslaunch {
 
-Job::Job(JobPolicy policy, const std::vector<std::string>& hosts, Clock::time_point now)
+Job::Job(JobPolicy policy, const std::vector<std::string>& hosts)
     : policy_(std::move(policy)),
       seating_(policy_.max_nodes, hosts),
-      budget_(policy_),
-      started_at_(now),
-      now_(now),
-      gathering_since_(now),
-      not_before_(now) {}
+      gathering_(policy_, seating_, actions_),
+      budget_(policy_) {}
 
-void Job::AdvanceTo(Clock::time_point now) {
-  now_ = now;
-  if (const auto deadline = JobDeadline(); deadline && now >= *deadline) {
-    Abort(MakeFailure(
-        v1::Cause::TIMEOUT, exit_status::kTimeout,
-        fmt::format("timed out after {} (--timeout)", FormatDuration(*policy_.timeout))));
-  }
-  if (const auto deadline = PhaseDeadline(); deadline && now >= *deadline) OnPhaseDeadline();
+action::List Job::Apply(const event::Event& event) {
+  AdvanceTo(event::TimeOf(event.time()), event::TimeOf(event.awake_since()));
+  if (phase_ != Phase::kFinished) Handle(event);
+  ConcludeIfOver();
+  return std::exchange(actions_, {});
 }
 
 std::optional<Clock::time_point> Job::NextDeadline() const {
-  const auto job = JobDeadline();
-  const auto phase = PhaseDeadline();
+  if (phase_ == Phase::kFinished) return std::nullopt;
+  const auto job = TimeoutAt();
+  const auto phase = phase_ == Phase::kAttempt ? attempt_->Deadline() : gathering_.Deadline();
   if (job && phase) return std::min(*job, *phase);
   return job ? job : phase;
 }
-
-void Job::OnRankStarted(Attempt attempt, NodeId node, const v1::RankStarted& start) {
-  if (IsCurrent(attempt)) attempt_->RecordStart(node, start, now_);
-}
-
-void Job::OnActivity(Attempt attempt, NodeId node, const v1::Activity& activity) {
-  if (!IsCurrent(attempt)) return;
-  if (phase_ == Phase::kRunning && !attempt_->HasSucceeded()) last_activity_ = now_;
-  for (const auto& [rank, progress] : activity.progress()) {
-    attempt_->RecordProgress(node, rank, progress, now_);
-  }
-}
-
-void Job::OnRemark(Attempt attempt, NodeId node, const v1::Remark& remark) {
-  if (!IsCurrent(attempt) || !attempt_->HasProcesses(node)) return;
-  const std::string& host = attempt_->HostOf(node);
-  std::string text;
-  if (remark.has_work_awaited()) {
-    attempt_->RecordWork(node, remark.work_awaited());
-    text = fmt::format("waiting for background work on {}: {} (--background-timeout is {})", host,
-                       remark.work_awaited(), FormatDuration(policy_.background_timeout));
-  } else if (remark.has_idle_helpers()) {
-    attempt_->RecordWork(node, "");
-    text = fmt::format("ending what the ranks left idle on {}: {}", host, remark.idle_helpers());
-  } else if (remark.has_held_signal()) {
-    text = fmt::format("holding {} on {} until the ranks have a handler for it",
-                       SignalName(remark.held_signal()), host);
-  } else if (remark.has_work_cut_short()) {
-    attempt_->RecordWorkCutShort(node, remark.work_cut_short());
-  } else if (remark.has_stalled_keeper()) {
-    attempt_->RecordSetback(
-        fmt::format("dslaunch's keeper process on {} {}.", host, remark.stalled_keeper()));
-  }
-  // The nodes of a large job all say the same.
-  constexpr std::size_t kMostNodes = 4;
-  std::set<NodeId>& said = remarks_said_[remark.body_case()];
-  if (!text.empty() && said.size() < kMostNodes && said.insert(node).second) Say(std::move(text));
-}
-
-std::vector<action::Action> Job::TakeActions() { return std::exchange(actions_, {}); }
 
 v1::Report Job::MakeReport() const {
   v1::Report report;
@@ -86,44 +41,274 @@ v1::Report Job::MakeReport() const {
   } else {
     report.set_status(v1::Report::SUCCEEDED);
   }
-  report.set_seconds(Seconds(now_ - started_at_));
+  report.set_seconds(Seconds(now_.time_since_epoch()));
   report.set_node_count(policy_.max_nodes);
   if (!attempt_) return report;
 
-  const v1::AttemptReport latest = attempt_->MakeReport(now_);
+  const v1::AttemptReport latest = Latest()->MakeReport(now_);
   report.set_attempts(latest.attempt());
   report.set_node_count(latest.node_count());
   report.set_world_size(latest.world_size());
-  for (v1::RankReport& rank : attempt_->RanksAsOf(now_)) *report.add_ranks() = std::move(rank);
+  for (v1::RankReport& rank : Latest()->RanksAsOf(now_)) *report.add_ranks() = std::move(rank);
   for (const std::string& host : seating_.SpareHosts()) report.add_spares(host);
   report.mutable_history()->Assign(history_.begin(), history_.end());
-  if (HasRanks()) *report.add_history() = latest;
+  if (phase_ == Phase::kAttempt) *report.add_history() = latest;
   return report;
 }
 
-bool Job::HasRanks() const { return phase_ >= Phase::kRunning && phase_ < Phase::kFinished; }
-
-bool Job::IsCurrent(Attempt attempt) const { return HasRanks() && attempt_->Number() == attempt; }
-
-std::optional<Clock::time_point> Job::PhaseDeadline() const {
-  if (phase_ != Phase::kRunning) return phase_ends_at_;
-  if (attempt_->HasSucceeded()) return last_activity_ + policy_.background_timeout;
-  if (has_hinted_) return std::nullopt;
-  return last_activity_ + policy_.hang_timeout.value_or(kSilenceHint);
+void Job::AdvanceTo(Clock::time_point now, Clock::time_point awake_since) {
+  now_ = now;
+  const Supervisor::Overdue overdue = phase_ == Phase::kAttempt
+                                          ? attempt_->AdvanceTo(now, awake_since)
+                                          : Supervisor::Overdue::kNothing;
+  if (const auto timeout = TimeoutAt(); timeout && now >= *timeout) {
+    Decide(MakeFailure(
+               v1::Cause::TIMEOUT, exit_status::kTimeout,
+               fmt::format("timed out after {} (--timeout)", FormatDuration(*policy_.timeout))),
+           SIGTERM);
+  } else if (overdue == Supervisor::Overdue::kBackgroundWork) {
+    Decide(BackgroundFailure(policy_.background_timeout), SIGTERM);
+  }
+  if (overdue == Supervisor::Overdue::kKilledProcesses) GiveUpOnUnkillable();
+  if (const auto deadline = gathering_.Deadline(); deadline && now >= *deadline) Gather();
 }
 
-std::optional<Clock::time_point> Job::JobDeadline() const {
+void Job::Handle(const event::Event& event) {
+  if (event.has_node_said()) OnNodeSaid(event.node_said());
+  if (event.has_rendezvous_found()) OnRendezvousFound(event.rendezvous_found());
+  if (event.has_stop_signal()) Cancel("dslaunch", event.stop_signal());
+  if (event.has_abort()) {
+    Decide({.cause = event.abort().cause(), .exit_code = event.abort().exit_code()}, SIGTERM);
+  }
+  if (event.has_stacks_read() && IsCurrent(event.stacks_read().attempt())) {
+    attempt_->OnStacksRead(event.stacks_read());
+  }
+  for (const event::Event::Fault& fault : event.faults().faults()) {
+    OnFault(fault.node(), {.host = fault.host(),
+                           .reason = fault.reason(),
+                           .exit_code = fault.exit_code(),
+                           .is_lost = fault.is_lost(),
+                           .ranks_gone_at = event::TimeOf(fault.ranks_gone_at())});
+  }
+  if (event.has_faults()) Gather();
+}
+
+void Job::OnNodeSaid(const event::Event::NodeSaid& said) {
+  if (said.message().has_ready()) {
+    OnNodeReady(said);
+  } else if (said.message().has_interrupted()) {
+    OnNodeInterrupted(said.node(), said.host(), said.message().interrupted());
+  } else if (IsCurrent(said.message().attempt())) {
+    attempt_->OnNodeSaid(said.node(), said.message());
+  }
+}
+
+void Job::OnNodeReady(const event::Event::NodeSaid& said) {
+  const auto seat = said.has_wanted_seat() ? std::optional(said.wanted_seat()) : std::nullopt;
+  if (!seating_.MarkReady(said.node(), said.host(), said.message().ready().rank_count(), seat)) {
+    return;
+  }
+  if (phase_ == Phase::kGathering) {
+    Gather();
+  } else if (attempt_->IsUndisturbed() && seating_.CanGrow() && !Latest()->HasSuccesses()) {
+    attempt_->Suspect(MakeFailure(v1::Cause::RESIZE, 0, fmt::format("node {} joined", said.host())),
+                      Blame::kUnclear);
+  }
+}
+
+void Job::OnNodeInterrupted(NodeId node, const std::string& host, const v1::Interrupted& by) {
+  if (by.by_user() && !policy_.outlives_nodes) {
+    Cancel("dslaunch on " + host, by.signal());
+    return;
+  }
+  const NodeFault fault{.host = host,
+                        .reason = "its agent was sent " + SignalName(by.signal()),
+                        .exit_code = exit_status::kLauncher,
+                        .is_lost = true};
+  if (!IsBusy(node)) {
+    OnFault(node, fault);
+    Gather();
+    if (!attempt_ && phase_ != Phase::kFinished) actions_.emplace_back(action::DropNode{node});
+  } else if (seating_.MarkFaulty(node, fault)) {
+    leaving_.insert(node);
+    Failure failure = NodeFailure(fault);
+    failure.outside_signal = by.signal();
+    attempt_->Suspect(std::move(failure), Blame::kOwn);
+  }
+}
+
+void Job::OnFault(NodeId node, const NodeFault& fault) {
+  const bool is_news = seating_.MarkFaulty(node, fault) || leaving_.erase(node) > 0;
+  if (!is_news) return;
+  // Before the first attempt it is kept, to be told how the job ends.
+  if (attempt_) actions_.emplace_back(action::DropNode{node});
+  if (IsBusy(node)) {
+    if (Latest()->HasProcesses(node)) gathering_.HoldUntil(fault.ranks_gone_at);
+    attempt_->State().RecordLoss(node, now_);
+    attempt_->Suspect(NodeFailure(fault), Blame::kOwn);
+    return;
+  }
+  if (attempt_) actions_.emplace_back(action::Warn{NodeFailure(fault).cause.message()});
+  if (seating_.IsSeated(node)) gathering_.EndMeeting();
+}
+
+void Job::OnRendezvousFound(std::uint64_t search) {
+  if (!gathering_.IsSearch(search)) return;
+  std::vector<Member> members = gathering_.Meeting();
+  gathering_.EndMeeting();
+  if (seating_.CanGrow()) {
+    Gather();
+    return;
+  }
+  const Attempt number = attempt_ ? Latest()->Number() + 1 : 1;
+  if (attempt_) {
+    history_.back().set_lost_seconds(Seconds(now_ - Latest()->UsefulUntil()));
+    actions_.emplace_back(action::Say{fmt::format("starting attempt {}{}", number,
+                                                  DescribeChange(Latest()->Members(), members))});
+  } else {
+    for (const auto& [node, fault] : seating_.Faults()) {
+      actions_.emplace_back(
+          action::Warn{fmt::format("starting without {}: {}", fault.host, fault.reason)});
+      actions_.emplace_back(action::DropNode{node});
+    }
+  }
+  phase_ = Phase::kAttempt;
+  attempt_.emplace(policy_, actions_, number, std::move(members), now_);
+}
+
+void Job::Gather() {
+  if (phase_ != Phase::kGathering || !gathering_.Meeting().empty()) return;
+  if (const auto failure = gathering_.Review(now_)) Decide(*failure, SIGTERM);
+}
+
+void Job::Cancel(const std::string& who, int signal) {
+  const auto is_in_grace = [this] { return phase_ == Phase::kAttempt && attempt_->IsInGrace(); };
+  const StopSignals::Meaning meaning = stop_signals_.Add(signal, now_);
+  if (meaning == StopSignals::Meaning::kImpatient && is_in_grace()) attempt_->Stop(SIGKILL);
+  if (meaning != StopSignals::Meaning::kFirst) return;
+  // The same request may merely have reached a rank or an agent before it reached us.
+  const bool came_late = !verdict_ && phase_ == Phase::kAttempt && Latest()->Cause() &&
+                         Latest()->Cause()->outside_signal == signal &&
+                         now_ - Latest()->Cause()->noticed_at < kSameRequest;
+  if (came_late) attempt_->State().ForgetCause();
+  // SIGPIPE stands for a joined node's closed stdout, and would not stop Python.
+  Decide(Cancellation(who, signal), signal == SIGPIPE ? SIGTERM : signal);
+  if (signal == SIGINT && is_in_grace()) {
+    actions_.emplace_back(action::Say{"stopping the ranks; press Ctrl-C again to kill them"});
+  }
+}
+
+void Job::Decide(const Failure& verdict, int signal) {
+  if (verdict_) {
+    if (!later_verdict_) later_verdict_ = verdict;
+    return;
+  }
+  verdict_ = verdict;
+  if (phase_ != Phase::kAttempt) {
+    Finish();
+    return;
+  }
+  // A failure that was already ending the job stays its cause.
+  if (Latest()->Cause() && !WouldRestart()) attempt_->State().MakeCauseFinal();
+  attempt_->Cancel(signal);
+}
+
+void Job::GiveUpOnUnkillable() {
+  std::vector<std::string> hosts;
+  for (const Member& member : Latest()->Members()) {
+    if (!IsBusy(member.node)) continue;
+    hosts.push_back(member.host);
+    attempt_->State().RecordLoss(member.node, now_);
+    // Whatever is stuck there can never run again, so a restart elsewhere is safe.
+    seating_.MarkFaulty(member.node, {.host = member.host,
+                                      .reason = "its processes outlived SIGKILL",
+                                      .exit_code = exit_status::kLauncher});
+    leaving_.insert(member.node);
+  }
+  actions_.emplace_back(action::Warn{fmt::format(
+      "processes on {} have outlived SIGKILL by {}; look for a hung disk or GPU driver there",
+      ListHosts(hosts, 8), FormatDuration(kUnkillableAfter))});
+  // Unless the order never arrived; then only a lease that has run out is proof.
+  gathering_.HoldUntil(now_ + policy_.lease);
+}
+
+void Job::ConcludeIfOver() {
+  if (phase_ != Phase::kAttempt || !Latest()->IsOver()) return;
+  phase_ = Phase::kGathering;
+  AttemptState& attempt = attempt_->State();
+  const std::optional<Failure> suspected = attempt.Cause();
+  attempt.Conclude(/*was_cancelled=*/verdict_.has_value(), now_);
+  const std::optional<Failure>& cause = attempt.Cause();
+  if (suspected && suspected->is_of_node && !cause) {
+    actions_.emplace_back(action::Warn{suspected->cause.message() +
+                                       "; its ranks had succeeded, but output may be missing"});
+  }
+  if (verdict_ && verdict_->cause.kind() == v1::Cause::TIMEOUT && attempt.IsCompleteSuccess()) {
+    verdict_ = later_verdict_;
+  }
+  if (verdict_) verdict_->AddLine(attempt.DescribeSetbacks());
+  history_.push_back(attempt.MakeReport(now_));
+  if (verdict_ && !cause) {
+    *history_.back().mutable_cause() = verdict_->cause;
+    history_.back().set_exit_code(verdict_->exit_code);
+  }
+  if (!cause || (verdict_ && !attempt.IsCauseFinal())) {
+    Finish();
+    return;
+  }
+  gathering_.Reopen(*cause, now_);
+  if (!verdict_ && WouldRestart()) {
+    Restart(*cause);
+    return;
+  }
+  verdict_ = !verdict_ && budget_.Allows(*cause) ? gathering_.Shortfall() : cause;
+  verdict_->AddLine(budget_.DescribeRefusal(*cause));
+  Finish();
+}
+
+void Job::Restart(const Failure& failure) {
+  for (const NodeId node : std::exchange(leaving_, {})) {
+    actions_.emplace_back(action::DropNode{node});
+  }
+  const std::optional<NodeId> culprit = failure.cause.has_rank()
+                                            ? std::optional(Latest()->NodeOf(failure.cause.rank()))
+                                            : std::nullopt;
+  if (std::exchange(last_culprit_, culprit) == culprit && culprit) seating_.Demote(*culprit);
+
+  const Duration pause = budget_.Spend(failure, Latest()->Lasted(now_));
+  gathering_.HoldUntil(now_ + pause);
+  const Duration wait = std::chrono::ceil<Duration>(gathering_.HeldUntil() - now_);
+  std::string next = budget_.DescribeRestart(failure);
+  if (seating_.ReadyCount() < policy_.min_nodes) {
+    next += ", once another node joins";
+  } else if (wait > Duration(0)) {
+    next += fmt::format(" in {}{}", FormatDuration(wait),
+                        wait > pause ? ", when the lost node's lease has run out" : "");
+  }
+  actions_.emplace_back(
+      action::AnnounceRestart{.attempt = history_.back(), .next = std::move(next)});
+  Gather();
+}
+
+void Job::Finish() {
+  phase_ = Phase::kFinished;
+  actions_.emplace_back(action::Finish{});
+}
+
+bool Job::IsCurrent(Attempt attempt) const {
+  return phase_ == Phase::kAttempt && Latest()->Number() == attempt;
+}
+
+bool Job::IsBusy(NodeId node) const { return phase_ == Phase::kAttempt && Latest()->IsBusy(node); }
+
+std::optional<Clock::time_point> Job::TimeoutAt() const {
   if (!policy_.timeout || verdict_ || phase_ == Phase::kFinished) return std::nullopt;
-  return started_at_ + *policy_.timeout;
+  return Clock::time_point(*policy_.timeout);
 }
 
-void Job::Enter(Phase phase, std::optional<Clock::time_point> until) {
-  phase_ = phase;
-  phase_ends_at_ = until;
-}
-
-void Job::Say(std::string text, bool is_warning) {
-  actions_.emplace_back(action::Announce{.text = std::move(text), .is_warning = is_warning});
+bool Job::WouldRestart() const {
+  return budget_.Allows(*Latest()->Cause()) &&
+         (policy_.is_open || seating_.AwaitsAny() || seating_.ReadyCount() >= policy_.min_nodes);
 }
 
 }  // namespace dslaunch

@@ -20,47 +20,50 @@ class JobTest : public testing::Test {
   void Begin(std::uint32_t node_count) {
     std::vector<std::string> hosts(node_count);
     for (NodeId node = 0; node < node_count; ++node) hosts[node] = Host(node);
-    job.emplace(policy, hosts, now);
+    job.emplace(policy, hosts);
+    now = {};
     for (NodeId node = 0; node < node_count; ++node) Join(node);
   }
 
   static std::string Host(NodeId node) { return {static_cast<char>('a' + node)}; }
 
   void Join(NodeId node) {
-    job->OnNodeReady(node, Host(node), 1);
-    Settle();
+    v1::FromAgent message;
+    message.mutable_ready()->set_rank_count(1);
+    Say(node, message);
   }
 
   void Lose(NodeId node, Duration lease_left = {}) {
-    job->OnNodeFaults({{node,
-                        {.host = Host(node),
-                         .reason = "silent",
-                         .exit_code = 125,
-                         .is_lost = true,
-                         .ranks_gone_at = now + lease_left}}});
-    Settle();
+    Tell(event::Faults({{node,
+                         {.host = Host(node),
+                          .reason = "silent",
+                          .exit_code = 125,
+                          .is_lost = true,
+                          .ranks_gone_at = now + lease_left}}}));
   }
 
   void Exit(Rank rank, int code, const std::vector<std::string>& words = {}, bool stopped = false) {
-    v1::RankEnded end;
+    v1::FromAgent message;
+    v1::RankEnded& end = *message.mutable_rank_ended();
     end.set_rank(rank);
     end.set_exit_code(code);
     end.set_was_stopped(stopped);
     end.mutable_last_lines()->Assign(words.begin(), words.end());
-    job->OnRankEnded(attempt, members[rank].node, end);
-    Settle();
+    Say(members[rank].node, message);
   }
 
   /// Every rank that still runs ends as stopped, and every node falls idle.
   void Drain() {
-    const Attempt draining = attempt;
     const std::vector<Member> nodes = members;
     for (const Member& member : nodes) Exit(member.first_rank, 99, {}, /*stopped=*/true);
+    v1::FromAgent message;
+    message.set_attempt(attempt);
     for (const Member& member : nodes) {
-      job->OnNodeIdle(draining, member.node);
-      job->OnOutputEnd(draining, member.node);
+      message.mutable_idle();
+      Tell(event::NodeSaid(member.node, member.host, message));
+      message.mutable_output_end();
+      Tell(event::NodeSaid(member.node, member.host, message));
     }
-    Settle();
   }
 
   void SucceedAll() {
@@ -68,21 +71,32 @@ class JobTest : public testing::Test {
   }
 
   void CutWorkShort(NodeId node) {
-    v1::Remark remark;
-    remark.set_work_cut_short("rsync (pid 7)");
-    job->OnRemark(attempt, node, remark);
+    v1::FromAgent message;
+    message.mutable_remark()->set_work_cut_short("rsync (pid 7)");
+    Say(node, message);
+  }
+
+  void Print(NodeId node) {
+    v1::FromAgent message;
+    message.mutable_activity();
+    Say(node, message);
+  }
+
+  void Say(NodeId node, v1::FromAgent message) {
+    message.set_attempt(attempt);
+    Tell(event::NodeSaid(node, Host(node), message));
   }
 
   void Wait(Duration duration) {
-    job->AdvanceTo(now += duration);
-    Settle();
+    now += duration;
+    Tell({});
   }
 
-  void Settle() {
-    for (const action::Action& next : job->TakeActions()) {
+  void Tell(event::Event event) {
+    event.set_time(event::Ticks(now));
+    for (const action::Action& next : job->Apply(event)) {
       if (const auto* find = std::get_if<action::FindRendezvous>(&next)) {
-        job->OnRendezvousFound(find->search);
-        Settle();
+        Tell(event::RendezvousFound(find->search));
       } else if (const auto* start = std::get_if<action::StartRanks>(&next)) {
         attempt = start->attempt;
         members = start->members;
@@ -172,22 +186,21 @@ TEST_F(JobTest, ARankThatLeftEarlyIsMentionedToItsCasualties) {
 
 TEST_F(JobTest, ASignalThatReachedARankFirstIsStillACancellation) {
   Begin(3);
-  v1::RankEnded end;
-  end.set_signal(SIGTERM);
-  job->OnRankEnded(attempt, 0, end);
-  job->OnStopSignal(SIGTERM);
+  v1::FromAgent message;
+  message.mutable_rank_ended()->set_signal(SIGTERM);
+  Say(0, message);
+  Tell(event::StopSignal(SIGTERM));
   Drain();
   EXPECT_EQ(Report().status(), v1::Report::CANCELLED);
 }
 
 TEST_F(JobTest, ADoubledSigtermDoesNotCutTheGraceShort) {
   Begin(3);
-  job->OnStopSignal(SIGTERM);
-  job->OnStopSignal(SIGTERM);
+  Tell(event::StopSignal(SIGTERM));
+  Tell(event::StopSignal(SIGTERM));
   Wait(kSameRequest);
   EXPECT_THAT(signals, ElementsAre(SIGTERM));
-  job->OnStopSignal(SIGTERM);
-  Settle();
+  Tell(event::StopSignal(SIGTERM));
   EXPECT_THAT(signals, ElementsAre(SIGTERM, SIGKILL));
 }
 
@@ -195,12 +208,11 @@ TEST_F(JobTest, OnlyASecondCtrlCSkipsTheWaitAfterAFailure) {
   Begin(3);
   Exit(0, 3);
   Wait(5s);
-  job->OnStopSignal(SIGINT);
-  job->OnStopSignal(SIGINT);  // As `timeout` doubles it.
+  Tell(event::StopSignal(SIGINT));
+  Tell(event::StopSignal(SIGINT));  // As `timeout` doubles it.
   Wait(200ms);
   EXPECT_THAT(signals, ElementsAre(SIGTERM));
-  job->OnStopSignal(SIGINT);
-  Settle();
+  Tell(event::StopSignal(SIGINT));
   EXPECT_THAT(signals, ElementsAre(SIGTERM, SIGKILL));
 }
 
@@ -220,7 +232,7 @@ TEST_F(JobTest, AStopSignalAfterSuchATimeoutStillCounts) {
   Begin(3);
   SucceedAll();
   Wait(60s);
-  job->OnStopSignal(SIGTERM);
+  Tell(event::StopSignal(SIGTERM));
   Drain();
   EXPECT_EQ(Report().exit_code(), 143);
 }
@@ -231,7 +243,7 @@ TEST_F(JobTest, BackgroundWorkIsNoHangAndItsOutputBuysNoTime) {
   Begin(3);
   SucceedAll();
   Wait(10min - 1ms);
-  job->OnActivity(attempt, 1, {});
+  Print(1);
   EXPECT_THAT(signals, ElementsAre());
   Wait(1ms);
   EXPECT_THAT(signals, ElementsAre(SIGTERM));
@@ -243,12 +255,12 @@ TEST_F(JobTest, BackgroundWorkIsNoHangAndItsOutputBuysNoTime) {
 }
 
 TEST_F(JobTest, ANodeThatIsLostAfterSuccessFailsTheJobOnlyIfItHadWork) {
-  v1::Remark remark;
-  remark.set_work_awaited("rsync (pid 7)");
+  v1::FromAgent message;
+  message.mutable_remark()->set_work_awaited("rsync (pid 7)");
   for (const auto& [lost, exit_code] : {std::pair{0U, 0}, {1U, 125}}) {
     Begin(3);
     SucceedAll();
-    job->OnRemark(attempt, 1, remark);
+    Say(1, message);
     Lose(lost);
     Drain();
     EXPECT_EQ(Report().exit_code(), exit_code);
@@ -266,11 +278,14 @@ TEST_F(JobTest, AHangIsTimedFromTheLastActivityAndNamesTheOddRank) {
   policy.hang_timeout = 60s;
   Begin(3);
   Wait(59s);
-  job->OnActivity(attempt, 0, {});
+  Print(0);
   EXPECT_EQ(job->NextDeadline(), now + 60s);
   Wait(60s);
   EXPECT_THAT(signals, ElementsAre());
-  job->OnStacksRead(attempt, 2, "rank 2 sleeps");
+  event::Event read;
+  read.mutable_stacks_read()->set_attempt(attempt);
+  read.mutable_stacks_read()->set_odd_rank(2);
+  Tell(read);
   Drain();
   EXPECT_EQ(Report().exit_code(), 124);
   EXPECT_EQ(Report().cause().kind(), v1::Cause::HANG);
@@ -279,9 +294,9 @@ TEST_F(JobTest, AHangIsTimedFromTheLastActivityAndNamesTheOddRank) {
 
 TEST_F(JobTest, ARankThatStopsReportingLosesItsRate) {
   Begin(3);
-  v1::Activity activity;
-  (*activity.mutable_progress())[0].set_steps_per_second(10);
-  job->OnActivity(attempt, 0, activity);
+  v1::FromAgent message;
+  (*message.mutable_activity()->mutable_progress())[0].set_steps_per_second(10);
+  Say(0, message);
   Wait(5s);
   EXPECT_EQ(Report().ranks(0).progress().steps_per_second(), 10);
   Wait(60s);
@@ -321,7 +336,7 @@ TEST_F(JobTest, AStopSignalPreventsARestartThatWasUnderWay) {
   policy.max_restarts = 3;
   Begin(3);
   Exit(0, 5);
-  job->OnStopSignal(SIGTERM);
+  Tell(event::StopSignal(SIGTERM));
   Drain();
   EXPECT_EQ(Report().exit_code(), 143);
   EXPECT_EQ(Report().attempts(), 1);
@@ -374,7 +389,7 @@ TEST_F(JobTest, AnElasticJobStartsAtLastCallThenGrowsAndShrinksForFree) {
 }
 
 TEST_F(JobTest, EveryBadNodeIsListedOnce) {
-  job.emplace(policy, std::vector<std::string>{"a", "b", "c"}, now);
+  job.emplace(policy, std::vector<std::string>{"a", "b", "c"});
   Lose(0);
   Join(1);
   EXPECT_EQ(Report().status(), v1::Report::RUNNING);

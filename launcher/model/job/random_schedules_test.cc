@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <random>
+#include <utility>
 
 #include "launcher/model/job/job.h"
 
@@ -30,7 +31,8 @@ class World {
     if (OneIn(3)) policy_.hang_timeout = 1s * (1 + Below(60));
     chaos_ = Below(3) * 4;
     const std::uint32_t expected = policy_.is_open ? policy_.min_nodes : policy_.max_nodes + spares;
-    job_.emplace(policy_, std::vector<std::string>(expected, "host"), now_);
+    hosts_.assign(expected, "host");
+    job_.emplace(policy_, hosts_);
     while (nodes_.size() < expected) AddNode();
   }
 
@@ -38,7 +40,7 @@ class World {
     for (int step = 0; step < 100'000 && !finished_ && !testing::Test::HasFailure(); ++step) {
       if (step == 3000) chaos_ = 0;
       Step();
-      for (const action::Action& next : job_->TakeActions()) {
+      for (const action::Action& next : std::exchange(actions_, {})) {
         EXPECT_FALSE(finished_) << "an action followed Finish";
         std::visit([this](const auto& chosen) { Do(chosen); }, next);
       }
@@ -49,15 +51,26 @@ class World {
     return report;
   }
 
+  /// The report of a new job that is given only the bytes of this one's events.
+  [[nodiscard]] v1::Report Replay() const {
+    Job again(policy_, hosts_);
+    for (const std::string& bytes : journal_) {
+      event::Event event;
+      EXPECT_TRUE(event.ParseFromString(bytes));
+      static_cast<void>(again.Apply(event));
+    }
+    return again.MakeReport();
+  }
+
  private:
-  using Event = std::function<void()>;
+  using Happening = std::function<void()>;
 
   struct Node {
     bool is_cut_off = false;
     std::optional<Clock::time_point> noticed_at;
     std::optional<Clock::time_point> lease_ends_at;
-    std::deque<Event> orders;
-    std::array<std::deque<Event>, 2> lanes;
+    std::deque<Happening> orders;
+    std::array<std::deque<Happening>, 2> lanes;
     Attempt attempt = 0;
     std::vector<Rank> running;
     int signal = 0;
@@ -67,17 +80,31 @@ class World {
   std::uint32_t Below(std::size_t limit) { return static_cast<std::uint32_t>(random_() % limit); }
   bool OneIn(std::size_t chances) { return Below(chances) == 0; }
 
-  static void RunNext(std::deque<Event>& queue) {
+  static void RunNext(std::deque<Happening>& queue) {
     if (queue.empty()) return;
-    const Event event = std::move(queue.front());
+    const Happening next = std::move(queue.front());
     queue.pop_front();
-    event();
+    next();
+  }
+
+  void Tell(event::Event event) {
+    event.set_time(event::Ticks(now_));
+    journal_.push_back(event.SerializeAsString());
+    for (action::Action& next : job_->Apply(event)) actions_.push_back(std::move(next));
+  }
+
+  void Send(NodeId id, std::size_t lane, v1::FromAgent message) {
+    message.set_attempt(nodes_[id].attempt);
+    nodes_[id].lanes.at(lane).emplace_back(
+        [this, id, message] { Tell(event::NodeSaid(id, "host", message)); });
   }
 
   void AddNode() {
     const auto id = static_cast<NodeId>(nodes_.size());
-    nodes_.emplace_back().lanes[0].emplace_back(
-        [this, id, count = 1 + Below(3)] { job_->OnNodeReady(id, "host", count); });
+    nodes_.emplace_back();
+    v1::FromAgent message;
+    message.mutable_ready()->set_rank_count(1 + Below(3));
+    Send(id, 0, message);
   }
 
   void Step() {
@@ -112,11 +139,12 @@ class World {
       CutOff(nodes_[id]);
     } else if (choice < 6) {
       was_told_to_stop_ = true;
-      job_->OnStopSignal(OneIn(2) ? SIGINT : SIGTERM);
+      Tell(event::StopSignal(OneIn(2) ? SIGINT : SIGTERM));
     } else {
-      nodes_[id].lanes[0].emplace_back([this, id, by_user = OneIn(2)] {
-        job_->OnNodeInterrupted(id, "host", SIGTERM, by_user);
-      });
+      v1::FromAgent message;
+      message.mutable_interrupted()->set_signal(SIGTERM);
+      message.mutable_interrupted()->set_by_user(OneIn(2));
+      Send(id, 0, message);
     }
   }
 
@@ -133,13 +161,13 @@ class World {
     for (Node& node : nodes_) {
       if (node.lease_ends_at && *node.lease_ends_at <= now_) node.running.clear();
     }
-    job_->AdvanceTo(now_);
+    Tell({});
     for (NodeId id = 0; id < nodes_.size(); ++id) {
       Node& node = nodes_[id];
       if (!node.noticed_at || *node.noticed_at > now_) continue;
       node.noticed_at.reset();
       heard_.emplace_back([this, id, gone = *node.lease_ends_at] {
-        job_->OnNodeFaults({{id, {.exit_code = 125, .is_lost = true, .ranks_gone_at = gone}}});
+        Tell(event::Faults({{id, {.exit_code = 125, .is_lost = true, .ranks_gone_at = gone}}}));
       });
       heard_.back()();
     }
@@ -147,26 +175,28 @@ class World {
 
   void EndARank(NodeId id) {
     Node& node = nodes_[id];
-    const Attempt attempt = node.attempt;
+    v1::FromAgent message;
     if (node.running.empty()) {
       if (!std::exchange(node.is_busy, false)) return;
-      node.lanes[0].emplace_back([this, id, attempt] { job_->OnNodeIdle(attempt, id); });
-      node.lanes[1].emplace_back([this, id, attempt] { job_->OnOutputEnd(attempt, id); });
+      message.mutable_idle();
+      Send(id, 0, message);
+      message.mutable_output_end();
+      Send(id, 1, message);
       return;
     }
     if (node.is_cut_off || (node.signal == 0 && !OneIn(3))) return;
-    v1::RankEnded end;
+    v1::RankEnded& end = *message.mutable_rank_ended();
     end.set_rank(node.running.back());
     node.running.pop_back();
     end.set_was_stopped(node.signal != 0);
     end.set_exit_code(OneIn(8) ? 3 : 0);
     if (OneIn(2)) end.add_last_lines("gloo: Connection closed by peer");
-    if (end.exit_code() == 0 && !end.was_stopped() && attempt == attempt_) ++successes_;
-    node.lanes[0].emplace_back([this, id, attempt, end] { job_->OnRankEnded(attempt, id, end); });
+    if (end.exit_code() == 0 && !end.was_stopped() && node.attempt == attempt_) ++successes_;
+    Send(id, 0, message);
   }
 
   void Do(const action::FindRendezvous& find) {
-    answers_.emplace_back([this, search = find.search] { job_->OnRendezvousFound(search); });
+    answers_.emplace_back([this, search = find.search] { Tell(event::RendezvousFound(search)); });
   }
 
   void Do(const action::StartRanks& start) {
@@ -191,15 +221,18 @@ class World {
 
   void Do(const action::StopRanks& stop) {
     for (const NodeId id : stop.nodes) {
-      nodes_[id].orders.emplace_back([&node = nodes_[id], stop] {
-        if (node.attempt == stop.attempt) node.signal = stop.signal;
+      nodes_[id].orders.emplace_back([&node = nodes_[id], stop, attempt = attempt_] {
+        if (node.attempt == attempt) node.signal = stop.signal;
       });
     }
   }
 
   void Do(const action::ReadStacks& read) {
     if (OneIn(3)) return;
-    answers_.emplace_back([this, read] { job_->OnStacksRead(read.attempt, 0, "odd"); });
+    event::Event answer;
+    answer.mutable_stacks_read()->set_attempt(read.attempt);
+    answer.mutable_stacks_read()->set_odd_rank(0);
+    answers_.emplace_back([this, answer] { Tell(answer); });
   }
 
   /// The dismissal may never arrive, but its lease is no longer renewed.
@@ -234,10 +267,13 @@ class World {
                     .lease = kLease};
   std::uint32_t chaos_ = 0;
   Clock::time_point now_;
+  std::vector<std::string> hosts_;
   std::optional<Job> job_;
+  action::List actions_;
+  std::vector<std::string> journal_;
   std::deque<Node> nodes_;
-  std::deque<Event> answers_;
-  std::vector<Event> heard_;  ///< Any of these may come again.
+  std::deque<Happening> answers_;
+  std::vector<Happening> heard_;  ///< Any of these may come again.
   Attempt attempt_ = 0;
   std::uint32_t world_size_ = 0;
   std::uint32_t successes_ = 0;
@@ -260,6 +296,14 @@ TEST(RandomSchedules, AttemptsNeverOverlapTheJobEndsAndSuccessIsTrue) {
   for (const auto kind : {v1::Cause::EXIT, v1::Cause::HANG, v1::Cause::TIMEOUT,
                           v1::Cause::NODE_LOST, v1::Cause::CANCELLED, v1::Cause::RESIZE}) {
     EXPECT_GT(attempts_by_cause[kind], 50) << v1::Cause::Kind_Name(kind);
+  }
+}
+
+TEST(RandomSchedules, TheJournalledEventsReplayToTheSameReport) {
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    World world(seed);
+    const v1::Report lived = world.Run();
+    ASSERT_EQ(world.Replay().SerializeAsString(), lived.SerializeAsString()) << seed;
   }
 }
 

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "launcher/model/job/actions.h"
+#include "launcher/model/job/attempt_state.h"
+#include "launcher/model/job/events.h"
+#include "launcher/model/job/policy.h"
+
+namespace dslaunch {
+
+/// Watches one attempt's ranks, finds out why they have to stop, and stops them.
+///
+///   running -> [awaiting culprit | reading stacks] -> stopping -> killing
+class Supervisor {
+ public:
+  /// What has run out of time, if it is for the whole job to deal with.
+  enum class Overdue : std::uint8_t { kNothing, kBackgroundWork, kKilledProcesses };
+
+  Supervisor(const JobPolicy& policy, action::List& actions, Attempt number,
+             std::vector<Member> members, Clock::time_point now);
+
+  [[nodiscard]] AttemptState& State() { return state_; }
+  [[nodiscard]] const AttemptState& State() const { return state_; }
+  [[nodiscard]] bool IsUndisturbed() const { return phase_ == Phase::kRunning; }
+  /// The ranks have been asked to stop, and not yet been killed.
+  [[nodiscard]] bool IsInGrace() const { return phase_ == Phase::kStopping; }
+
+  /// Call before anything else at each moment. Silence before `awake_since` was the launcher's.
+  [[nodiscard]] Overdue AdvanceTo(Clock::time_point now, Clock::time_point awake_since);
+  [[nodiscard]] std::optional<Clock::time_point> Deadline() const;
+
+  void OnNodeSaid(NodeId node, const v1::FromAgent& message);
+  void OnStacksRead(const event::Event::StacksRead& read);
+
+  /// Records a possible cause, and stops the ranks once no better one is to be expected.
+  void Suspect(Failure failure, Blame blame);
+  /// The job is ending, so what fails from now on does so because of that.
+  void Cancel(int signal);
+  void Stop(int signal);
+
+ private:
+  enum class Phase : std::uint8_t {
+    kRunning,
+    kAwaitingCulprit,
+    kReadingStacks,
+    kStopping,
+    kKilling,
+  };
+
+  void OnRankEnded(NodeId node, const v1::RankEnded& end);
+  void OnActivity(NodeId node, const v1::Activity& activity);
+  void OnRemark(NodeId node, const v1::Remark& remark);
+  void OnSilence();
+  void Enter(Phase phase, Duration at_most);
+
+  const JobPolicy* policy_;
+  action::List* actions_;
+  AttemptState state_;
+  Clock::time_point now_;
+  Phase phase_ = Phase::kRunning;
+  Clock::time_point phase_ends_at_;
+  Clock::time_point last_activity_;  ///< Of a rank, so it stands still once all have succeeded.
+  std::map<v1::Remark::BodyCase, std::set<NodeId>> remarks_said_;
+  bool has_hinted_ = false;
+  bool is_cancelled_ = false;
+};
+
+}  // namespace dslaunch
