@@ -81,7 +81,8 @@ if(DSLAUNCH_LAUNCHER)
     COMPONENT launcher
     # Images are built from a checkout.
     PATTERN Dockerfile* EXCLUDE PATTERN mlcube EXCLUDE PATTERN __pycache__ EXCLUDE)
-  install(FILES README.md CHANGELOG.md DESTINATION share/doc/dslaunch COMPONENT launcher)
+  install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/dslaunch
+    COMPONENT launcher)
   install(DIRECTORY docs DESTINATION share/doc/dslaunch COMPONENT launcher)
 endif()
 

@@ -3,7 +3,7 @@
 #   mlcube run --task=download_demo,demo
 #
 # The image's entry point is "dslaunch worker_detection". MLCube adds the task's name and a flag for
-# each parameter; the paths below are within workspace/. See docs/mlcube.md.
+# each parameter; the paths below are within workspace/. See docs/detection.md.
 
 name: object_detection
 description: Mask R-CNN R-50-FPN on COCO 2017, in LibTorch, launched by dslaunch

@@ -11,6 +11,7 @@ UNSTABLE = [
     (r"\b(\d+ min )?[\d.]+ m?s\b", "TIME"),
     (r"Correct: \d+|[\d.]+ (%|images/s)|\d+\.\d+", "NUMBER"),
     (r'File ".*/', 'File "'),
+    (r"\([^()\s]*/", "("),
     (r"\s+", " "),
 ]
 ELLIPSIS = "..."

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from support.jobs import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+TOP_PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")]
+PAGES = [*TOP_PAGES, *sorted((ROOT / "docs").glob("*.md"))]
 
 BLOCK = re.compile(
     r"(?:^ *<!-- not run: (?P<excuse>[^\n]+?) -->\n+)?"

@@ -1,4 +1,4 @@
-# Read by the tasks train and demo. An empty value keeps the default. docs/mlcube.md has every key.
+# Read by the tasks train and demo. An empty value keeps the default. docs/detection.md has every key.
 
 # "True" saves checkpoints in the output folder.
 SAVE_CHECKPOINTS: ""

@@ -1,6 +1,9 @@
-// Keeps the manual's tables in step with the flag table.
+// Keeps the manual's reference in step with the flag table.
 
 #include <gmock/gmock.h>
+
+#include <string>
+#include <vector>
 
 #include "launcher/command/flags/flag_lookup.h"
 #include "launcher/command/flags/user_file.h"
@@ -9,21 +12,13 @@
 namespace dslaunch {
 namespace {
 
+/// A flag's spelling, whose it is, and what becomes of it.
 using Row = std::vector<std::string>;
 
-/// The first `columns` cells of each table row that starts with a flag, which is cut to its name.
-std::vector<Row> FlagRows(const std::string& page, std::size_t columns) {
-  std::vector<Row> rows;
-  for (const std::string& line : SplitList(ReadUserFile(page, "page"), '\n')) {
-    if (!line.starts_with("| `--")) continue;
-    Row& row = rows.emplace_back(SplitList(line.substr(3), '|'));
-    row.resize(columns);
-    row[0].resize(std::min(row[0].size(), row[0].find_first_of("` ")));
-  }
-  return rows;
-}
+std::string ReadReference() { return ReadUserFile("docs/reference.md", "page"); }
 
 std::string NameOf(Owner owner) {
+  if (owner == Owner::kOurs) return "dslaunch";
   if (owner == Owner::kBothPeers) return "both";
   return owner == Owner::kDeepSpeed ? "deepspeed" : "torchrun";
 }
@@ -33,24 +28,42 @@ std::string NameOf(Handling handling) {
   return handling == Handling::kHarmless ? "notice" : "refused";
 }
 
-TEST(Documentation, TheMigrationPageHasEveryPeerFlagAndItsFate) {
-  std::vector<Row> expected;
-  for (const Flag& flag : AllFlags()) {
-    if (flag.owner == Owner::kOurs) continue;
-    expected.push_back({Spelling(flag), NameOf(flag.owner), NameOf(flag.handling)});
-  }
-  EXPECT_THAT(FlagRows("docs/migration.md", 3), testing::UnorderedElementsAreArray(expected));
+Handling HandlingDescribedBy(const std::string& effect) {
+  if (effect.starts_with("No effect")) return Handling::kHarmless;
+  return effect.starts_with("Refused") ? Handling::kRefused : Handling::kWorks;
 }
 
-TEST(Documentation, TheCommandLinePageHasEveryFlagOfOurs) {
-  const std::string page = ReadUserFile("docs/command-line.md", "page");
-  for (const Flag& flag : AllFlags()) {
-    if (flag.owner == Owner::kOurs) {
-      EXPECT_TRUE(page.find("`" + Spelling(flag)) != std::string::npos) << flag.name;
+/// One for each flag in the first column of the tables under "Flags".
+std::vector<Row> DocumentedFlags() {
+  std::vector<Row> rows;
+  bool is_in_section = false;
+  for (const std::string& line : SplitList(ReadReference(), '\n')) {
+    if (line.starts_with("## ")) is_in_section = line == "## Flags";
+    if (!is_in_section || !line.starts_with("| `--")) continue;
+    const std::vector<std::string> cells = SplitList(line.substr(2), '|');
+    for (const std::string& code : SplitList(cells.at(0), '`')) {
+      if (!code.starts_with("--")) continue;
+      rows.push_back(
+          {code.substr(0, code.find(' ')), cells.at(1), NameOf(HandlingDescribedBy(cells.at(2)))});
     }
   }
-  for (const Row& row : FlagRows("docs/command-line.md", 1)) {
-    EXPECT_NE(FindFlag(row[0].substr(2), FlagScope::kJob), nullptr) << row[0];
+  return rows;
+}
+
+TEST(Documentation, TheReferenceHasEveryFlagOfAJobAndItsFate) {
+  std::vector<Row> expected;
+  for (const Flag& flag : AllFlags()) {
+    if (flag.Scope() != FlagScope::kJob) continue;
+    expected.push_back({Spelling(flag), NameOf(flag.owner), NameOf(flag.handling)});
+  }
+  EXPECT_THAT(DocumentedFlags(), testing::UnorderedElementsAreArray(expected));
+}
+
+TEST(Documentation, TheReferenceHasEveryFlagOfASubcommand) {
+  const std::string page = ReadReference();
+  for (const Flag& flag : AllFlags()) {
+    if (flag.Scope() == FlagScope::kJob) continue;
+    EXPECT_TRUE(page.find("`" + Spelling(flag)) != std::string::npos) << flag.name;
   }
 }
 
