@@ -9,3 +9,12 @@ find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
 find_package(PNG REQUIRED)
 find_package(Threads REQUIRED)
 include(${CMAKE_CURRENT_LIST_DIR}/LibTorch.cmake)
+
+# libexif has no CMake package.
+if(NOT TARGET dslaunch::exif)
+  find_library(EXIF_LIBRARY exif REQUIRED)
+  find_path(EXIF_INCLUDE_DIR libexif/exif-data.h REQUIRED)
+  add_library(dslaunch::exif UNKNOWN IMPORTED)
+  set_target_properties(dslaunch::exif PROPERTIES
+    IMPORTED_LOCATION ${EXIF_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${EXIF_INCLUDE_DIR})
+endif()

@@ -16,8 +16,8 @@ dslaunch_library(worker_data
   SOURCES data/archive_reader.cc data/archive_unpacking.cc data/cache.cc data/checksum.cc
     data/cifar10_files.cc data/cifar10_pickle.cc data/demo_set.cc data/download.cc data/image_set.cc
     data/pickle.cc data/picture.cc data/picture_orientation.cc data/sampler.cc data/sha256.cc
-  LINKS dslaunch_worker_base CURL::libcurl LibArchive::LibArchive libjpeg-turbo::turbojpeg
-    OpenSSL::Crypto PNG::PNG)
+  LINKS dslaunch_worker_base CURL::libcurl dslaunch::exif LibArchive::LibArchive
+    libjpeg-turbo::turbojpeg OpenSSL::Crypto PNG::PNG)
 dslaunch_test(worker_data
   SOURCES data/cifar10_files_test.cc data/cifar10_pickle_test.cc data/demo_set_test.cc
     data/download_test.cc data/picture_test.cc data/sampler_test.cc)

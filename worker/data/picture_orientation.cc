@@ -1,55 +1,49 @@
 #include "worker/data/picture_orientation.h"
 
+#include <libexif/exif-data.h>
+
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <span>
+
+#include "worker/base/text_encoding.h"
 
 namespace dslaunch::worker {
 namespace {
 
-/// The integer of `size` bytes at `offset`, or 0 past the end.
-std::size_t IntegerAt(std::string_view bytes, std::size_t offset, std::size_t size,
-                      bool big_endian) {
-  if (offset + size > bytes.size()) return 0;
-  std::size_t value = 0;
-  for (std::size_t i = 0; i < size; ++i) {
-    value =
-        (value << 8) | static_cast<unsigned char>(bytes[offset + (big_endian ? i : size - 1 - i)]);
+/// The file from its Exif header on, or nothing. libexif's own two searches each give up at
+/// segments that may come first: one at a comment, the other at APP12.
+std::span<const std::uint8_t> FindExif(std::string_view jpeg) {
+  constexpr std::string_view kExifHeader("Exif\0\0", 6);
+  const auto bytes = AsBytes(jpeg);
+  for (std::size_t at = 2; at + 4 <= jpeg.size() && bytes[at] == 0xff;
+       at += 2U + exif_get_short(&bytes[at + 2], EXIF_BYTE_ORDER_MOTOROLA)) {
+    if (bytes[at + 1] == 0xda) break;  // The pixels start.
+    if (bytes[at + 1] == 0xe1 && jpeg.substr(at + 4).starts_with(kExifHeader)) {
+      return bytes.subspan(at + 4);
+    }
   }
-  return value;
-}
-
-int TiffOrientation(std::string_view tiff) {
-  constexpr std::size_t kOrientationTag = 0x112;
-  constexpr std::size_t kEntrySize = 12;
-  const bool big_endian = tiff.starts_with("MM");
-  const std::size_t directory = IntegerAt(tiff, 4, 4, big_endian);
-  const std::size_t entries = IntegerAt(tiff, directory, 2, big_endian);
-  for (std::size_t i = 0; i < entries; ++i) {
-    const std::size_t entry = directory + 2 + (i * kEntrySize);
-    if (IntegerAt(tiff, entry, 2, big_endian) != kOrientationTag) continue;
-    const std::size_t value = IntegerAt(tiff, entry + 8, 2, big_endian);
-    return value >= 1 && value <= 8 ? static_cast<int>(value) : 1;
-  }
-  return 1;
+  return {};
 }
 
 }  // namespace
 
 int ExifOrientation(std::string_view jpeg) {
-  constexpr std::size_t kExifMarker = 0xffe1;
-  constexpr std::size_t kScanMarker = 0xffda;
-  constexpr std::string_view kExifHeader("Exif\0\0", 6);
-  for (std::size_t at = 2; at + 4 <= jpeg.size() && jpeg[at] == '\xff';) {
-    const std::size_t marker = IntegerAt(jpeg, at, 2, true);
-    const std::size_t length = IntegerAt(jpeg, at + 2, 2, true);
-    if (marker == kScanMarker || length < 2) break;
-    const std::string_view segment = jpeg.substr(at + 4, length - 2);
-    if (marker == kExifMarker && segment.starts_with(kExifHeader)) {
-      return TiffOrientation(segment.substr(kExifHeader.size()));
-    }
-    at += 2 + length;
-  }
-  return 1;
+  constexpr std::size_t kMaxSegmentSize = 0xffff;
+  const auto bytes = FindExif(jpeg);
+  if (bytes.empty()) return 1;
+  const auto size = static_cast<unsigned>(std::min(bytes.size(), kMaxSegmentSize));
+  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(
+      exif_data_new_from_data(bytes.data(), size), exif_data_unref);
+  if (!exif) throw std::bad_alloc();
+  // The other directories describe the thumbnail and the camera.
+  const ExifEntry* entry = exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
+  const int value = exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
+  return value >= 1 && value <= 8 ? value : 1;
 }
 
 Picture TurnUpright(Picture stored, int exif_orientation) {

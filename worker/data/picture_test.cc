@@ -86,9 +86,44 @@ RC_GTEST_PROP(Picture, DamagedBytesGiveAWholePictureOrAFailure, (bool png, char 
   }
 }
 
-RC_GTEST_PROP(ExifOrientation, IsValidForAnyBytes, (const std::string& tiff)) {
-  const int orientation = ExifOrientation(std::string("\xff\xd8\xff\xe1\1\0Exif\0\0", 12) + tiff);
-  RC_ASSERT(orientation >= 1 && orientation <= 8);
+std::string JpegSegment(char marker, const std::string& content) {
+  const std::size_t length = content.size() + 2;
+  return std::string{'\xff', marker, static_cast<char>(length >> 8), static_cast<char>(length)} +
+         content;
+}
+
+std::string ExifSegment(char orientation) {
+  const std::string start("Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0", 25);
+  return JpegSegment('\xe1', start + orientation + std::string(6, '\0'));
+}
+
+std::string JpegWith(const std::string& segments) {
+  return EncodeJpeg(Gradient(9, 9)).insert(2, segments);
+}
+
+TEST(ExifOrientation, IsFoundBehindOtherSegments) {
+  const std::string filler(60'000, ' ');
+  const std::string xmp = std::string("http://ns.adobe.com/xap/1.0/") + '\0' + filler;
+  for (const std::string& other : {std::string(), JpegSegment('\xfe', "a comment"),
+                                   JpegSegment('\xe1', xmp), JpegSegment('\xec', filler)}) {
+    EXPECT_EQ(ExifOrientation(JpegWith(other + other + ExifSegment(6))), 6) << other.substr(0, 20);
+  }
+}
+
+TEST(ExifOrientation, IsUprightIfAbsentOrOutOfRange) {
+  for (const std::string& segment : {std::string(), ExifSegment(0), ExifSegment(9)}) {
+    EXPECT_EQ(ExifOrientation(JpegWith(segment)), 1);
+  }
+}
+
+RC_GTEST_PROP(ExifOrientation, IsValidForDamagedTags, (const std::string& damage)) {
+  std::string segment = ExifSegment(6);
+  const auto at = *rc::gen::resize(100, rc::gen::inRange<std::size_t>(0, segment.size()));
+  segment.replace(at, damage.size(), damage);
+  for (const std::string& jpeg : {JpegWith(segment), "\xff\xd8" + segment.substr(0, at)}) {
+    const int orientation = ExifOrientation(jpeg);
+    RC_ASSERT(orientation >= 1 && orientation <= 8);
+  }
 }
 
 }  // namespace
