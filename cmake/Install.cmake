@@ -105,6 +105,8 @@ if(DSLAUNCH_WORKERS)
   install_programs(workers TARGETS ${workers} RPATH "${worker_rpath}"
     # MKL's kernels for each kind of CPU.
     LOADS libmkl_def.so.* libmkl_mc*.so.* libmkl_avx*.so.* libmkl_vml_*.so.*)
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/dslaunch/fonts DESTINATION lib/dslaunch
+    COMPONENT workers)
 
   set_target_properties(dslaunch_worker_engine PROPERTIES EXPORT_NAME engine)
   set_target_properties(dslaunch_worker_data PROPERTIES EXPORT_NAME engine_data)

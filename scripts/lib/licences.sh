@@ -24,7 +24,7 @@ records_of() {
 }
 
 # copy_licences TARGET LIBRARIES [PACKAGE...]: a folder for each package, and an index. Name the
-# packages that are compiled into our programs, for which no library speaks.
+# packages for which no library speaks: fonts, and what is compiled into our programs.
 copy_licences() {
   local target=$1 record name licence texts
   mkdir -p "$target"
@@ -38,6 +38,8 @@ copy_licences() {
       mkdir "$target/$name"
       cp "$texts/COPYING3" "$prefix/share/licenses/gcc-libs/RUNTIME.LIBRARY.EXCEPTION" "$target/$name/"
     else
+      # FreeType's library leaves its texts to the package of its headers.
+      [[ $name != libfreetype6-* ]] || record=$(echo "$prefix"/conda-meta/freetype-[0-9]*.json)
       texts=$(licence_folder "$record")
       cp --recursive --dereference "$texts" "$target/$name" || die "$name has no licence text"
     fi

@@ -61,6 +61,8 @@ def test_from_the_two_archives_with_nothing_else_but_glibc_2_28(dslaunch, archiv
         assert "--output-dir" in launch(worker, "--help").stdout
     index = (prefix / "share/doc/dslaunch/licences-workers/INDEX").read_text()
     assert re.findall(r"^.*\bA?GPL(?!.*(?: WITH | OR )).*$", index, re.MULTILINE) == []
+    assert (prefix / "lib/dslaunch/fonts/DejaVuSans.ttf").is_file()
+    assert "font-ttf-dejavu" in index
     assert (prefix / "lib/dslaunch/libomp.so").samefile(prefix / "lib/dslaunch/libgomp.so.1")
     assert_downloads_trust_the_systems_certificates(dslaunch, prefix)
 

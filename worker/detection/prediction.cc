@@ -13,6 +13,7 @@
 #include "worker/base/system.h"
 #include "worker/detection/scoring.h"
 #include "worker/detection/tasks/drawing.h"
+#include "worker/distributed/gather_texts.h"
 
 namespace dslaunch::worker::detection {
 namespace {
@@ -69,15 +70,20 @@ void DrawPredictions(Job& job, Group& group, const Detector& detector, coco::Dat
   const bool needs_ids = BareNamesRepeat(set);
   at::Tensor sizes = at::zeros({std::ssize(set.images), 2}, at::kInt);
   std::string entries;
+  Painter painter;
   detector.DetectAll(job, set, [&](std::size_t i, Picture& picture, auto detections) {
     const coco::Image& image = set.images[i];
     sizes[static_cast<std::int64_t>(i)] = at::tensor({picture.width, picture.height}, at::kInt);
     entries += coco::FormatResults(image, set.categories, detections);
-    DrawDetections(picture, detections, set.categories, min_score);
+    painter.Draw(picture, detections, set.categories, min_score);
     const std::string prefix = needs_ids ? fmt::format("{}-", image.id) : "";
     WritePicture(pictures / (prefix + BareName(image)), picture);
   });
   SaveResults(job, group, entries, folder / "predictions.json");
+  // Each rank has met other names, and its node may have other fonts.
+  std::vector<std::string> advice = GatherTexts(group, painter.FontAdvice());
+  std::erase(advice, "");
+  if (!advice.empty()) job.Notice(advice.front());
 
   if (set.file.empty()) {
     sizes = sizes.to(group.Device());

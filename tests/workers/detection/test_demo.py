@@ -113,8 +113,9 @@ def test_predict_draws_any_pictures_and_lists_what_it_found(worker, demo, tmp_pa
     (tmp_path / "my photos/notes.txt").write_text("not a picture")
     flags = ("--images", "my photos", "--weights", demo.out, "--min-score", 0.2)
 
-    worker.succeed("predict", *flags, "--output-dir", "seen", ranks=3)
+    result = worker.succeed("predict", *flags, "--output-dir", "seen", ranks=3)
 
+    assert "no font" not in result.stderr
     listed = json.loads((tmp_path / "seen/images.json").read_text())["images"]
     assert [(i["id"], i["file_name"], i["width"]) for i in listed] == [
         (1, "a.png", 128),
@@ -131,6 +132,27 @@ def test_predict_draws_any_pictures_and_lists_what_it_found(worker, demo, tmp_pa
     drawn = Image.open(tmp_path / "seen/pictures/a.png")
     assert 0 < (np.asarray(drawn) != np.asarray(picture)).any(2).mean() < 1
     assert Image.open(tmp_path / "seen/pictures/b c.JPG").size == (384, 288)
+
+
+def test_predict_says_once_that_a_font_is_missing(worker, demo, tmp_path):
+    from safetensors import safe_open
+    from safetensors.numpy import load_file, save_file
+
+    with safe_open(demo.out / "model.safetensors", "numpy") as file:
+        metadata = file.metadata()
+    # No font has a character that Unicode has not assigned.
+    renamed = [c | {"name": c["name"] + "\u0378"} for c in json.loads(metadata["categories"])]
+    metadata["categories"] = json.dumps(renamed)
+    save_file(load_file(demo.out / "model.safetensors"), tmp_path / "renamed", metadata)
+    (tmp_path / "photos").mkdir()
+    for photo in sorted((demo.data / "val").iterdir())[:4]:
+        shutil.copy(photo, tmp_path / "photos")
+    flags = ("--images", "photos", "--weights", "renamed", "--min-score", 0.2)
+
+    result = worker.succeed("predict", *flags, "--output-dir", "seen", ranks=2)
+
+    assert result.stderr.count("no font has all the characters") == 1
+    assert len(list(tmp_path.glob("seen/pictures/*"))) == 4
 
 
 def test_predict_and_evaluate_keep_earlier_results(worker, demo, tmp_path):

@@ -8,9 +8,8 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
-
-#include "worker/detection/tasks/font.h"
 
 namespace dslaunch::worker::detection {
 namespace {
@@ -48,6 +47,9 @@ class Canvas {
         // Text keeps its share of a large picture.
         dot_(std::max(1, (std::max(picture.width, picture.height) + 250) / 550)) {}
 
+  /// In pixels. The limit bounds the memory that a label takes.
+  [[nodiscard]] int TextSize() const { return std::min(12 * dot_, 240); }
+
   void Tint(const coco::Mask& mask, Colour colour) {
     if (mask.width != picture_.width || mask.height != picture_.height) {
       throw std::invalid_argument("a mask does not have its picture's size");
@@ -77,9 +79,7 @@ class Canvas {
   }
 
   /// At a corner of the box where it hides no earlier label, if there is one.
-  [[nodiscard]] Rectangle PlaceLabel(const coco::Box& box, const std::string& text) {
-    const int width = ((static_cast<int>(text.size()) * kGlyphWidth) + 1) * dot_;
-    const int height = (kGlyphHeight + 1) * dot_;
+  [[nodiscard]] Rectangle PlaceLabel(const coco::Box& box, int width, int height) {
     const Rectangle frame = Clip(box);
     std::vector<Rectangle> places;
     for (const int wanted_left : {frame.left, frame.right - width}) {
@@ -96,14 +96,12 @@ class Canvas {
     }));
   }
 
-  void Write(const Rectangle& place, const std::string& text, Colour background) {
+  void Write(const Rectangle& place, const Lettering& lettering, Colour background) {
     Fill(place, background);
-    for (int x = 0; x < std::ssize(text) * kGlyphWidth; ++x) {
-      for (int y = 0; y < kGlyphHeight; ++y) {
-        if (!IsInked(text[static_cast<std::size_t>(x / kGlyphWidth)], x % kGlyphWidth, y)) continue;
-        const int left = place.left + ((x + 1) * dot_);
-        const int top = place.top + ((y + 1) * dot_);
-        Fill({left, top, left + dot_, top + dot_}, {0, 0, 0});
+    for (int y = 0; y < std::min(lettering.height, picture_.height - place.top); ++y) {
+      for (int x = 0; x < std::min(lettering.width, picture_.width - place.left); ++x) {
+        const auto at = static_cast<std::size_t>((std::int64_t{y} * lettering.width) + x);
+        Blend(place.left + x, place.top + y, {0, 0, 0}, lettering.ink[at] * 100 / 255);
       }
     }
   }
@@ -138,16 +136,32 @@ class Canvas {
   std::vector<Rectangle> labels_;
 };
 
-std::string LabelText(const coco::Category& category, double score) {
-  const bool legible = std::ranges::all_of(category.name, HasGlyph);
-  return fmt::format("{:.40} {:.2f}", legible ? category.name : fmt::format("#{}", category.id),
-                     score);
-}
-
 }  // namespace
 
-void DrawDetections(Picture& picture, std::span<const coco::Detection> detections,
-                    std::span<const coco::Category> categories, double min_score) {
+std::optional<Lettering> Painter::SetLabel(const coco::Category& category, double score, int size) {
+  constexpr int kMaxNameCharacters = 40;
+  const std::string name = PrintableStart(category.name, kMaxNameCharacters);
+  // Isolated, a name runs in its own direction and leaves the score alone.
+  auto label = typesetter_.Set(fmt::format("\u2068{}\u2069 {:.2f}", name, score), size);
+  if (label) return label;
+  label = typesetter_.Set(fmt::format("#{} {:.2f}", category.id, score), size);
+  if (!label) {
+    font_advice_ = fmt::format(
+        "the pictures have no labels, because there is no font in {} or on the system; install "
+        "one, as with apt install fonts-dejavu-core",
+        OwnFontFolder().string());
+  } else if (font_advice_.empty()) {
+    font_advice_ = fmt::format(
+        "no font has all the characters of \"{}\", so its label is #{}, and other such names show "
+        "as ids too; put a font for them in ~/.fonts, or apt install fonts-noto-core "
+        "fonts-noto-cjk",
+        name, category.id);
+  }
+  return label;
+}
+
+void Painter::Draw(Picture& picture, std::span<const coco::Detection> detections,
+                   std::span<const coco::Category> categories, double min_score) {
   std::vector<const coco::Detection*> shown;
   for (const coco::Detection& detection : detections) {
     if (detection.IsFinite() && detection.score >= min_score) shown.push_back(&detection);
@@ -156,24 +170,26 @@ void DrawDetections(Picture& picture, std::span<const coco::Detection> detection
 
   struct Label {
     Rectangle place;
-    std::string text;
+    Lettering lettering;
     Colour colour;
   };
   Canvas canvas(picture);
   std::vector<Label> labels;
-  for (const coco::Detection* detection : shown) {
+  for (std::size_t count = 0; const coco::Detection* detection : shown) {
     // A colour for each object, so that neighbours of one category can be told apart.
-    const Colour colour = kPalette[labels.size() % kPalette.size()];
+    const Colour colour = kPalette[count++ % kPalette.size()];
     const coco::Box box = detection->box ? *detection->box : detection->mask->Bounds();
     if (detection->mask) canvas.Tint(*detection->mask, colour);
     canvas.Frame(box, colour);
-    const std::string text =
-        LabelText(categories[static_cast<std::size_t>(detection->category)], detection->score);
-    labels.push_back({canvas.PlaceLabel(box, text), text, colour});
+    auto lettering = SetLabel(categories[static_cast<std::size_t>(detection->category)],
+                              detection->score, canvas.TextSize());
+    if (!lettering) continue;
+    const Rectangle place = canvas.PlaceLabel(box, lettering->width, lettering->height);
+    labels.push_back({place, std::move(*lettering), colour});
   }
   // The surest label ends up on top.
   std::ranges::reverse(labels);
-  for (const Label& label : labels) canvas.Write(label.place, label.text, label.colour);
+  for (const Label& label : labels) canvas.Write(label.place, label.lettering, label.colour);
 }
 
 }  // namespace dslaunch::worker::detection

@@ -1,21 +1,26 @@
 #include "worker/detection/tasks/drawing.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
-#include <set>
+#include <filesystem>
 #include <string>
 #include <vector>
-
-#include "worker/detection/tasks/font.h"
 
 namespace dslaunch::worker::detection {
 namespace {
 
-Picture Drawn(const coco::Detection& detection, const std::string& name = "cat") {
+Picture Drawn(Painter& painter, const coco::Detection& detection, const std::string& name) {
   Picture picture = Picture::Black(100, 60);
-  DrawDetections(picture, {&detection, 1}, std::vector<coco::Category>{{7, name}}, 0.5);
+  painter.Draw(picture, {&detection, 1}, std::vector<coco::Category>{{7, name}}, 0.5);
   return picture;
 }
+
+Picture Drawn(const coco::Detection& detection, const std::string& name = "cat") {
+  Painter painter({OwnFontFolder()});
+  return Drawn(painter, detection, name);
+}
+
+coco::Detection Vast() { return {0, 0.9, coco::Box{-1e12, -1e12, 1e13, 1e13}}; }
 
 TEST(Drawing, ShowsTheMaskTheBoxAndTheLabel) {
   const std::vector<coco::Polygon> outline{{30, 30, 40, 30, 40, 40, 30, 40}};
@@ -34,22 +39,26 @@ TEST(Drawing, LeavesOutLowScores) {
   EXPECT_EQ(Drawn({0, 0.49, coco::Box{20, 20, 40, 30}}), Picture::Black(100, 60));
 }
 
-TEST(Drawing, ANameWithoutGlyphsShowsItsId) {
-  const coco::Detection vast{0, 0.9, coco::Box{-1e12, -1e12, 1e13, 1e13}};
-  EXPECT_EQ(Drawn(vast, "猫"), Drawn(vast, "#7"));
-  EXPECT_NE(Drawn(vast, "#8"), Drawn(vast, "#7"));
+TEST(Drawing, ANameWithoutAFontShowsItsIdAndTellsWhatToInstall) {
+  Painter painter({OwnFontFolder()});
+  EXPECT_NE(Drawn(painter, Vast(), "кошка"), Drawn(painter, Vast(), "#7"));
+  EXPECT_EQ(painter.FontAdvice(), "");
+  EXPECT_EQ(Drawn(painter, Vast(), "猫"), Drawn(painter, Vast(), "#7"));
+  EXPECT_THAT(painter.FontAdvice(), testing::ContainsRegex("猫.*#7.*fonts-noto-cjk"));
 }
 
-TEST(Font, EveryCharacterLooksDifferent) {
-  std::set<std::string> glyphs;
-  for (char character = ' '; HasGlyph(character); ++character) {
-    std::string glyph;
-    for (int i = 0; i < kGlyphWidth * kGlyphHeight; ++i) {
-      glyph += IsInked(character, i % kGlyphWidth, i / kGlyphWidth) ? '#' : '.';
-    }
-    glyphs.insert(glyph);
-  }
-  EXPECT_EQ(glyphs.size(), 95);
+TEST(Drawing, WithoutAnyFontItStillShowsTheBox) {
+  Painter painter(std::vector<std::filesystem::path>{"absent"});
+  const Picture picture = Drawn(painter, {0, 0.9, coco::Box{20, 20, 40, 30}}, "cat");
+  EXPECT_EQ(picture.At(59, 49)[0], 255);
+  EXPECT_EQ(picture.At(20, 10)[0], 0);
+  EXPECT_THAT(painter.FontAdvice(), testing::ContainsRegex("no labels.*fonts-dejavu-core"));
+}
+
+TEST(Drawing, OddNamesAreHarmless) {
+  EXPECT_EQ(Drawn(Vast(), std::string(1'000'000, 'W')), Drawn(Vast(), std::string(40, 'W')));
+  EXPECT_EQ(Drawn(Vast(), "caf\xe9\n"), Drawn(Vast(), "caf\ufffd "));
+  EXPECT_NE(Drawn(Vast(), "caf\xe9\n"), Drawn(Vast(), "#7"));
 }
 
 }  // namespace
