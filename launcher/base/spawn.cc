@@ -1,30 +1,49 @@
 #include "launcher/base/spawn.h"
 
+#define BOOST_PROCESS_V2_DISABLE_NOTIFY_FORK
+#define BOOST_PROCESS_USE_STD_FS
+
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <bitset>
+#include <boost/asio/io_context.hpp>
+#include <boost/process/v2/posix/vfork_launcher.hpp>
 #include <cerrno>
 #include <csignal>
 #include <filesystem>
 #include <optional>
-#include <system_error>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/fd.h"
 #include "launcher/base/signal_watcher.h"
 
-// posix_spawn cannot set a parent-death signal or a CPU affinity, and Boost.Process lists
-// /proc/self/fd in each child and brings ICU with it: a fifth of the time to start many ranks.
+// Callers reap their children. The library's own handle would take over SIGCHLD, or need Linux 5.3,
+// and its destructor waits without limit for a child that may be frozen.
+template <>
+struct boost::process::v2::basic_process<boost::asio::io_context::executor_type> {
+  explicit basic_process(const auto& /*executor*/, pid_t started = -1) : pid(started) {}
+  pid_t pid;
+};
+
+// All that the headers need of libboost_process, which would load ICU at every start, and whose
+// version lists /dev/fd in each child. Beside 0 to 2, at most a pipe for exec's error is listed.
+void boost::process::v2::posix::detail::close_all(const std::vector<int>& whitelist,
+                                                  error_code& /*ec*/) {
+  for (int fd = STDERR_FILENO + 1; fd < whitelist.back(); ++fd) ::close(fd);
+  dslaunch::CloseDescriptorsFrom(static_cast<unsigned>(whitelist.back()) + 1);
+}
+
 namespace dslaunch {
 namespace {
 
-/// Where the child says why it could not run the program.
-constexpr int kErrorFd = 3;
+#ifdef __SANITIZE_THREAD__  // TSan turns vfork into fork, so there exec's error needs a pipe.
+using ProcessLauncher = boost::process::posix::default_launcher;
+#else  // fork would copy our page tables for each child.
+using ProcessLauncher = boost::process::posix::vfork_launcher;
+#endif
 
 // Programs that use select() break under a limit above 1024, so children get the original.
 std::optional<rlimit> original_open_file_limit;
@@ -59,63 +78,45 @@ std::vector<int> DescriptorsToCloseOneByOne() {
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     open.push_back(std::stoi(entry.path().filename()));
   }
-  std::erase_if(open, [](int fd) { return fd <= kErrorFd; });
+  std::erase_if(open, [](int fd) { return fd <= STDERR_FILENO; });
   return open;
 }
 
-/// All that the child needs, made beforehand: it shares our memory, and may only make system calls.
-struct ChildPlan {
+/// What the library does not do for a child, which shares our memory: system calls only.
+struct ChildSetup {
   const SpawnOptions* options;
-  std::vector<const char*> argv;
-  std::vector<const char*> environment;
   std::bitset<NSIG> signals_to_reset = ChangedSignals();
   std::vector<int> to_close = DescriptorsToCloseOneByOne();
   pid_t parent = ::getpid();
+
+  /// The library reports errno, whatever error it is given.
+  boost::system::error_code on_exec_setup(auto&... /*unused*/) const {
+    errno = Apply();
+    return {errno, boost::system::system_category()};
+  }
+
+  [[nodiscard]] int Apply() const {
+    if ((options->leads_session ? ::setsid() : ::setpgid(0, 0)) < 0 ||
+        ::dup2(options->stdin_fd, STDIN_FILENO) < 0 ||
+        ::dup2(options->stdout_fd, STDOUT_FILENO) < 0 ||
+        ::dup2(options->stderr_fd, STDERR_FILENO) < 0) {
+      return errno;
+    }
+    ::prctl(PR_SET_PDEATHSIG, options->parent_death_signal);
+    if (::getppid() != parent) return ESRCH;
+    if (const int error = options->before_exec ? options->before_exec() : 0) return error;
+
+    for (const int fd : to_close) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+    if (original_open_file_limit) ::setrlimit(RLIMIT_NOFILE, &*original_open_file_limit);
+    for (std::size_t signal = 1; signal < signals_to_reset.size(); ++signal) {
+      if (!signals_to_reset[signal]) continue;
+      static_cast<void>(std::signal(static_cast<int>(signal), SIG_DFL));
+    }
+    sigset_t none;
+    ::sigemptyset(&none);
+    return ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  }
 };
-
-/// Returns only on failure, with errno's value. It moves `error_fd`.
-int BecomeProgram(const ChildPlan& plan, int& error_fd) {
-  const SpawnOptions& options = *plan.options;
-  if ((options.leads_session ? ::setsid() : ::setpgid(0, 0)) < 0 ||
-      ::dup2(options.stdin_fd, STDIN_FILENO) < 0 || ::dup2(options.stdout_fd, STDOUT_FILENO) < 0 ||
-      ::dup2(options.stderr_fd, STDERR_FILENO) < 0) {
-    return errno;
-  }
-  ::prctl(PR_SET_PDEATHSIG, options.parent_death_signal);
-  if (::getppid() != plan.parent) return ESRCH;
-  if (const int error = options.before_exec ? options.before_exec() : 0) return error;
-
-  if (error_fd != kErrorFd && ::dup3(error_fd, kErrorFd, O_CLOEXEC) < 0) return errno;
-  error_fd = kErrorFd;
-  if (plan.to_close.empty()) CloseDescriptorsFrom(kErrorFd + 1);
-  for (const int fd : plan.to_close) ::close(fd);
-  if (original_open_file_limit) ::setrlimit(RLIMIT_NOFILE, &*original_open_file_limit);
-
-  for (std::size_t signal = 1; signal < plan.signals_to_reset.size(); ++signal) {
-    if (!plan.signals_to_reset[signal]) continue;
-    static_cast<void>(std::signal(static_cast<int>(signal), SIG_DFL));
-  }
-  sigset_t none;
-  ::sigemptyset(&none);
-  ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
-  ::execve(options.executable.c_str(), const_cast<char* const*>(plan.argv.data()),
-           const_cast<char* const*>(plan.environment.data()));
-  return errno;
-}
-
-[[noreturn, gnu::noinline]] void RunChild(const ChildPlan& plan, int error_fd) {
-  const int error = BecomeProgram(plan, error_fd);
-  static_cast<void>(WriteAll(error_fd, {reinterpret_cast<const char*>(&error), sizeof error}));
-  ::_exit(exit_status::kNotExecutable);
-}
-
-/// By itself, because the child runs on this stack frame.
-[[gnu::noinline]] pid_t StartChild(const ChildPlan& plan, int error_fd) {
-  // NOLINTNEXTLINE(bugprone-unsafe-functions): fork would copy our page tables for each rank.
-  const pid_t pid = ::vfork();
-  if (pid == 0) RunChild(plan, error_fd);
-  return pid;
-}
 
 }  // namespace
 
@@ -125,21 +126,18 @@ pid_t Spawn(const SpawnOptions& options) {
   for (const auto& [name, value] : options.environment) {
     variables.emplace_back(name).append("=").append(value);
   }
-  Pipe errors = MakePipe();
-#ifndef __SANITIZE_THREAD__  // TSan turns vfork into fork, so there the answer has to be awaited.
-  SetNonBlocking(errors.read.Get());
-#endif
-  const ChildPlan plan{
-      .options = &options, .argv = Pointers(options.argv), .environment = Pointers(variables)};
+  const std::vector<const char*> environment = Pointers(variables);
+  ProcessLauncher launcher;
+  launcher.env = environment.data();
+  boost::asio::io_context never_run;
+  boost::system::error_code error;
 
   // None of our handlers may run in a child that still shares our memory.
   const AllSignalsBlocked blocked;
-  const pid_t pid = StartChild(plan, errors.write.Get());
-  int error = pid < 0 ? errno : 0;
-  errors.write.Reset();
-  if (pid > 0 && ::read(errors.read.Get(), &error, sizeof error) > 0) ::waitpid(pid, nullptr, 0);
-  if (error == 0) return pid;
-  errno = error;
+  const auto child = launcher(never_run, error, options.executable, Pointers(options.argv).data(),
+                              ChildSetup{.options = &options});
+  if (!error) return child.pid;
+  errno = error.value();
   ThrowErrno("cannot run " + options.executable);
 }
 

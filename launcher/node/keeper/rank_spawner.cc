@@ -82,6 +82,7 @@ SpawnedRank SpawnRank(const internal::SpawnRanks& common, const internal::RankTo
       // jobs.
       .leads_session = rank.input() != internal::RankToSpawn::KEYBOARD,
       .parent_death_signal = SIGKILL,
+      // Boost.Process cannot bind a child to CPUs or memory, and after exec it would be too late.
       .before_exec = [&] {
         const std::string& folder = common.working_directory();
         if (!folder.empty() && ::chdir(folder.c_str()) != 0) return errno;
