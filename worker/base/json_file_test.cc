@@ -22,7 +22,9 @@ TEST(LenientJson, TakesCommentsTrailingCommasAndWindowsEncodings) {
       "{ # one\r\n \"a\": [1, /* } */ 2,],\r\n \"b\": \"x,] // #\", // two\r\n}";
   std::string utf16 = "\xFF\xFE";
   for (const char c : text) utf16 += {c, '\0'};
-  for (const std::string& bytes : {text, "\xEF\xBB\xBF" + text, utf16}) {
+  std::string big_endian = "\xFE\xFF";
+  for (const char c : text) big_endian += {'\0', c};
+  for (const std::string& bytes : {text, "\xEF\xBB\xBF" + text, utf16, big_endian}) {
     EXPECT_EQ(ParseLenientJson(bytes, "a.json"), expected);
   }
 }
@@ -33,6 +35,7 @@ TEST(LenientJson, ErrorsSayWhere) {
   ExpectRefusedJson(std::string(100'000, '['), "more than 64 levels");
   ExpectRefusedJson(std::string("{}\0{", 4), "NUL byte");
   ExpectRefusedJson("\xFF\xFE{", "not valid UTF-16");
+  ExpectRefusedJson("\xFF\xFE\x3D\xD8", "not valid UTF-16");  // Half of a pair.
 }
 
 TEST(LenientJson, LeavesWhatIsInStringsAlone) {

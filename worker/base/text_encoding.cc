@@ -1,8 +1,9 @@
 #include "worker/base/text_encoding.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
-#include <cstddef>
+#include <cstring>
 #include <filesystem>
 
 #include "worker/base/errors.h"
@@ -25,16 +26,15 @@ std::string ToUtf8(std::string_view bytes, std::string_view source) {
   if (!HasByteOrderMark(bytes)) return std::string(bytes);
   if (bytes.front() == '\xEF') return std::string(bytes.substr(3));
 
-  const std::size_t low = bytes.front() == '\xFF' ? 0 : 1;
-  const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(bytes.at(at)); };
+  const std::string damaged = fmt::format("{} is not valid UTF-16: save it as UTF-8", source);
+  if (bytes.size() % 2 != 0) throw UsageError(damaged);
+  std::u16string units(bytes.size() / 2, 0);
+  std::memcpy(units.data(), bytes.data(), bytes.size());
+  if (units.front() != u'\uFEFF') ::swab(bytes.data(), units.data(), std::ssize(bytes));
   try {
-    std::u16string units;
-    for (std::size_t at = 2; at < bytes.size(); at += 2) {
-      units += static_cast<char16_t>(byte(at + low) + (256 * byte(at + 1 - low)));
-    }
-    return std::filesystem::path(units).string();  // the standard library's one converter
-  } catch (const std::exception&) {
-    throw UsageError(fmt::format("{} is not valid UTF-16: save it as UTF-8", source));
+    return std::filesystem::path(units.erase(0, 1)).string();  // the standard library's converter
+  } catch (const std::filesystem::filesystem_error&) {
+    throw UsageError(damaged);
   }
 }
 
