@@ -147,7 +147,7 @@ class SimulatedNode {
     request.set_timeout_ms(kSimulationPatience.count());
     request.mutable_arguments()->Assign(arguments.begin(), arguments.end());
     Send(Lane::kStore, std::move(message));
-    uplink_.Flush();  // Real ranks seldom ask at the very same moment.
+    uplink_.GetLink().Flush();  // Real ranks seldom ask at the very same moment.
   }
 
   void OnStoreReply(const v1::StoreReply& reply) {
@@ -176,7 +176,7 @@ class SimulatedNode {
 
   void Send(Lane lane, v1::FromAgent message) {
     message.set_attempt(attempt_);
-    uplink_.Send(lane, std::move(message));
+    uplink_.GetLink().Send(lane, std::move(message));
   }
 
   boost::asio::io_context* io_;

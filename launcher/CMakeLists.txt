@@ -38,7 +38,7 @@ dslaunch_part(node/agent USES client client/shield model/job node/keeper wire/tl
 dslaunch_part(node/entry USES wire/tunnel)
 
 dslaunch_part(coordinator/output USES model/description
-  LINKS dslaunch_report_proto absl::strings nlohmann_json::nlohmann_json utf8_range::utf8_validity)
+  LINKS dslaunch_messages_proto absl::strings nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 dslaunch_part(coordinator/reach USES client/shield model/description wire/tunnel)
 dslaunch_part(coordinator USES client coordinator/output coordinator/reach model/job)
 

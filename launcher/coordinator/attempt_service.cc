@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "launcher/base/text.h"
-#include "launcher/coordinator/show_output.h"
 
 namespace dslaunch {
 namespace {
@@ -54,7 +53,7 @@ AttemptService::AttemptService(Means means, const std::string& job_id,
 bool AttemptService::Serve(NodeId node, const std::string& host, v1::FromAgent& message) {
   switch (message.body_case()) {
     case v1::FromAgent::kOutput:
-      ShowOutput(*means_.console, message.output());
+      means_.console->Write(message.output());
       if (means_.console->IsFull()) means_.fleet->HoldOutput(node);
       return false;
     case v1::FromAgent::kStoreRequest:
@@ -124,14 +123,14 @@ void AttemptService::SendStarts(const std::string& job_id, const std::vector<Mem
   assignment.set_world_size(world_size_);
   assignment.set_node_count(node_count);
   assignment.set_master_port(rendezvous.master_port);
-  DescribeTerminal(*means_.console, assignment);
+  means_.console->DescribeTerminal(assignment);
   for (std::uint32_t index = 0; index < node_count; ++index) {
     const Member& member = members[index];
     start.set_send_output(SendsOutput(member.node));
     start.set_all_may_ask(is_typed && !job.names_stdin_rank && !job.HasOwnCommand(member.node));
     assignment.set_node_rank(index);
     assignment.set_first_rank(member.first_rank);
-    ListHiddenRanks(*means_.console, member.rank_count, assignment);
+    means_.console->ListHiddenRanks(member.rank_count, assignment);
     assignment.set_host(member.host);
     assignment.set_master_address(rendezvous.views.at(member.node).master_address);
     assignment.set_interface(rendezvous.views.at(member.node).interface);

@@ -53,7 +53,8 @@ class FleetTest : public testing::Test {
   std::unique_ptr<PacketStream> OpenControlLane() {
     auto [ours, theirs] = MakeSocketPair();
     door.on_connection(std::move(theirs));
-    return GrpcClient(loop.Io(), std::move(ours)).Open(Lane::kControl);
+    return std::move(
+        OpenLanes(loop.Io(), std::move(ours), std::array{Lane::kControl})[Lane::kControl]);
   }
 
   void RunAtMost(Duration time) {

@@ -7,10 +7,12 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "dslaunch/v1/jobs.pb.h"
 #include "launcher/base/fd.h"
-#include "launcher/coordinator/output/recorder.h"
+#include "launcher/coordinator/output/roster.h"
 #include "launcher/coordinator/output/write_queue.h"
 
 // A job's output, as the files log.1, log.2... of its folder. An endless job keeps the first, which
@@ -24,7 +26,7 @@ struct JournalLimits {
 };
 
 /// Turns output into entries, and deals them out to files. Thread-safe.
-class JournalWriter final : public Recorder {
+class JournalWriter {
  public:
   /// Takes whole entries, and their file's number as a target for the journal's sink.
   using Push = std::function<void(std::string bytes, std::string target)>;
@@ -34,10 +36,9 @@ class JournalWriter final : public Recorder {
   /// With nowhere to push, as at first, output is dropped uncopied.
   void PushTo(Push push);
 
-  void BeginAttempt(Attempt attempt, std::uint32_t node_count,
-                    const std::vector<NodeRanks>& nodes) override;
-  void Write(Source source, std::string_view bytes, WallTime time) override;
-  void Say(LogLevel level, std::string_view text, WallTime time) override;
+  void BeginAttempt(Attempt attempt, std::uint32_t node_count, const std::vector<NodeRanks>& nodes);
+  void Write(Source source, std::string_view bytes, WallTime time);
+  void Say(LogLevel level, std::string_view text, WallTime time);
 
  private:
   void Add(v1::LogEntry& entry, WallTime time);

@@ -90,13 +90,24 @@ Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Rep
     }
     KeepOutput();
   }
-  console.SetRecorder(this);
+  const auto on_attempt = [this](Attempt attempt, std::uint32_t node_count, const auto& nodes) {
+    journal_.BeginAttempt(attempt, node_count, nodes);
+    ReleaseCaller(record_.report().job_id());
+  };
+  const auto on_words = [this](LogLevel level, std::string_view text, WallTime time) {
+    journal_.Say(level, text, time);
+    TellCaller(level == LogLevel::kWarning ? fmt::format("warning: {}", text) : text);
+  };
+  console.SetRecorder(
+      Console::Recorder{.on_attempt = on_attempt,
+                        .on_output = std::bind_front(&JournalWriter::Write, &journal_),
+                        .on_words = on_words});
   // A script that starts the nodes one by one must not wait for the others to join.
   if (job.method == LaunchMethod::kJoin) ReleaseCaller(record_.report().job_id());
 }
 
 Listing::~Listing() {
-  console_->SetRecorder(nullptr);
+  console_->SetRecorder(std::nullopt);
   const std::scoped_lock lock(mailbox_->mutex);
   mailbox_->owner = nullptr;
 }
@@ -110,21 +121,6 @@ void Listing::Close(const v1::Report& report) {
     if (has_logs) PruneJobs(folder.parent_path());
   });
   disk_.wait_for(job_->detach ? kDetachedPatience : kForegroundPatience);
-}
-
-void Listing::BeginAttempt(Attempt attempt, std::uint32_t node_count,
-                           const std::vector<NodeRanks>& nodes) {
-  journal_.BeginAttempt(attempt, node_count, nodes);
-  ReleaseCaller(record_.report().job_id());
-}
-
-void Listing::Write(Source source, std::string_view bytes, WallTime time) {
-  journal_.Write(source, bytes, time);
-}
-
-void Listing::Say(LogLevel level, std::string_view text, WallTime time) {
-  journal_.Say(level, text, time);
-  TellCaller(level == LogLevel::kWarning ? fmt::format("warning: {}", text) : text);
 }
 
 void Listing::UseDisk(std::function<void()> work) {

@@ -20,7 +20,7 @@ namespace dslaunch {
 ///
 /// A foreground job never waits for the disk to start, and never fails over it. Its output is kept
 /// only while `dslaunch logs -f` watches.
-class Listing final : private Recorder {
+class Listing {
  public:
   /// Only a job's coordinator can answer these. None is called after OnEnded.
   struct Questions {
@@ -35,7 +35,7 @@ class Listing final : private Recorder {
           Console& console, Questions questions, std::function<void()> on_stop);
   Listing(const Listing&) = delete;
   Listing& operator=(const Listing&) = delete;
-  ~Listing() override;
+  ~Listing();
 
   /// The ranks are gone, though the launcher may still wait for its reader.
   void OnEnded(const v1::Report& report) { ending_ = report; }
@@ -46,11 +46,6 @@ class Listing final : private Recorder {
  private:
   /// How a thread that waited for the disk finds us, if we still exist.
   struct Mailbox;
-
-  void BeginAttempt(Attempt attempt, std::uint32_t node_count,
-                    const std::vector<NodeRanks>& nodes) override;
-  void Write(Source source, std::string_view bytes, WallTime time) override;
-  void Say(LogLevel level, std::string_view text, WallTime time) override;
 
   /// Runs `work` on a thread of its own, after all work before it.
   void UseDisk(std::function<void()> work);

@@ -158,9 +158,7 @@ class Player {
 
   JournalReader journal_;
   std::optional<std::vector<std::pair<Rank, Rank>>> wanted_;
-  std::vector<int> fds_ = AreSameFile(STDOUT_FILENO, STDERR_FILENO)
-                              ? std::vector<int>{STDOUT_FILENO}
-                              : std::vector<int>{STDOUT_FILENO, STDERR_FILENO};
+  std::vector<int> fds_ = DistinctStreams();
   std::optional<LastLines> tail_;
   Renderer renderer_;
   std::optional<std::uint64_t> next_number_;

@@ -11,7 +11,6 @@
 #include "launcher/command/records/job_folder.h"
 #include "launcher/command/run/session.h"
 #include "launcher/coordinator/reach/join.h"
-#include "launcher/coordinator/show_output.h"
 #include "launcher/node/agent/agent.h"
 #include "launcher/wire/streams/greeting.h"
 #include "launcher/wire/tls/dial_route.h"
@@ -30,13 +29,13 @@ class JoinedCommand final : public OwnCommand {
   void OnStart(v1::Assignment& assignment, std::uint32_t rank_count) override {
     console_->BeginAttempt(assignment.attempt(), assignment.node_count(),
                            {{assignment.host(), assignment.first_rank(), rank_count}});
-    DescribeTerminal(*console_, assignment);
-    ListHiddenRanks(*console_, rank_count, assignment);
+    console_->DescribeTerminal(assignment);
+    console_->ListHiddenRanks(rank_count, assignment);
     if (!job_->interface.empty()) assignment.set_interface(job_->interface);
     assignment_ = assignment;
   }
 
-  void OnOutput(const v1::Output& output) override { ShowOutput(*console_, output); }
+  void OnOutput(const v1::Output& output) override { console_->Write(output); }
   void OnStop() override { console_->StopHoldingBack(); }
   [[nodiscard]] bool HasRoom() const override { return !console_->IsFull(); }
 

@@ -15,7 +15,6 @@
 #include "launcher/base/watched_fd.h"
 #include "launcher/coordinator/output/log_bridge.h"
 #include "launcher/coordinator/output/log_files.h"
-#include "launcher/coordinator/output/recorder.h"
 #include "launcher/coordinator/output/renderer.h"
 #include "launcher/coordinator/output/standard_streams.h"
 #include "launcher/coordinator/output/summary.h"
@@ -31,11 +30,6 @@ constexpr std::size_t kSliceBytes = std::size_t{48} << 10;
 constexpr std::chrono::milliseconds kSummaryPatience{200};
 
 constexpr std::chrono::seconds kLogCheckInterval{2};
-
-std::vector<int> DistinctStreams() {
-  if (AreSameFile(STDOUT_FILENO, STDERR_FILENO)) return {STDOUT_FILENO};
-  return {STDOUT_FILENO, STDERR_FILENO};
-}
 
 std::vector<Destination> Describe(const std::vector<int>& fds) {
   const Environment environment = CurrentEnvironment();
@@ -80,7 +74,7 @@ struct Console::State {
 
   /// Only within Render.
   void Say(LogLevel level, std::string_view text, WallTime time) {
-    if (recorder != nullptr) recorder->Say(level, text, time);
+    if (recorder) recorder->on_words(level, text, time);
     renderer.Say(level, text, time);
   }
 
@@ -188,7 +182,7 @@ struct Console::State {
 
   std::mutex renderer_mutex;
   Renderer renderer;
-  Recorder* recorder = nullptr;
+  std::optional<Recorder> recorder;
 
   WatchedFd news_watch;
   Timer render_timer;
@@ -228,25 +222,29 @@ Console::~Console() = default;
 
 void Console::BeginAttempt(Attempt attempt, std::uint32_t node_count,
                            std::vector<NodeRanks> nodes) {
-  if (state_->recorder) state_->recorder->BeginAttempt(attempt, node_count, nodes);
+  if (state_->recorder) state_->recorder->on_attempt(attempt, node_count, nodes);
   const Roster roster(attempt, node_count, std::move(nodes));
   state_->holds_back = true;
   state_->Render([&] { state_->renderer.BeginAttempt(roster); });
   if (state_->logs) state_->logs->BeginAttempt(roster);
 }
 
-void Console::Write(Rank rank, Stream stream, std::string_view bytes,
-                    std::chrono::system_clock::time_point time) {
-  const Source source{.rank = rank, .stream = stream};
-  if (state_->recorder) state_->recorder->Write(source, bytes, time);
-  if (state_->logs) state_->logs->Write(source, bytes);
-  const Clock::time_point now = Clock::now();
-  while (!bytes.empty()) {
-    const std::size_t newline = bytes.find('\n', kSliceBytes);
-    const std::string_view slice =
-        newline == std::string_view::npos ? bytes : bytes.substr(0, newline + 1);
-    state_->Render([&] { state_->renderer.Write(source, slice, time, now); });
-    bytes.remove_prefix(slice.size());
+void Console::Write(const v1::Output& output) {
+  for (const v1::Output::Block& block : output.blocks()) {
+    const Source source{.rank = block.rank(),
+                        .stream = block.is_stderr() ? Stream::kStderr : Stream::kStdout};
+    const WallTime time{std::chrono::microseconds(block.unix_us())};
+    std::string_view bytes = block.data();
+    if (state_->recorder) state_->recorder->on_output(source, bytes, time);
+    if (state_->logs) state_->logs->Write(source, bytes);
+    const Clock::time_point now = Clock::now();
+    while (!bytes.empty()) {
+      const std::size_t newline = bytes.find('\n', kSliceBytes);
+      const std::string_view slice =
+          newline == std::string_view::npos ? bytes : bytes.substr(0, newline + 1);
+      state_->Render([&] { state_->renderer.Write(source, slice, time, now); });
+      bytes.remove_prefix(slice.size());
+    }
   }
   state_->ScheduleRenderer();
 }
@@ -293,9 +291,26 @@ std::uint64_t Console::BytesWritten() const {
   return total;
 }
 
-bool Console::IsTerminal() const {
+void Console::DescribeTerminal(v1::Assignment& assignment) const {
+  constexpr std::size_t kFewestUseful = 20;
   const OutputOptions& options = state_->options;
-  return ::isatty(STDOUT_FILENO) != 0 && !options.json && options.layout != LogLayout::kDeepSpeed;
+  const bool is_terminal =
+      ::isatty(STDOUT_FILENO) != 0 && !options.json && options.layout != LogLayout::kDeepSpeed;
+  assignment.set_output_is_terminal(is_terminal);
+  assignment.clear_terminal_columns();
+  if (!is_terminal) return;
+  const std::scoped_lock lock(state_->renderer_mutex);
+  const std::size_t prefix = state_->renderer.PrefixWidth();
+  const std::size_t columns = std::max(TerminalColumns(STDOUT_FILENO), prefix + kFewestUseful);
+  assignment.set_terminal_columns(static_cast<std::uint32_t>(columns - prefix));
+}
+
+void Console::ListHiddenRanks(std::uint32_t rank_count, v1::Assignment& assignment) const {
+  assignment.clear_hidden_ranks();
+  if (!assignment.output_is_terminal()) return;
+  for (Rank rank = assignment.first_rank(); rank < assignment.first_rank() + rank_count; ++rank) {
+    if (!Shows(rank, Stream::kStdout)) assignment.add_hidden_ranks(rank);
+  }
 }
 
 bool Console::Shows(Rank rank, Stream stream) const {
@@ -311,22 +326,13 @@ void Console::OnLineEchoed() {
   state_->Render([&] { state_->renderer.OnLineEchoed(); });
 }
 
-std::uint32_t Console::ColumnsBesideTag() const {
-  constexpr std::size_t kFewestUseful = 20;
-  if (!IsTerminal()) return 0;
-  const std::scoped_lock lock(state_->renderer_mutex);
-  const std::size_t prefix = state_->renderer.PrefixWidth();
-  const std::size_t columns = std::max(TerminalColumns(STDOUT_FILENO), prefix + kFewestUseful);
-  return static_cast<std::uint32_t>(columns - prefix);
-}
-
 std::filesystem::path Console::LogFolder() const {
   return state_->logs ? state_->logs->Folder() : std::filesystem::path();
 }
 
-void Console::SetRecorder(Recorder* recorder) {
+void Console::SetRecorder(std::optional<Recorder> recorder) {
   const std::scoped_lock lock(state_->renderer_mutex);
-  state_->recorder = recorder;
+  state_->recorder = std::move(recorder);
 }
 
 WriteQueue& Console::AddQueue(std::unique_ptr<Sink> sink) {

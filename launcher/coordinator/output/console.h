@@ -1,14 +1,15 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "dslaunch/v1/messages.pb.h"
 #include "dslaunch/v1/report.pb.h"
 #include "launcher/base/types.h"
 #include "launcher/coordinator/output/roster.h"
@@ -20,7 +21,6 @@ class io_context;
 
 namespace dslaunch {
 
-class Recorder;
 class Sink;
 class WriteQueue;
 
@@ -37,6 +37,15 @@ class Console {
     std::function<void(int)> on_stdout_failed;
   };
 
+  /// Sees what the console is given, before any filter or tag.
+  struct Recorder {
+    std::function<void(Attempt, std::uint32_t node_count, const std::vector<NodeRanks>&)>
+        on_attempt;
+    std::function<void(Source, std::string_view bytes, WallTime)> on_output;
+    /// The launcher's own words. This one comes on any thread, and must not log.
+    std::function<void(LogLevel, std::string_view text, WallTime)> on_words;
+  };
+
   /// Throws UsageError if the log folder cannot be made.
   Console(boost::asio::io_context& io, OutputOptions options, const std::string& job_id,
           const std::string& run_id, Events events);
@@ -48,10 +57,9 @@ class Console {
   /// `nodes` are those whose output comes here. Tags name the host if `node_count` is above 1.
   void BeginAttempt(Attempt attempt, std::uint32_t node_count, std::vector<NodeRanks> nodes);
 
-  /// A rank's next bytes, which its agent read at `time`. They stop short of a line's end only if
-  /// the agent has given up waiting for it, so they are shown at once.
-  void Write(Rank rank, Stream stream, std::string_view bytes,
-             std::chrono::system_clock::time_point time);
+  /// A block stops short of a line's end only if the agent has given up waiting for it, so it is
+  /// shown at once.
+  void Write(const v1::Output& output);
 
   /// Whether the reader is so far behind that the caller should hold further output back.
   [[nodiscard]] bool IsFull() const;
@@ -75,8 +83,12 @@ class Console {
   /// Grows while the reader takes anything.
   [[nodiscard]] std::uint64_t BytesWritten() const;
 
-  /// Whether a person sees the ranks' stdout as it comes.
-  [[nodiscard]] bool IsTerminal() const;
+  /// Says whether a person sees the ranks' stdout as it comes, and if so, the terminal's width less
+  /// the widest tag of this attempt.
+  void DescribeTerminal(v1::Assignment& assignment) const;
+
+  /// For the node that the assignment is for, once DescribeTerminal has been called.
+  void ListHiddenRanks(std::uint32_t rank_count, v1::Assignment& assignment) const;
 
   /// Whether the options let this stream of this attempt through.
   [[nodiscard]] bool Shows(Rank rank, Stream stream) const;
@@ -87,14 +99,11 @@ class Console {
   /// A person has ended a line on the terminal, so what a rank prints next needs a tag.
   void OnLineEchoed();
 
-  /// The terminal's width less the widest tag of this attempt; 0 without a terminal.
-  [[nodiscard]] std::uint32_t ColumnsBesideTag() const;
-
   /// This job's own folder of log files, or empty.
   [[nodiscard]] std::filesystem::path LogFolder() const;
 
-  /// Shows it everything from now on. Null for none.
-  void SetRecorder(Recorder* recorder);
+  /// Shows it everything from now on.
+  void SetRecorder(std::optional<Recorder> recorder);
 
   /// One more queue that IsFull and Drain wait for. Call it before the ranks' output is ended.
   [[nodiscard]] WriteQueue& AddQueue(std::unique_ptr<Sink> sink);

@@ -23,6 +23,20 @@ bool LeadsToAProcess(int fd) {
   return type == S_IFIFO || type == S_IFSOCK;
 }
 
+bool AreSameFile(int first, int second) {
+  // /dev/tty is another file than the terminal that it stands for.
+  unsigned first_terminal = 0;
+  unsigned second_terminal = 0;
+  if (::isatty(first) != 0 && ::ioctl(first, TIOCGDEV, &first_terminal) == 0 &&
+      ::isatty(second) != 0 && ::ioctl(second, TIOCGDEV, &second_terminal) == 0) {
+    return first_terminal == second_terminal;
+  }
+  struct stat a{};
+  struct stat b{};
+  return ::fstat(first, &a) == 0 && ::fstat(second, &b) == 0 && a.st_dev == b.st_dev &&
+         a.st_ino == b.st_ino;
+}
+
 winsize TerminalSize(int fd) {
   winsize size{};
   ::ioctl(fd, TIOCGWINSZ, &size);
@@ -79,18 +93,9 @@ class StreamSink final : public Sink {
 
 }  // namespace
 
-bool AreSameFile(int first, int second) {
-  // /dev/tty is another file than the terminal that it stands for.
-  unsigned first_terminal = 0;
-  unsigned second_terminal = 0;
-  if (::isatty(first) != 0 && ::ioctl(first, TIOCGDEV, &first_terminal) == 0 &&
-      ::isatty(second) != 0 && ::ioctl(second, TIOCGDEV, &second_terminal) == 0) {
-    return first_terminal == second_terminal;
-  }
-  struct stat a{};
-  struct stat b{};
-  return ::fstat(first, &a) == 0 && ::fstat(second, &b) == 0 && a.st_dev == b.st_dev &&
-         a.st_ino == b.st_ino;
+std::vector<int> DistinctStreams() {
+  if (AreSameFile(STDOUT_FILENO, STDERR_FILENO)) return {STDOUT_FILENO};
+  return {STDOUT_FILENO, STDERR_FILENO};
 }
 
 bool MayBeWatched(int fd) { return ::isatty(fd) != 0 || LeadsToAProcess(fd); }

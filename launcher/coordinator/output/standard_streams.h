@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include "launcher/base/types.h"
 #include "launcher/coordinator/output/renderer.h"
@@ -9,8 +10,8 @@
 
 namespace dslaunch {
 
-/// Whether two descriptors lead to the same file, pipe or terminal.
-[[nodiscard]] bool AreSameFile(int first, int second);
+/// stdout and stderr, or stdout alone if both lead to the same file, pipe or terminal.
+[[nodiscard]] std::vector<int> DistinctStreams();
 
 /// Whether a person may see what is written there: it is a terminal, or leads to a program like
 /// tee.

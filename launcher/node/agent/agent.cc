@@ -34,7 +34,8 @@ Agent::Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
                    [this](const std::string& how) {
                      v1::FromAgent message;
                      message.mutable_remark()->set_stalled_keeper(how);
-                     Send(Lane::kControl, start_.assignment().attempt(), std::move(message));
+                     message.set_attempt(attempt_);
+                     uplink_.GetLink().Send(Lane::kControl, std::move(message));
                    },
                .on_gone = [this](const std::string& how) { OnKeeperGone(how); }}),
       start_timeout_(options.start_timeout),
@@ -62,7 +63,7 @@ void Agent::OnStopSignal(int signal) {
   v1::FromAgent message;
   message.mutable_interrupted()->set_signal(signal);
   message.mutable_interrupted()->set_by_user(own_command_ != nullptr);
-  Send(Lane::kControl, 0, std::move(message));
+  uplink_.GetLink().Send(Lane::kControl, std::move(message));
 }
 
 void Agent::EndIfAlone(int exit_status, const std::string& reason) {
@@ -74,7 +75,7 @@ void Agent::ResumeOutput() {
 }
 
 void Agent::Obey(v1::FromCoordinator& message) {
-  RankGroup* ranks = message.attempt() == start_.assignment().attempt() ? ranks_.get() : nullptr;
+  RankGroup* ranks = message.attempt() == attempt_ ? ranks_.get() : nullptr;
   switch (message.body_case()) {
     case v1::FromCoordinator::kPrepare:
       Prepare(message.prepare());
@@ -139,7 +140,7 @@ void Agent::OnPlanned(std::shared_ptr<const NodePlan> plan) {
   ready.mutable_notices()->Assign(plan_->Notices().begin(), plan_->Notices().end());
   ready.set_host_name(HostName());
   ready.set_network_id(NetworkId());
-  Send(Lane::kControl, 0, std::move(message));
+  uplink_.GetLink().Send(Lane::kControl, std::move(message));
 }
 
 void Agent::Inspect(const v1::Inspect& order) {
@@ -147,7 +148,7 @@ void Agent::Inspect(const v1::Inspect& order) {
   ExamineNode([this, setup = setup_] {
     v1::FromAgent answer;
     *answer.mutable_inspection() = InspectNode(setup);
-    return [this, answer = std::move(answer)] { Send(Lane::kControl, 0, answer); };
+    return [this, answer = std::move(answer)] { uplink_.GetLink().Send(Lane::kControl, answer); };
   });
 }
 
@@ -212,31 +213,12 @@ void Agent::Start(v1::Start& order) {
   if (!plan_) throw std::runtime_error("it was told to start ranks before it was ready");
   probe_listener_.reset();
   ranks_.reset();
-  start_ = std::move(order);
+  attempt_ = order.assignment().attempt();
   if (own_command_ != nullptr) {
-    own_command_->OnStart(*start_.mutable_assignment(), plan_->RankCount());
+    own_command_->OnStart(*order.mutable_assignment(), plan_->RankCount());
   }
-  const auto has_room = [this] {
-    return (own_command_ == nullptr || own_command_->HasRoom()) &&
-           uplink_.OutputInFlight() < start_.output_window_bytes();
-  };
-  ranks_ = std::make_unique<RankGroup>(
-      *io_, keeper_, setup_, *plan_, start_,
-      RankGroup::Outlets{.send =
-                             [this](Lane lane, v1::FromAgent message, Haste haste) {
-                               Send(lane, start_.assignment().attempt(), std::move(message), haste);
-                             },
-                         .output = {.has_room = has_room, .write = [this](v1::Output output) {
-                                      WriteOutput(std::move(output));
-                                    }}});
-}
-
-void Agent::WriteOutput(v1::Output output) {
-  if (own_command_ != nullptr) own_command_->OnOutput(output);
-  if (!start_.send_output()) return;
-  v1::FromAgent message;
-  *message.mutable_output() = std::move(output);
-  Send(Lane::kLogs, start_.assignment().attempt(), std::move(message));
+  ranks_ = std::make_unique<RankGroup>(*io_, keeper_, uplink_.GetLink(), own_command_, setup_,
+                                       *plan_, order);
 }
 
 void Agent::OnKeeperNews(const internal::FromKeeper& news) {
@@ -278,18 +260,12 @@ void Agent::ReportTrouble(int exit_status, const std::string& reason) {
   v1::FromAgent message;
   message.mutable_trouble()->set_exit_status(exit_status);
   message.mutable_trouble()->set_reason(reason);
-  Send(Lane::kControl, 0, std::move(message));
-}
-
-void Agent::Send(Lane lane, Attempt attempt, v1::FromAgent message, Haste haste) {
-  if (end_) return;
-  message.set_attempt(attempt);
-  uplink_.Send(lane, std::move(message), haste);
+  uplink_.GetLink().Send(Lane::kControl, std::move(message));
 }
 
 void Agent::Answer(std::uint64_t question, v1::FromAgent answer) {
   answer.set_question(question);
-  Send(Lane::kControl, 0, std::move(answer));
+  uplink_.GetLink().Send(Lane::kControl, std::move(answer));
 }
 
 void Agent::End(AgentEnd end) {

@@ -10,28 +10,13 @@
 #include "launcher/node/agent/background_work.h"
 #include "launcher/node/agent/keeper_client.h"
 #include "launcher/node/agent/master_port.h"
+#include "launcher/node/agent/own_command.h"
 #include "launcher/node/agent/plan/node_plan.h"
 #include "launcher/node/agent/probes.h"
 #include "launcher/node/agent/rank_group.h"
 #include "launcher/node/agent/uplink.h"
 
 namespace dslaunch {
-
-/// What a joining node has that others lack: its own command line and its own console.
-class OwnCommand {
- public:
-  OwnCommand() = default;
-  OwnCommand(const OwnCommand&) = delete;
-  OwnCommand& operator=(const OwnCommand&) = delete;
-  virtual ~OwnCommand() = default;
-
-  [[nodiscard]] virtual v1::NodeSetup Setup() const = 0;
-  /// May correct the assignment's facts about the terminal.
-  virtual void OnStart(v1::Assignment& assignment, std::uint32_t rank_count) = 0;
-  virtual void OnOutput(const v1::Output& output) = 0;
-  virtual void OnStop() = 0;
-  [[nodiscard]] virtual bool HasRoom() const = 0;
-};
 
 /// How an agent's work ended. Nothing of its ranks is left by then.
 struct AgentEnd {
@@ -72,14 +57,12 @@ class Agent {
   void Probe(std::uint64_t question, v1::Probe order);
   void Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind kind);
   void Start(v1::Start& order);
-  void WriteOutput(v1::Output output);
   void OnKeeperNews(const internal::FromKeeper& news);
   void OnKeeperGone(const std::string& how);
 
   /// Runs `work`, and turns what it throws into Trouble for the coordinator.
   void Guard(const std::function<void()>& work);
   void ReportTrouble(int exit_status, const std::string& reason);
-  void Send(Lane lane, Attempt attempt, v1::FromAgent message, Haste haste = Haste::kNow);
   void Answer(std::uint64_t question, v1::FromAgent answer);
   void End(AgentEnd end);
 
@@ -102,7 +85,7 @@ class Agent {
   std::optional<MasterPort> master_port_;
   std::unique_ptr<Listener> probe_listener_;
   std::unique_ptr<Prober> prober_;
-  v1::Start start_;  ///< Of the current attempt.
+  Attempt attempt_ = 0;
   std::unique_ptr<RankGroup> ranks_;
   Uplink uplink_;  ///< Last, since its events may come at once.
 };

@@ -47,12 +47,16 @@ internal::RankToSpawn::Stdin StdinOf(Rank rank, const v1::Start& start) {
 
 }  // namespace
 
-RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1::NodeSetup& setup,
-                     const NodePlan& plan, const v1::Start& start, Outlets outlets)
+RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& link,
+                     OwnCommand* own_command, const v1::NodeSetup& setup, const NodePlan& plan,
+                     const v1::Start& start)
     : keeper_(&keeper),
+      link_(&link),
+      own_command_(own_command),
       attempt_(start.assignment().attempt()),
       first_rank_(start.assignment().first_rank()),
-      send_(std::move(outlets.send)),
+      sends_output_(start.send_output()),
+      output_window_(start.output_window_bytes()),
       stacks_(io, keeper.RuntimeFolder(), plan.BaseEnvironment()),
       usage_(io),
       activity_(
@@ -60,20 +64,14 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1
           [this](v1::Activity activity) {
             v1::FromAgent message;
             *message.mutable_activity() = std::move(activity);
-            send_(Lane::kControl, std::move(message), Haste::kNow);
+            Send(Lane::kControl, std::move(message));
           }),
       rings_(plan.RankCount()),
-      output_(io,
-              {.has_room = std::move(outlets.output.has_room),
-               .write =
-                   [this, write = std::move(outlets.output.write)](v1::Output output) {
-                     input_.Precede(output);
-                     write(std::move(output));
-                   }},
-              [this] { activity_.Note(); }),
-      input_(io, output_, [this](v1::FromAgent message) {
-        send_(Lane::kLogs, std::move(message), Haste::kNow);
-      }) {
+      output_(io, {.has_room = [this] { return HasRoomForOutput(); },
+                   .on_batch = std::bind_front(&RankGroup::SendOutput, this),
+                   .on_activity = [this] { activity_.Note(); }}),
+      input_(io, output_,
+             [this](v1::FromAgent message) { Send(Lane::kLogs, std::move(message)); }) {
   const std::filesystem::path socket_path = keeper.RuntimeFolder() / "socket";
   internal::SpawnRanks order;
   Append(plan.BaseEnvironment(), *order.mutable_variables());
@@ -109,7 +107,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1
                              [this](v1::StoreRequest request) {
                                v1::FromAgent message;
                                *message.mutable_store_request() = std::move(request);
-                               send_(Lane::kStore, std::move(message), Haste::kNow);
+                               Send(Lane::kStore, std::move(message));
                              },
                          .on_progress =
                              [this](Rank rank, v1::Progress progress) {
@@ -128,14 +126,14 @@ void RankGroup::OnKeeperNews(const internal::FromKeeper& news) {
     message.mutable_rank_ended()->set_rank(news.not_spawned().rank());
     message.mutable_rank_ended()->set_spawn_errno(news.not_spawned().error());
     message.mutable_rank_ended()->set_spawn_problem(news.not_spawned().problem());
-    send_(Lane::kControl, std::move(message), Haste::kNow);
+    Send(Lane::kControl, std::move(message));
   } else if (news.has_idle()) {
     message.mutable_idle();
-    send_(Lane::kControl, std::move(message), Haste::kNow);
+    Send(Lane::kControl, std::move(message));
     FinishOutput();
   } else if (const std::optional<v1::Remark> remark = RemarkIn(news)) {
     *message.mutable_remark() = *remark;
-    send_(Lane::kControl, std::move(message), Haste::kNow);
+    Send(Lane::kControl, std::move(message));
   }
 }
 
@@ -174,7 +172,26 @@ void RankGroup::FinishOutput() {
   output_.Finish();
   v1::FromAgent message;
   message.mutable_output_end();
-  send_(Lane::kLogs, std::move(message), Haste::kNow);
+  Send(Lane::kLogs, std::move(message));
+}
+
+void RankGroup::Send(Lane lane, v1::FromAgent message, Haste haste) {
+  message.set_attempt(attempt_);
+  link_->Send(lane, std::move(message), haste);
+}
+
+void RankGroup::SendOutput(v1::Output output) {
+  input_.Precede(output);
+  if (own_command_ != nullptr) own_command_->OnOutput(output);
+  if (!sends_output_) return;
+  v1::FromAgent message;
+  *message.mutable_output() = std::move(output);
+  Send(Lane::kLogs, std::move(message));
+}
+
+bool RankGroup::HasRoomForOutput() const {
+  return (own_command_ == nullptr || own_command_->HasRoom()) &&
+         link_->UnacknowledgedBytes(Lane::kLogs) < output_window_;
 }
 
 void RankGroup::OnSpawned(const internal::Spawned& spawned) {
@@ -197,7 +214,7 @@ void RankGroup::OnSpawned(const internal::Spawned& spawned) {
   message.mutable_rank_started()->set_pid(spawned.pid());
   message.mutable_rank_started()->set_local_rank(local_ranks_[spawned.rank() - first_rank_]);
   const bool is_last = spawned.rank() + 1 == first_rank_ + local_ranks_.size();
-  send_(Lane::kControl, std::move(message), is_last ? Haste::kNow : Haste::kSoon);
+  Send(Lane::kControl, std::move(message), is_last ? Haste::kNow : Haste::kSoon);
 }
 
 void RankGroup::OnReaped(const internal::Reaped& reaped) {
@@ -213,7 +230,7 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
   } else if (status != 0) {
     AddLastWords(rank, ended);
     ended.set_evidence(
-        evidence_.About({.rank = rank, .pid = pid}, status, output_.LastLines(rank)));
+        evidence_.About({.rank = rank, .pid = pid}, status, output_.TailOf(rank).LastLines()));
   }
   ended.set_rank(rank);
   ended.set_seconds(lasted.count());
@@ -226,13 +243,14 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
   server_->CatchUp(rank);
   if (const v1::Progress* progress = activity_.Latest(rank)) *ended.mutable_progress() = *progress;
   const bool has_failed = status != 0 && !reaped.was_stopped();
-  send_(Lane::kControl, std::move(message), has_failed ? Haste::kNow : Haste::kSoon);
+  Send(Lane::kControl, std::move(message), has_failed ? Haste::kNow : Haste::kSoon);
 }
 
 void RankGroup::AddLastWords(Rank rank, v1::RankEnded& ended) {
   output_.CatchUp(rank);
-  for (std::string& line : output_.LastLines(rank)) ended.add_last_lines(std::move(line));
-  if (const auto raised_at = output_.TailOf(rank).TracebackTime()) {
+  const OutputTail& tail = output_.TailOf(rank);
+  for (std::string& line : tail.LastLines()) ended.add_last_lines(std::move(line));
+  if (const auto raised_at = tail.TracebackTime()) {
     ended.set_traceback_age_seconds(
         std::chrono::duration<double>(Clock::now() - *raised_at).count());
   }

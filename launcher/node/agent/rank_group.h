@@ -12,6 +12,7 @@
 #include "launcher/node/agent/input/rank_input.h"
 #include "launcher/node/agent/keeper_client.h"
 #include "launcher/node/agent/output/output_collector.h"
+#include "launcher/node/agent/own_command.h"
 #include "launcher/node/agent/plan/node_plan.h"
 #include "launcher/node/agent/rank_server.h"
 #include "launcher/node/inspect/kernel_evidence.h"
@@ -24,14 +25,9 @@ namespace dslaunch {
 /// One node's ranks in one attempt, from their start until nothing of them is left.
 class RankGroup {
  public:
-  struct Outlets {
-    std::function<void(Lane, v1::FromAgent, Haste)> send;
-    OutputCollector::Sink output;
-  };
-
-  /// Has the keeper start the ranks.
-  RankGroup(boost::asio::io_context& io, KeeperClient& keeper, const v1::NodeSetup& setup,
-            const NodePlan& plan, const v1::Start& start, Outlets outlets);
+  /// Has the keeper start the ranks. `own_command` is null unless the node joined by itself.
+  RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& link, OwnCommand* own_command,
+            const v1::NodeSetup& setup, const NodePlan& plan, const v1::Start& start);
 
   void OnKeeperNews(const internal::FromKeeper& news);
   void OnStoreReply(const v1::StoreReply& reply);
@@ -44,16 +40,22 @@ class RankGroup {
   void FinishOutput();
 
  private:
+  void Send(Lane lane, v1::FromAgent message, Haste haste = Haste::kNow);
+  void SendOutput(v1::Output output);
+  [[nodiscard]] bool HasRoomForOutput() const;
   void OnSpawned(const internal::Spawned& spawned);
   void OnReaped(const internal::Reaped& reaped);
   void AddLastWords(Rank rank, v1::RankEnded& ended);
   [[nodiscard]] std::filesystem::path ErrorFile(Rank rank) const;
 
   KeeperClient* keeper_;
+  Link* link_;
+  OwnCommand* own_command_;
   Attempt attempt_;
   Rank first_rank_;
   std::vector<std::uint32_t> local_ranks_;
-  std::function<void(Lane, v1::FromAgent, Haste)> send_;
+  bool sends_output_;
+  std::size_t output_window_;                  ///< How many bytes may be unacknowledged.
   std::vector<Clock::time_point> started_at_;  ///< They start in order.
   std::map<Rank, pid_t> running_;
   std::map<Rank, v1::RankEnded> words_before_stop_;

@@ -46,6 +46,7 @@ void Uplink::Suspend(bool suspended) {
 
 void Uplink::Close() {
   closed_ = true;
+  link_.DropNewMessages();
   heartbeat_.Cancel();
   deadline_.Cancel();
 }
@@ -55,8 +56,9 @@ void Uplink::Connect(UniqueFd connection) {
   greeted_ = false;
   connected_at_ = last_heard_ = Clock::now();
   greeting_.set_connection(greeting_.connection() + 1);
-  GrpcClient client(*io_, std::move(connection));
-  for (const Lane lane : kLanes) link_.Attach(lane, client.Open(lane), greeting_);
+  for (auto& [lane, stream] : OpenLanes(*io_, std::move(connection))) {
+    link_.Attach(lane, std::move(stream), greeting_);
+  }
   heartbeat_.StartAfter(HeartbeatInterval(heartbeat_timeout_), [this] { Beat(); });
 }
 

@@ -27,22 +27,16 @@ class Uplink {
   Uplink(boost::asio::io_context& io, std::unique_ptr<Route> route, v1::Greeting greeting,
          Duration start_timeout, Events events);
 
-  void Send(Lane lane, v1::FromAgent message, Haste haste = Haste::kNow) {
-    link_.Send(lane, std::move(message), haste);
-  }
-  void Flush() { link_.Flush(); }
+  /// To send on.
+  [[nodiscard]] Link& GetLink() { return link_; }
 
   /// While suspended, silence is expected and the lease does not run.
   void Suspend(bool suspended);
 
-  [[nodiscard]] std::size_t OutputInFlight() const {
-    return link_.UnacknowledgedBytes(Lane::kLogs);
-  }
-
   /// Whether the coordinator has accepted us on the current connection.
   [[nodiscard]] bool IsConnected() const { return greeted_ && link_.IsConnected(); }
 
-  /// Ends all events.
+  /// Ends all events. What is sent afterwards is dropped.
   void Close();
 
  private:

@@ -152,6 +152,7 @@ class ClientReactor final : public Reactor<grpc::ClientBidiReactor<v1::Packet, v
   grpc::ClientContext context_;
 };
 
+/// Our share of a reactor, which gRPC may go on using after the stream has been destroyed.
 template <typename Side>
 class Handle final : public PacketStream {
  public:
@@ -268,12 +269,9 @@ void GrpcServer::Adopt(UniqueFd connection) {
   if (!status.ok()) spdlog::warn("gRPC refused a connection: {}", status.ToString());
 }
 
-struct GrpcClient::State {
-  boost::asio::io_context* io;
-  std::shared_ptr<v1::Coordinator::Stub> stub;
-};
-
-GrpcClient::GrpcClient(boost::asio::io_context& io, UniqueFd connection) {
+std::map<Lane, std::unique_ptr<PacketStream>> OpenLanes(boost::asio::io_context& io,
+                                                        UniqueFd connection,
+                                                        std::span<const Lane> lanes) {
   CalibrateLocksMeanwhile();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxPacketSize);
@@ -281,16 +279,14 @@ GrpcClient::GrpcClient(boost::asio::io_context& io, UniqueFd connection) {
   SetNonBlocking(connection.Get());
   const auto channel =
       grpc::CreateCustomInsecureChannelFromFd("coordinator", connection.Release(), arguments);
-  state_ = std::make_unique<State>(&io, v1::Coordinator::NewStub(channel));
-}
-
-GrpcClient::~GrpcClient() = default;
-
-std::unique_ptr<PacketStream> GrpcClient::Open(Lane lane) {
-  auto reactor = std::make_shared<ClientReactor>(*state_->io, state_->stub);
-  auto stream = std::make_unique<Handle<ClientReactor>>(reactor);
-  reactor->Call(lane);
-  return stream;
+  const std::shared_ptr<v1::Coordinator::Stub> stub = v1::Coordinator::NewStub(channel);
+  std::map<Lane, std::unique_ptr<PacketStream>> streams;
+  for (const Lane lane : lanes) {
+    const auto reactor = std::make_shared<ClientReactor>(io, stub);
+    streams[lane] = std::make_unique<Handle<ClientReactor>>(reactor);
+    reactor->Call(lane);
+  }
+  return streams;
 }
 
 }  // namespace dslaunch

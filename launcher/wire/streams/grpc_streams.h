@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <span>
 
 #include "launcher/base/fd.h"
 #include "launcher/wire/streams/packet_stream.h"
@@ -10,7 +12,7 @@ namespace boost::asio {
 class io_context;
 }
 
-// gRPC, over sockets that are already connected and authenticated. Using either class starts
+// gRPC, over sockets that are already connected and authenticated. Using either side starts
 // gRPC's threads, after which the process must not fork.
 namespace dslaunch {
 
@@ -31,19 +33,8 @@ class GrpcServer {
   std::unique_ptr<State> state_;
 };
 
-class GrpcClient {
- public:
-  GrpcClient(boost::asio::io_context& io, UniqueFd connection);
-  GrpcClient(const GrpcClient&) = delete;
-  GrpcClient& operator=(const GrpcClient&) = delete;
-  ~GrpcClient();
-
-  /// The stream keeps the connection open, and may outlive the client.
-  [[nodiscard]] std::unique_ptr<PacketStream> Open(Lane lane);
-
- private:
-  struct State;
-  std::unique_ptr<State> state_;
-};
+/// The client's side: a stream for each of `lanes`. The connection stays open while any of them is.
+[[nodiscard]] std::map<Lane, std::unique_ptr<PacketStream>> OpenLanes(
+    boost::asio::io_context& io, UniqueFd connection, std::span<const Lane> lanes = kLanes);
 
 }  // namespace dslaunch

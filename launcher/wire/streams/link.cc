@@ -38,12 +38,14 @@ void Link::Attach(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Gre
 }
 
 void Link::Send(Lane lane, v1::FromAgent message, Haste haste) {
+  if (drops_messages_) return;
   const std::size_t bytes = message.ByteSizeLong();
   *DraftOf(lane).add_from_agent() = std::move(message);
   OnDrafted(lane, bytes, haste);
 }
 
 void Link::Send(Lane lane, v1::FromCoordinator message) {
+  if (drops_messages_) return;
   const std::size_t bytes = message.ByteSizeLong();
   *DraftOf(lane).add_from_coordinator() = std::move(message);
   OnDrafted(lane, bytes, Haste::kNow);

@@ -39,6 +39,9 @@ class Link {
   void Send(Lane lane, v1::FromAgent message, Haste haste = Haste::kNow);
   void Send(Lane lane, v1::FromCoordinator message);
 
+  /// From now on, Send does nothing.
+  void DropNewMessages() { drops_messages_ = true; }
+
   /// Sends the messages that are waiting.
   void Flush();
 
@@ -82,6 +85,7 @@ class Link {
   std::array<LaneState, kLanes.size()> lanes_;
   std::shared_ptr<bool> is_flush_posted_ = std::make_shared<bool>();
   Timer flush_soon_;
+  bool drops_messages_ = false;
 };
 
 }  // namespace dslaunch

@@ -10,11 +10,12 @@
 namespace dslaunch {
 namespace {
 
-/// Nothing at the end of the stream, and an empty string if no bytes have come yet.
-std::optional<std::string> ReadSome(int fd) {
-  std::array<char, 65'536> block;  // Left uninitialised: read fills it.
-  const ssize_t size = ::read(fd, block.data(), block.size());
-  if (size > 0) return std::string(block.data(), static_cast<std::size_t>(size));
+using ReadBuffer = std::array<char, 65'536>;
+
+/// Nothing at the end of the stream, and an empty view if no bytes have come yet.
+std::optional<std::string_view> ReadSome(int fd, ReadBuffer& buffer) {
+  const ssize_t size = ::read(fd, buffer.data(), buffer.size());
+  if (size > 0) return std::string_view(buffer.data(), static_cast<std::size_t>(size));
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return "";
   return std::nullopt;
 }
@@ -78,34 +79,36 @@ void Tunnel::FetchOutbound() {
     events_.on_error(error.what());
   }
   if (!local_) return;
-  std::optional<std::string> bytes = ReadSome(local_->Get());
+  ReadBuffer buffer;
+  const auto bytes = ReadSome(local_->Get(), buffer);
   if (!bytes) {
     is_unused_ = true;
     if (hang_up_when_unused_) HangUp();
   } else if (bytes->empty()) {
     local_->WhenReadable([this] { Write(); });
   } else {
-    outbound_ = std::move(*bytes);
+    outbound_ = *bytes;
   }
 }
 
 void Tunnel::Read() {
-  std::optional<std::string> bytes = ReadSome(from_node_.Get());
+  ReadBuffer buffer;  // Left uninitialised: read fills it.
+  const auto bytes = ReadSome(from_node_.Get(), buffer);
   if (!bytes) {
     local_.reset();
     events_.on_end();
     return;
   }
   if (local_) {
-    inbound_ = std::move(*bytes);
-  } else {
-    try {
-      ReadWords(*bytes);
-    } catch (const std::exception& error) {
-      events_.on_error(error.what());
-    }
+    Deliver(*bytes);
+    return;
   }
-  Deliver();
+  try {
+    ReadWords(*bytes);
+  } catch (const std::exception& error) {
+    events_.on_error(error.what());
+  }
+  Deliver(inbound_);
 }
 
 void Tunnel::ReadWords(std::string_view bytes) {
@@ -123,13 +126,13 @@ void Tunnel::ReadWords(std::string_view bytes) {
   }
 }
 
-void Tunnel::Deliver() {
-  if (!inbound_.empty())
-    inbound_.erase(0, SendSome(local_->Get(), inbound_).value_or(inbound_.size()));
+void Tunnel::Deliver(std::string_view bytes) {
+  if (!bytes.empty()) bytes.remove_prefix(SendSome(local_->Get(), bytes).value_or(bytes.size()));
+  inbound_ = std::string(bytes);  // They may be its own.
   if (inbound_.empty()) {
     from_node_.WhenReadable([this] { Read(); });
   } else {
-    local_->WhenWritable([this] { Deliver(); });
+    local_->WhenWritable([this] { Deliver(inbound_); });
   }
 }
 

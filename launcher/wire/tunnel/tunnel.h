@@ -43,7 +43,7 @@ class Tunnel {
   void FetchOutbound();
   void Read();
   void ReadWords(std::string_view bytes);
-  void Deliver();
+  void Deliver(std::string_view bytes);
 
   boost::asio::io_context* io_;
   Events events_;
@@ -54,7 +54,7 @@ class Tunnel {
   std::deque<Upload> uploads_;
   std::string outbound_;
   std::size_t outbound_sent_ = 0;
-  std::string inbound_;
+  std::string inbound_;  ///< What the Unix socket had no room for.
   bool is_unused_ = false;
   bool hang_up_when_unused_ = false;
 };

@@ -153,7 +153,7 @@ void RankInput::Send(Reader& reader) {
 }
 
 std::string RankInput::PromptOf(Rank rank) const {
-  const std::vector<std::string> lines = output_->LastLines(rank);
+  const std::vector<std::string> lines = output_->TailOf(rank).LastLines();
   return lines.empty() ? "" : lines.back();
 }
 

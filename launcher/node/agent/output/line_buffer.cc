@@ -9,7 +9,8 @@ std::string LineBuffer::Add(std::string_view bytes, Clock::time_point now) {
   std::string ready;
   const std::size_t last_newline = bytes.rfind('\n');
   if (last_newline != std::string_view::npos) {
-    ready = std::exchange(held_, {}).append(bytes.substr(0, last_newline + 1));
+    ready = std::exchange(held_, {});
+    ready += bytes.substr(0, last_newline + 1);
     bytes.remove_prefix(last_newline + 1);
     showing_ = redraws_ = false;
   }

@@ -6,7 +6,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "dslaunch/v1/messages.pb.h"
 #include "launcher/base/timer.h"
@@ -21,13 +20,14 @@ namespace dslaunch {
 /// stops reading, and the ranks then wait in their own writes.
 class OutputCollector {
  public:
-  struct Sink {
+  struct Events {
     std::function<bool()> has_room;
-    std::function<void(v1::Output)> write;
+    std::function<void(v1::Output)> on_batch;
+    /// A rank is found to have written.
+    std::function<void()> on_activity;
   };
 
-  /// `on_activity` runs whenever a rank is found to have written.
-  OutputCollector(boost::asio::io_context& io, Sink sink, std::function<void()> on_activity);
+  OutputCollector(boost::asio::io_context& io, Events events);
 
   /// `ring` is the one that goes with `out`.
   void Add(Rank rank, UniqueFd out, UniqueFd err, std::optional<RingReader> ring);
@@ -45,12 +45,12 @@ class OutputCollector {
 
   [[nodiscard]] bool IsHoldingBack() const { return is_holding_back_; }
 
-  [[nodiscard]] std::vector<std::string> LastLines(Rank rank) const;
   [[nodiscard]] const OutputTail& TailOf(Rank rank) const { return ranks_.at(rank).tail; }
 
  private:
-  struct Source {
-    Source(boost::asio::io_context& io, Rank of_rank, Stream of_stream, UniqueFd descriptor,
+  /// The reading end of a rank's stdout or stderr.
+  struct Inflow {
+    Inflow(boost::asio::io_context& io, Rank of_rank, Stream of_stream, UniqueFd descriptor,
            OutputTail& of_tail);
 
     Rank rank;
@@ -63,25 +63,25 @@ class OutputCollector {
     bool is_queued = false;
     bool was_held_back = false;
   };
-  struct RankSources {
-    RankSources(boost::asio::io_context& io, Rank rank, UniqueFd out, UniqueFd err);
+  struct RankInflows {
+    RankInflows(boost::asio::io_context& io, Rank rank, UniqueFd out, UniqueFd err);
 
     OutputTail tail;
-    std::array<Source, 2> sources;
+    std::array<Inflow, 2> inflows;
   };
 
-  /// What one source has given in a sweep.
+  /// What one inflow has given in a sweep.
   struct Reading {
-    explicit Reading(Source& from) : source(&from) {}
+    explicit Reading(Inflow& from) : inflow(&from) {}
 
-    Source* source;
+    Inflow* inflow;
     Clock::time_point began_at = Clock::now();
     std::string bytes;
     bool is_dry = false;
     bool has_ended = false;
 
     [[nodiscard]] bool HasErrors() const {
-      return source->stream == Stream::kStderr && !bytes.empty();
+      return inflow->stream == Stream::kStderr && !bytes.empty();
     }
 
     /// Returns the number of bytes that it added.
@@ -89,21 +89,20 @@ class OutputCollector {
     void ReadDescriptor(std::size_t most);
   };
 
-  void Enqueue(Source& source);
+  void Enqueue(Inflow& inflow);
   void SweepSoon();
   void Sweep();
   void TakeStdoutOf(Rank rank);
-  Reading Drain(Source& source, std::size_t limit);
+  Reading Drain(Inflow& inflow, std::size_t limit);
   void Take(const Reading& reading);
   void AwaitMore(const Reading& reading);
-  void Emit(const Source& source, std::string bytes);
+  void Emit(const Inflow& inflow, std::string bytes);
   void SendBatch();
 
   boost::asio::io_context* io_;
-  Sink sink_;
-  std::function<void()> on_activity_;
-  std::map<Rank, RankSources> ranks_;
-  std::deque<Source*> queue_;  ///< Those that may have something, the longest waiting first.
+  Events events_;
+  std::map<Rank, RankInflows> ranks_;
+  std::deque<Inflow*> queue_;  ///< Those that may have something, the longest waiting first.
   Timer next_sweep_;
   bool is_holding_back_ = false;
   v1::Output batch_;
