@@ -14,7 +14,7 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/proto)
 include(${PROJECT_SOURCE_DIR}/cmake/Parts.cmake)
 
 # From the bottom up. A part sees the parts that it uses, and those that they use.
-dslaunch_part(base LINKS Boost::headers spdlog::spdlog fmt::fmt Threads::Threads)
+dslaunch_part(base LINKS absl::strings Boost::headers spdlog::spdlog fmt::fmt Threads::Threads)
 
 dslaunch_part(model/placement USES base LINKS dslaunch_setup_proto)
 dslaunch_part(model/description USES model/placement)

@@ -1,5 +1,8 @@
 #include "launcher/base/text.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 #include <sys/wait.h>
 
@@ -86,8 +89,7 @@ std::string DescribeWaitStatus(int status) {
 }
 
 std::optional<int> ParseSignal(std::string_view name) {
-  std::string upper(name);
-  for (char& c : upper) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  std::string upper = absl::AsciiStrToUpper(name);
   if (upper.starts_with("SIG")) upper.erase(0, 3);
   const auto* known = std::ranges::find(kSignals, upper, &NamedSignal::name);
   if (known == kSignals.end()) return std::nullopt;
@@ -100,24 +102,12 @@ std::string ShellQuote(std::string_view word) {
            std::string_view("_-+=:,./@%").find(static_cast<char>(c)) != std::string_view::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
-  std::string quoted = "'";
-  for (const char c : word) {
-    if (c == '\'') {
-      quoted += R"('\'')";
-    } else {
-      quoted += c;
-    }
-  }
-  return quoted + "'";
+  return "'" + absl::StrReplaceAll(word, {{"'", R"('\'')"}}) + "'";
 }
 
 std::string ShellJoin(std::span<const std::string> words) {
-  std::string line;
-  for (const std::string& word : words) {
-    if (!line.empty()) line += ' ';
-    line += ShellQuote(word);
-  }
-  return line;
+  return absl::StrJoin(
+      words, " ", [](std::string* line, const std::string& word) { *line += ShellQuote(word); });
 }
 
 }  // namespace dslaunch

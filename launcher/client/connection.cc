@@ -86,7 +86,7 @@ void Connection::Send(const rank_frame::Frame& request) const {
 }
 
 rank_frame::Frame Connection::Receive() const {
-  const std::size_t size = rank_frame::BodySize(ReadExactly(socket_, rank_frame::kSizePrefix));
+  const std::size_t size = BodySize(ReadExactly(socket_, kSizePrefix));
   auto reply = size > rank_frame::kMaxFrameSize ? std::nullopt
                                                 : rank_frame::Decode(ReadExactly(socket_, size));
   if (!reply) ThrowDisconnected("cannot read the dslaunch agent's reply", EPROTO);

@@ -1,21 +1,16 @@
 #include "launcher/command/records/control_server.h"
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <optional>
 #include <utility>
 
-#include "launcher/command/records/framing.h"
 #include "launcher/wire/frames/frame_socket.h"
+#include "launcher/wire/frames/size_prefix.h"
 
 namespace dslaunch {
 namespace {
 
 constexpr std::size_t kLongestRequest = 4096;
-
-/// When descriptors run out, the listener stays readable.
-constexpr Duration kAcceptRetry{200};
 
 }  // namespace
 
@@ -25,20 +20,9 @@ struct ControlServer::Client {
 };
 
 ControlServer::ControlServer(boost::asio::io_context& io, UniqueFd listener, Events events)
-    : io_(&io), listener_(io, std::move(listener)), retry_(io), events_(std::move(events)) {
-  Accept();
-}
-
-void ControlServer::Accept() {
-  while (UniqueFd socket{::accept4(listener_.Get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-    if (PeerIsOurUser(socket.Get())) Serve(std::move(socket));
-  }
-  if (errno == EAGAIN) {
-    listener_.WhenReadable([this] { Accept(); });
-  } else {
-    retry_.StartAfter(kAcceptRetry, [this] { Accept(); });
-  }
-}
+    : io_(&io),
+      acceptor_(io, std::move(listener), std::bind_front(&ControlServer::Serve, this)),
+      events_(std::move(events)) {}
 
 void ControlServer::Serve(UniqueFd socket) {
   const std::weak_ptr<Client> client = clients_.emplace_back(std::make_shared<Client>());

@@ -5,8 +5,7 @@
 #include <memory>
 
 #include "dslaunch/v1/jobs.pb.h"
-#include "launcher/base/timer.h"
-#include "launcher/base/watched_fd.h"
+#include "launcher/base/unix_socket.h"
 
 namespace dslaunch {
 
@@ -27,14 +26,12 @@ class ControlServer {
  private:
   struct Client;
 
-  void Accept();
   void Serve(UniqueFd socket);
   void OnFrame(const std::shared_ptr<Client>& client, std::string_view body) const;
   void OnClosed(const std::shared_ptr<Client>& client);
 
   boost::asio::io_context* io_;
-  WatchedFd listener_;
-  Timer retry_;
+  UnixAcceptor acceptor_;
   Events events_;
   std::list<std::shared_ptr<Client>> clients_;
 };

@@ -13,7 +13,8 @@
 #include <span>
 
 #include "launcher/base/errors.h"
-#include "launcher/command/records/framing.h"
+#include "launcher/base/unix_socket.h"
+#include "launcher/wire/frames/size_prefix.h"
 
 namespace dslaunch {
 namespace {
@@ -24,9 +25,12 @@ class SocketNames {
   explicit SocketNames(const std::filesystem::path& folder)
       : folder_(::open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)),
         // An address holds 108 bytes, which a home's path may exceed.
-        names_{fmt::format("/proc/self/fd/{}/socket", folder_.Get()),
-               // An abstract name, for file systems that cannot hold a socket.
-               '\0' + fmt::format("dslaunch/{}/{}", ::geteuid(), folder.filename().native())} {}
+        names_{
+            fmt::format("/proc/self/fd/{}/socket", folder_.Get()),
+            // An abstract name, for file systems that cannot hold a socket. It fills the address.
+            '\0' + fmt::format("dslaunch/{}/{}", ::geteuid(), folder.filename().native())} {
+    names_.back().resize(sizeof(sockaddr_un::sun_path));
+  }
 
   [[nodiscard]] std::span<const std::string> All() const { return names_; }
 
@@ -34,21 +38,6 @@ class SocketNames {
   UniqueFd folder_;
   std::array<std::string, 2> names_;
 };
-
-UniqueFd MakeSocket() {
-  UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!socket) ThrowErrno("cannot make a socket");
-  return socket;
-}
-
-/// `call` is bind or connect. Returns an errno.
-template <typename Call>
-int CallWithAddress(Call call, const UniqueFd& socket, const std::string& name) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  name.copy(std::data(address.sun_path), sizeof address.sun_path - 1);
-  const auto* generic = reinterpret_cast<const sockaddr*>(&address);
-  return call(socket.Get(), generic, sizeof address) == 0 ? 0 : errno;
-}
 
 bool WaitFor(int fd, short events, Clock::time_point deadline) {
   const Duration left = std::max(std::chrono::ceil<Duration>(deadline - Clock::now()), Duration(0));
@@ -61,10 +50,7 @@ bool WaitFor(int fd, short events, Clock::time_point deadline) {
 UniqueFd ListenInFolder(const std::filesystem::path& folder) {
   const SocketNames names(folder);
   for (const std::string& name : names.All()) {
-    UniqueFd socket = MakeSocket();
-    if (CallWithAddress(::bind, socket, name) == 0 && ::listen(socket.Get(), SOMAXCONN) == 0) {
-      return socket;
-    }
+    if (UniqueFd socket = ListenOnUnixSocket(name)) return socket;
   }
   ThrowErrno("cannot listen in " + folder.native());
 }
@@ -72,8 +58,8 @@ UniqueFd ListenInFolder(const std::filesystem::path& folder) {
 std::optional<LauncherConnection> LauncherConnection::Open(const std::filesystem::path& folder) {
   const SocketNames names(folder);
   for (const std::string& name : names.All()) {
-    UniqueFd socket = MakeSocket();
-    const int error = CallWithAddress(::connect, socket, name);
+    UniqueFd socket = ConnectUnixSocket(name, SOCK_NONBLOCK);
+    const int error = socket ? 0 : errno;
     if (error == 0 && PeerIsOurUser(socket.Get())) return LauncherConnection(std::move(socket));
     if (error == EAGAIN) return LauncherConnection(UniqueFd());
     if (error == ECONNREFUSED) break;  // The file is there, so the other name was never used.
@@ -87,8 +73,8 @@ std::optional<v1::JobReply> LauncherConnection::Ask(v1::JobRequest::Kind kind, D
   request.set_kind(kind);
   const std::string frame = Framed(request);
   if (::send(socket_.Get(), frame.data(), frame.size(), MSG_NOSIGNAL) < 0) return std::nullopt;
-  const auto prefix = Receive(kFramePrefixSize, deadline);
-  const auto body = prefix ? Receive(FrameBodySize(*prefix), deadline) : std::nullopt;
+  const auto prefix = Receive(kSizePrefix, deadline);
+  const auto body = prefix ? Receive(BodySize(*prefix), deadline) : std::nullopt;
   v1::JobReply reply;
   if (!body || !reply.ParseFromString(*body)) return std::nullopt;
   return reply;

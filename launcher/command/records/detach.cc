@@ -14,6 +14,7 @@
 #include "launcher/base/event_loop.h"
 #include "launcher/base/signal_watcher.h"
 #include "launcher/base/text.h"
+#include "launcher/command/records/print.h"
 #include "launcher/coordinator/output/safe_text.h"
 
 namespace dslaunch {
@@ -30,10 +31,6 @@ struct CallerPipe {
 CallerPipe& TheCallerPipe() {
   static CallerPipe pipe;
   return pipe;
-}
-
-void Complain(std::string_view text) {
-  static_cast<void>(WriteAll(STDERR_FILENO, fmt::format("dslaunch: {}\n", text)));
 }
 
 void LeaveTerminal(UniqueFd to_caller) {
@@ -78,13 +75,13 @@ int AwaitLauncher(pid_t launcher, UniqueFd from_launcher) {
   if (!id.empty()) {
     const int error = WriteAll(STDOUT_FILENO, id + '\n');
     if (error == 0) return 0;
-    Complain(fmt::format("job {} is running, but stdout failed: {}", id, ErrnoText(error)));
+    Remark(fmt::format("job {} is running, but stdout failed: {}", id, ErrnoText(error)));
     return exit_status::kLauncher;
   }
   int status = 0;
   ::waitpid(launcher, &status, 0);
   if (WIFEXITED(status)) return WEXITSTATUS(status);
-  Complain("the launcher " + DescribeWaitStatus(status));
+  Remark("the launcher " + DescribeWaitStatus(status));
   return exit_status::kLauncher;
 }
 

@@ -9,7 +9,7 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/system_files.h"
 #include "launcher/base/text.h"
-#include "launcher/command/records/framing.h"
+#include "launcher/wire/frames/size_prefix.h"
 
 namespace dslaunch {
 namespace {
@@ -156,13 +156,13 @@ std::optional<v1::LogEntry> JournalReader::Next() {
 }
 
 std::optional<v1::LogEntry> JournalReader::NextInFile() {
-  const std::string prefix = file_ ? ReadAt(file_.Get(), offset_, kFramePrefixSize) : "";
-  const std::size_t size = prefix.size() == kFramePrefixSize ? FrameBodySize(prefix) : 0;
+  const std::string prefix = file_ ? ReadAt(file_.Get(), offset_, kSizePrefix) : "";
+  const std::size_t size = prefix.size() == kSizePrefix ? BodySize(prefix) : 0;
   if (size == 0 || size > kLongestEntry) return std::nullopt;
-  const std::string body = ReadAt(file_.Get(), offset_ + kFramePrefixSize, size);
+  const std::string body = ReadAt(file_.Get(), offset_ + kSizePrefix, size);
   v1::LogEntry entry;
   if (body.size() != size || !entry.ParseFromString(body)) return std::nullopt;
-  offset_ += kFramePrefixSize + size;
+  offset_ += kSizePrefix + size;
   return entry;
 }
 

@@ -1,5 +1,7 @@
 #include "launcher/model/placement/source.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -45,13 +47,7 @@ std::string Tail(std::string_view text) {
 // A secret that has been cut short could no longer be recognised.
 std::string Quoted(std::string_view text) { return '"' + Head(Redact(text)) + '"'; }
 
-std::string LowerCase(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return lower;
-}
+std::string LowerCase(std::string_view text) { return absl::AsciiStrToLower(text); }
 
 std::size_t SpaceAt(std::string_view text) {
   if (text.empty() || (text.front() > ' ' && text.front() <= '~')) return 0;
@@ -63,13 +59,8 @@ std::size_t SpaceAt(std::string_view text) {
 }
 
 std::vector<std::string_view> Split(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  while (true) {
-    const std::size_t end = text.find(separator);
-    pieces.push_back(text.substr(0, end));
-    if (end == std::string_view::npos) return pieces;
-    text.remove_prefix(end + 1);
-  }
+  if (text.empty()) return {text};  // Abseil finds no piece in a view that has no address.
+  return absl::StrSplit(text, separator);
 }
 
 std::size_t SourceText::OffsetOf(std::string_view at) const {

@@ -7,6 +7,7 @@
 #include "launcher/base/reap.h"
 #include "launcher/base/text.h"
 #include "launcher/node/keeper/process_tree.h"
+#include "launcher/wire/frames/size_prefix.h"
 
 namespace dslaunch {
 namespace {
@@ -66,9 +67,7 @@ void KeeperClient::Dismiss() {
   AwaitAnswer(SIGKILL);
 }
 
-void KeeperClient::Send(const internal::ToKeeper& order) {
-  socket_.Send(FrameSocket::WithSizePrefix(order.SerializeAsString()));
-}
+void KeeperClient::Send(const internal::ToKeeper& order) { socket_.Send(Framed(order)); }
 
 void KeeperClient::OnNews(std::string_view body) {
   internal::FromKeeper news;

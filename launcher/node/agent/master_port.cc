@@ -3,27 +3,18 @@
 #include <fmt/format.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
-#include <cstddef>
 #include <random>
 #include <stdexcept>
+
+#include "launcher/base/unix_socket.h"
 
 namespace dslaunch {
 namespace {
 
 /// An abstract socket's name is shared exactly as widely as a port, and dies with its process.
 UniqueFd Claim(std::uint16_t port) {
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  const std::string name = fmt::format("dslaunch-port-{}", port);
-  const std::size_t size = offsetof(sockaddr_un, sun_path) + 1 +
-                           name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (::bind(socket.Get(), reinterpret_cast<const sockaddr*>(&address),
-             static_cast<socklen_t>(size)) != 0) {
-    socket.Reset();
-  }
-  return socket;
+  return BindUnixSocket('\0' + fmt::format("dslaunch-port-{}", port));
 }
 
 bool IsFree(std::uint16_t port) {

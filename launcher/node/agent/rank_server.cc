@@ -1,11 +1,8 @@
 #include "launcher/node/agent/rank_server.h"
 
 #include <fmt/format.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <cstring>
 #include <utility>
 
@@ -17,14 +14,8 @@ namespace dslaunch {
 namespace {
 
 UniqueFd ListenAt(const std::filesystem::path& path) {
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  path.native().copy(static_cast<char*>(address.sun_path), sizeof address.sun_path - 1);
-  UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (!socket ||
-      ::bind(socket.Get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      ::listen(socket.Get(), SOMAXCONN) != 0) {
-    ThrowErrno("cannot listen at " + path.string());
-  }
+  UniqueFd socket = ListenOnUnixSocket(path.native());
+  if (!socket) ThrowErrno("cannot listen at " + path.string());
   return socket;
 }
 
@@ -55,10 +46,7 @@ RankServer::RankServer(boost::asio::io_context& io, std::filesystem::path socket
       assignment_(std::move(assignment)),
       local_ranks_(std::move(local_ranks)),
       events_(std::move(events)),
-      listener_(io, ListenAt(socket_path_)),
-      accept_again_(io) {
-  Accept();
-}
+      acceptor_(io, ListenAt(socket_path_), std::bind_front(&RankServer::Serve, this)) {}
 
 RankServer::~RankServer() { ::unlink(socket_path_.c_str()); }
 
@@ -77,20 +65,12 @@ void RankServer::CatchUp(Rank rank) {
   }
 }
 
-void RankServer::Accept() {
-  while (UniqueFd socket{::accept4(listener_.Get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-    if (!PeerIsOurUser(socket.Get())) continue;
-    const std::uint64_t id = next_id_++;
-    clients_[id].socket = std::make_unique<FrameSocket>(
-        *io_, std::move(socket), rank_frame::kMaxFrameSize,
-        FrameSocket::Events{.on_frame = [this, id](std::string_view body) { Handle(id, body); },
-                            .on_closed = [this, id] { clients_.erase(id); }});
-  }
-  if (errno == EMFILE || errno == ENFILE) {
-    accept_again_.StartAfter(std::chrono::milliseconds(100), [this] { Accept(); });
-  } else {
-    listener_.WhenReadable([this] { Accept(); });
-  }
+void RankServer::Serve(UniqueFd socket) {
+  const std::uint64_t id = next_id_++;
+  clients_[id].socket = std::make_unique<FrameSocket>(
+      *io_, std::move(socket), rank_frame::kMaxFrameSize,
+      FrameSocket::Events{.on_frame = [this, id](std::string_view body) { Handle(id, body); },
+                          .on_closed = [this, id] { clients_.erase(id); }});
 }
 
 void RankServer::Handle(std::uint64_t id, std::string_view body) {

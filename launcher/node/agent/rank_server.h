@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "dslaunch/v1/messages.pb.h"
-#include "launcher/base/timer.h"
+#include "launcher/base/unix_socket.h"
 #include "launcher/wire/frames/frame_socket.h"
 #include "launcher/wire/frames/rank_frame.h"
 
@@ -41,7 +41,7 @@ class RankServer {
     std::optional<Rank> rank;  ///< Known once it has said hello.
   };
 
-  void Accept();
+  void Serve(UniqueFd socket);
   void Handle(std::uint64_t id, std::string_view body);
   [[nodiscard]] rank_frame::Frame Greet(Client& client, const rank_frame::Frame& hello) const;
 
@@ -50,8 +50,7 @@ class RankServer {
   v1::Assignment assignment_;
   std::vector<std::uint32_t> local_ranks_;
   Events events_;
-  WatchedFd listener_;
-  Timer accept_again_;
+  UnixAcceptor acceptor_;
   /// A client has one request open at most, so its id is also the request's.
   std::map<std::uint64_t, Client> clients_;
   std::uint64_t next_id_ = 0;

@@ -2,54 +2,38 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <cerrno>
-#include <cstddef>
 #include <list>
 #include <utility>
 
 #include "launcher/base/errors.h"
-#include "launcher/base/timer.h"
+#include "launcher/base/unix_socket.h"
 #include "launcher/base/watched_fd.h"
 #include "launcher/wire/tunnel/ticket.h"
 
 namespace dslaunch {
 namespace {
 
-constexpr std::chrono::milliseconds kAcceptRetry(100);
-
 struct Hello {
   std::uint32_t call;
   std::uint32_t serial;
 };
 
-// Applies bind or connect to a new socket. Returns none on failure.
-UniqueFd OpenAbstract(const std::string& name, int (*operation)(int, const sockaddr*, socklen_t)) {
-  UniqueFd fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (!fd) ThrowErrno("cannot make a socket");
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const std::size_t size = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size);
-  if (operation(fd.Get(), reinterpret_cast<const sockaddr*>(&address), length) != 0) return {};
-  return fd;
-}
-
 UniqueFd ListenAbstract(const std::string& name) {
-  UniqueFd fd = OpenAbstract(name, ::bind);
-  if (!fd || ::listen(fd.Get(), SOMAXCONN) != 0) ThrowErrno("cannot listen on @" + name);
+  UniqueFd fd = ListenOnUnixSocket('\0' + name);
+  if (!fd) ThrowErrno("cannot listen on @" + name);
   return fd;
 }
 
 class TunnelRoute final : public Route {
  public:
   TunnelRoute(boost::asio::io_context& io, const std::string& name)
-      : io_(&io), listener_(io, ListenAbstract(name)), retry_(io) {}
+      : acceptor_(io, ListenAbstract(name), [this, &io](UniqueFd fd) {
+          AwaitHello(callers_.emplace(callers_.end(), io, std::move(fd)));
+        }) {}
 
-  void Start(Events events) override {
-    events_ = std::move(events);
-    AwaitCaller();
-  }
+  void Start(Events events) override { events_ = std::move(events); }
 
   // Only the coordinator can open a tunnel, and it misses the same heartbeats.
   void Reconnect(bool /*broken*/) override {}
@@ -60,20 +44,6 @@ class TunnelRoute final : public Route {
 
  private:
   using Caller = std::list<WatchedFd>::iterator;
-
-  void AwaitCaller() {
-    listener_.WhenReadable([this] {
-      UniqueFd fd(::accept4(listener_.Get(), nullptr, nullptr, SOCK_CLOEXEC));
-      if (!fd && errno != EAGAIN) {
-        retry_.StartAfter(kAcceptRetry, [this] { AwaitCaller(); });
-        return;
-      }
-      if (fd && PeerIsOurUser(fd.Get())) {
-        AwaitHello(callers_.emplace(callers_.end(), *io_, std::move(fd)));
-      }
-      AwaitCaller();
-    });
-  }
 
   void AwaitHello(Caller caller) {
     caller->WhenReadable([this, caller] {
@@ -102,9 +72,7 @@ class TunnelRoute final : public Route {
     }
   }
 
-  boost::asio::io_context* io_;
-  WatchedFd listener_;
-  Timer retry_;
+  UnixAcceptor acceptor_;
   Events events_;
   std::list<WatchedFd> callers_;
   std::uint32_t serial_ = 0;
@@ -113,7 +81,7 @@ class TunnelRoute final : public Route {
 }  // namespace
 
 UniqueFd CallAgent(const std::string& name, AgentCall call, std::uint32_t serial) {
-  UniqueFd fd = OpenAbstract(name, ::connect);
+  UniqueFd fd = ConnectUnixSocket('\0' + name);
   const Hello hello{.call = static_cast<std::uint32_t>(call), .serial = serial};
   const bool is_taken = fd && PeerIsOurUser(fd.Get()) &&
                         ::send(fd.Get(), &hello, sizeof hello, MSG_NOSIGNAL) == sizeof hello &&

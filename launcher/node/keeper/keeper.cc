@@ -23,6 +23,7 @@
 #include "launcher/node/keeper/signal_relay.h"
 #include "launcher/node/keeper/teardown.h"
 #include "launcher/wire/frames/frame_socket.h"
+#include "launcher/wire/frames/size_prefix.h"
 
 namespace dslaunch {
 namespace {
@@ -167,7 +168,7 @@ class Keeper {
   }
 
   void Tell(const internal::FromKeeper& news, std::vector<UniqueFd> descriptors = {}) {
-    agent_.Send(FrameSocket::WithSizePrefix(news.SerializeAsString()), std::move(descriptors));
+    agent_.Send(Framed(news), std::move(descriptors));
   }
 
   EventLoop* loop_;

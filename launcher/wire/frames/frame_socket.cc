@@ -4,11 +4,10 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdint>
 #include <cstring>
 #include <utility>
 
-#include "launcher/wire/frames/rank_frame.h"
+#include "launcher/wire/frames/size_prefix.h"
 
 namespace dslaunch {
 namespace {
@@ -28,11 +27,6 @@ FrameSocket::FrameSocket(boost::asio::io_context& io, UniqueFd socket, std::size
       max_frame_size_(max_frame_size),
       events_(std::make_shared<Events>(std::move(events))) {
   WaitForFrames();
-}
-
-std::string FrameSocket::WithSizePrefix(std::string_view body) {
-  const auto size = static_cast<std::uint32_t>(body.size());
-  return std::string(reinterpret_cast<const char*>(&size), sizeof size).append(body);
 }
 
 void FrameSocket::Send(std::string frame, std::vector<UniqueFd> descriptors) {
@@ -88,15 +82,15 @@ bool FrameSocket::ReadSome() {
   }
 
   incoming_.append(buffer.data(), static_cast<std::size_t>(got));
-  while (incoming_.size() >= rank_frame::kSizePrefix) {
-    const std::size_t size = rank_frame::BodySize(incoming_);
+  while (incoming_.size() >= kSizePrefix) {
+    const std::size_t size = BodySize(incoming_);
     if (size > max_frame_size_) {
       std::exchange(events_, nullptr)->on_closed();
       return false;
     }
-    if (incoming_.size() < rank_frame::kSizePrefix + size) break;
-    const std::string body = incoming_.substr(rank_frame::kSizePrefix, size);
-    incoming_.erase(0, rank_frame::kSizePrefix + size);
+    if (incoming_.size() < kSizePrefix + size) break;
+    const std::string body = incoming_.substr(kSizePrefix, size);
+    incoming_.erase(0, kSizePrefix + size);
     const auto events = events_;
     events->on_frame(body);
     if (events.use_count() == 1) return false;  // The handler destroyed us.

@@ -38,8 +38,6 @@ class FrameSocket {
   /// The peer sees the end of the stream, and may still answer.
   void CloseForWriting();
 
-  [[nodiscard]] static std::string WithSizePrefix(std::string_view body);
-
  private:
   struct Outgoing {
     std::string bytes;

@@ -1,7 +1,5 @@
 #include "launcher/wire/frames/rank_frame.h"
 
-#include <cstring>
-
 namespace dslaunch::rank_frame {
 namespace {
 
@@ -30,15 +28,8 @@ std::string Encode(const Frame& frame) {
     Put(bytes, static_cast<std::uint32_t>(field.size()));
     bytes += field;
   }
-  const auto size = static_cast<std::uint32_t>(bytes.size() - kSizePrefix);
-  std::memcpy(bytes.data(), &size, sizeof size);
+  FillSizePrefix(bytes);
   return bytes;
-}
-
-std::size_t BodySize(std::string_view bytes) {
-  std::uint32_t size = 0;
-  Take(bytes, size);
-  return size;
 }
 
 std::optional<Frame> Decode(std::string_view body) {

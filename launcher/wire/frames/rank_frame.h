@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "launcher/wire/frames/size_prefix.h"
+
 /// The frames between libdslaunch and its agent. Both ends are on one machine, so numbers are in
 /// its own byte order:
 ///
@@ -17,7 +19,6 @@
 namespace dslaunch::rank_frame {
 
 inline constexpr std::uint8_t kVersion = 1;
-inline constexpr std::size_t kSizePrefix = sizeof(std::uint32_t);
 
 /// Room for a compare-and-set of two largest values.
 inline constexpr std::size_t kMaxFrameSize = 33U << 20U;
@@ -62,9 +63,6 @@ struct Frame {
 
 /// With its size prefix.
 [[nodiscard]] std::string Encode(const Frame& frame);
-
-/// Reads the prefix from at least kSizePrefix bytes.
-[[nodiscard]] std::size_t BodySize(std::string_view bytes);
 
 /// Nothing if the body is malformed or of another version.
 [[nodiscard]] std::optional<Frame> Decode(std::string_view body);

@@ -1,11 +1,11 @@
 #include "launcher/wire/tls/interfaces.h"
 
+#include <absl/strings/ascii.h>
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 
 #include <algorithm>
-#include <cctype>
 #include <fstream>
 #include <sstream>
 
@@ -18,9 +18,7 @@ namespace {
 
 std::string NormalName(std::string_view name) {
   if (name.ends_with('.')) name.remove_suffix(1);
-  std::string normal(name);
-  for (char& c : normal) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return normal;
+  return absl::AsciiStrToLower(name);
 }
 
 /// What is known without asking a name server. It is read once, as a hostfile may be long.
