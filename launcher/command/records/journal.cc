@@ -95,7 +95,7 @@ void JournalWriter::BeginAttempt(Attempt attempt, std::uint32_t node_count,
   owes_layout_ = true;
 }
 
-void JournalWriter::Write(Source source, std::string_view bytes, WallTime time) {
+void JournalWriter::Write(RankStream source, std::string_view bytes, WallTime time) {
   const std::scoped_lock lock(mutex_);
   has_dropped_ |= !push_;
   if (!push_) return;

@@ -37,7 +37,7 @@ class JournalWriter {
   void PushTo(Push push);
 
   void BeginAttempt(Attempt attempt, std::uint32_t node_count, const std::vector<NodeRanks>& nodes);
-  void Write(Source source, std::string_view bytes, WallTime time);
+  void Write(RankStream source, std::string_view bytes, WallTime time);
   void Say(LogLevel level, std::string_view text, WallTime time);
 
  private:

@@ -28,7 +28,8 @@ bool BarTracker::Line::HasNews() const { return passed_on != state && !Trim(stat
 BarTracker::BarTracker(Options options, Output output)
     : options_(options), output_(std::move(output)) {}
 
-void BarTracker::Add(Source source, std::string_view bytes, WallTime time, Clock::time_point now) {
+void BarTracker::Add(RankStream source, std::string_view bytes, WallTime time,
+                     Clock::time_point now) {
   Line& line = lines_[source];
   line.time = time;
   if (options_.bare && !line.is_bar && bytes.find('\0') != std::string_view::npos)
@@ -56,7 +57,7 @@ void BarTracker::Add(Source source, std::string_view bytes, WallTime time, Clock
   if (line.is_bar) ConsiderSnapshot(source, line, now);
 }
 
-void BarTracker::SortLine(Source source, Line& line, std::string_view whole) {
+void BarTracker::SortLine(RankStream source, Line& line, std::string_view whole) {
   const std::size_t end = whole.ends_with('\n') ? whole.find_last_not_of("\r\n") + 1 : whole.size();
   if (!line.is_bar && IsBinaryWithReturn(whole.substr(0, end))) {
     PassOnText(source, line, whole);
@@ -69,7 +70,7 @@ void BarTracker::SortLine(Source source, Line& line, std::string_view whole) {
   }
 }
 
-void BarTracker::AddLine(Source source, Line& line, std::string_view text,
+void BarTracker::AddLine(RankStream source, Line& line, std::string_view text,
                          std::string_view ending) {
   for (std::size_t carriage = text.find('\r'); carriage != std::string_view::npos;
        carriage = text.find('\r')) {
@@ -99,13 +100,13 @@ void BarTracker::AddLine(Source source, Line& line, std::string_view text,
   }
 }
 
-void BarTracker::PassOnText(Source source, Line& line, std::string_view text) {
+void BarTracker::PassOnText(RankStream source, Line& line, std::string_view text) {
   if (text.empty()) return;
   line.text_is_open = !text.ends_with('\n');
   output_(source, text, line.time);
 }
 
-void BarTracker::Redraw(Source source, Line& line, std::string_view text) {
+void BarTracker::Redraw(RankStream source, Line& line, std::string_view text) {
   if (text.empty()) return;
   std::size_t rows_up = 0;
   std::string_view drawn = text;
@@ -129,7 +130,7 @@ void BarTracker::Redraw(Source source, Line& line, std::string_view text) {
   changed_ = true;
 }
 
-void BarTracker::Return(Source source, Line& line) {
+void BarTracker::Return(RankStream source, Line& line) {
   if (line.text_is_open) {
     // The start of this line is already out, so it cannot be taken back.
     PassOnText(source, line, "\n");
@@ -139,19 +140,19 @@ void BarTracker::Return(Source source, Line& line) {
   line.returned = true;
 }
 
-void BarTracker::EndBar(Source source, Line& line) {
+void BarTracker::EndBar(RankStream source, Line& line) {
   line = {
       .text_is_open = line.text_is_open, .time = line.time, .next_snapshot = line.next_snapshot};
   bars_.erase(source);
   changed_ = true;
 }
 
-void BarTracker::PassOnState(Source source, Line& line) {
+void BarTracker::PassOnState(RankStream source, Line& line) {
   line.passed_on = line.state;
   output_(source, line.state + '\n', line.time);
 }
 
-void BarTracker::ConsiderSnapshot(Source source, Line& line, Clock::time_point now) {
+void BarTracker::ConsiderSnapshot(RankStream source, Line& line, Clock::time_point now) {
   if (!options_.snapshots || !line.HasNews()) return;
   if (now >= line.next_snapshot) {
     line.next_snapshot = now + kSnapshotInterval;
@@ -164,11 +165,11 @@ void BarTracker::ConsiderSnapshot(Source source, Line& line, Clock::time_point n
 void BarTracker::PassOnSnapshots(Clock::time_point now) {
   if (!deadline_ || now < *deadline_) return;
   deadline_.reset();
-  for (const Source source : bars_) ConsiderSnapshot(source, lines_.at(source), now);
+  for (const RankStream source : bars_) ConsiderSnapshot(source, lines_.at(source), now);
 }
 
 void BarTracker::Finish() {
-  for (const Source source : bars_) {
+  for (const RankStream source : bars_) {
     if (Line& line = lines_.at(source); line.HasNews()) PassOnState(source, line);
   }
   changed_ = !bars_.empty();
@@ -181,11 +182,11 @@ bool BarTracker::TakeChanged() { return std::exchange(changed_, false); }
 
 std::vector<BarRow> BarTracker::Rows(std::size_t limit) const {
   std::vector<BarRow> rows;
-  const auto row_of = [this](Source source) -> BarRow {
+  const auto row_of = [this](RankStream source) -> BarRow {
     const Line& line = lines_.at(source);
     return {.source = source, .text = line.state, .time = line.time};
   };
-  for (const Source source : bars_) {
+  for (const RankStream source : bars_) {
     if (rows.size() == limit) break;
     if (const BarRow row = row_of(source); !Trim(row.text).empty()) rows.push_back(row);
   }

@@ -11,13 +11,13 @@
 #include <vector>
 
 #include "launcher/base/types.h"
-#include "launcher/coordinator/output/source.h"
+#include "launcher/coordinator/output/rank_stream.h"
 
 namespace dslaunch {
 
 /// What a progress bar shows now.
 struct BarRow {
-  Source source;
+  RankStream source;
   std::string_view text;
   WallTime time;
 };
@@ -37,11 +37,11 @@ class BarTracker {
     /// NUL is left alone from then on.
     bool bare = false;
   };
-  using Output = std::function<void(Source, std::string_view, WallTime)>;
+  using Output = std::function<void(RankStream, std::string_view, WallTime)>;
 
   BarTracker(Options options, Output output);
 
-  void Add(Source source, std::string_view bytes, WallTime time, Clock::time_point now);
+  void Add(RankStream source, std::string_view bytes, WallTime time, Clock::time_point now);
 
   /// When PassOnSnapshots next has something to do, at the earliest.
   [[nodiscard]] std::optional<Clock::time_point> Deadline() const { return deadline_; }
@@ -72,20 +72,20 @@ class BarTracker {
   };
 
   /// Tells data and displays of several rows from what may be a bar.
-  void SortLine(Source source, Line& line, std::string_view whole);
-  void AddLine(Source source, Line& line, std::string_view text, std::string_view ending);
-  void PassOnText(Source source, Line& line, std::string_view text);
-  void Redraw(Source source, Line& line, std::string_view text);
-  void Return(Source source, Line& line);
-  void EndBar(Source source, Line& line);
-  void PassOnState(Source source, Line& line);
-  void ConsiderSnapshot(Source source, Line& line, Clock::time_point now);
+  void SortLine(RankStream source, Line& line, std::string_view whole);
+  void AddLine(RankStream source, Line& line, std::string_view text, std::string_view ending);
+  void PassOnText(RankStream source, Line& line, std::string_view text);
+  void Redraw(RankStream source, Line& line, std::string_view text);
+  void Return(RankStream source, Line& line);
+  void EndBar(RankStream source, Line& line);
+  void PassOnState(RankStream source, Line& line);
+  void ConsiderSnapshot(RankStream source, Line& line, Clock::time_point now);
 
   Options options_;
   Output output_;
-  std::map<Source, Line> lines_;
-  std::set<Source> bars_;
-  Source latest_;
+  std::map<RankStream, Line> lines_;
+  std::set<RankStream> bars_;
+  RankStream latest_;
   bool changed_ = false;
   std::optional<Clock::time_point> deadline_;
 };

@@ -231,8 +231,8 @@ void Console::BeginAttempt(Attempt attempt, std::uint32_t node_count,
 
 void Console::Write(const v1::Output& output) {
   for (const v1::Output::Block& block : output.blocks()) {
-    const Source source{.rank = block.rank(),
-                        .stream = block.is_stderr() ? Stream::kStderr : Stream::kStdout};
+    const RankStream source{.rank = block.rank(),
+                            .stream = block.is_stderr() ? Stream::kStderr : Stream::kStdout};
     const WallTime time{std::chrono::microseconds(block.unix_us())};
     std::string_view bytes = block.data();
     if (state_->recorder) state_->recorder->on_output(source, bytes, time);

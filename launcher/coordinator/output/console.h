@@ -41,7 +41,7 @@ class Console {
   struct Recorder {
     std::function<void(Attempt, std::uint32_t node_count, const std::vector<NodeRanks>&)>
         on_attempt;
-    std::function<void(Source, std::string_view bytes, WallTime)> on_output;
+    std::function<void(RankStream, std::string_view bytes, WallTime)> on_output;
     /// The launcher's own words. This one comes on any thread, and must not log.
     std::function<void(LogLevel, std::string_view text, WallTime)> on_words;
   };

@@ -19,7 +19,7 @@ constexpr int kMaxDepth = 16;
 Deduplicator::Deduplicator(std::size_t rank_count, Output output)
     : rank_count_(rank_count), output_(std::move(output)) {}
 
-void Deduplicator::Add(Source source, std::string_view bytes, WallTime time,
+void Deduplicator::Add(RankStream source, std::string_view bytes, WallTime time,
                        Clock::time_point now) {
   while (!bytes.empty()) {
     const std::size_t newline = bytes.find('\n');
@@ -37,7 +37,7 @@ void Deduplicator::Add(Source source, std::string_view bytes, WallTime time,
   }
 }
 
-void Deduplicator::Hold(Source source, std::string_view line, WallTime time,
+void Deduplicator::Hold(RankStream source, std::string_view line, WallTime time,
                         Clock::time_point now) {
   std::string key(1, static_cast<char>(source.stream));
   key += line;

@@ -14,7 +14,7 @@
 #include <unordered_map>
 
 #include "launcher/base/types.h"
-#include "launcher/coordinator/output/source.h"
+#include "launcher/coordinator/output/rank_stream.h"
 
 namespace dslaunch {
 
@@ -30,7 +30,7 @@ class Deduplicator {
   Deduplicator(std::size_t rank_count, Output output);
 
   /// The pieces of an unfinished line are passed on at once, unmerged.
-  void Add(Source source, std::string_view bytes, WallTime time, Clock::time_point now);
+  void Add(RankStream source, std::string_view bytes, WallTime time, Clock::time_point now);
 
   [[nodiscard]] std::optional<Clock::time_point> Deadline() const;
   void ReleaseDue(Clock::time_point now);
@@ -52,7 +52,7 @@ class Deduplicator {
     bool is_releasing = false;  ///< Its first line is about to go, so nothing behind it may.
   };
 
-  void Hold(Source source, std::string_view line, WallTime time, Clock::time_point now);
+  void Hold(RankStream source, std::string_view line, WallTime time, Clock::time_point now);
   void ReleaseFirst(Rank rank, int depth = 0);
   void DropFirst(Rank rank);
 
@@ -61,7 +61,7 @@ class Deduplicator {
   Texts texts_;
   std::list<Held> held_;  ///< Oldest first.
   std::unordered_map<Rank, Queue> queues_;
-  std::set<Source> unfinished_;
+  std::set<RankStream> unfinished_;
   std::size_t held_bytes_ = 0;
 };
 

@@ -29,7 +29,7 @@ class JsonPrinter final : public Printer {
   void AppendRecord(std::string_view opening, std::string_view text, bool partial);
 
   const Roster* roster_;
-  std::map<Source, CutCharacter> cut_;
+  std::map<RankStream, CutCharacter> cut_;
 };
 
 }  // namespace dslaunch

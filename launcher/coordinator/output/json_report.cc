@@ -1,9 +1,10 @@
+#include "launcher/coordinator/output/json_report.h"
+
 #include <absl/strings/ascii.h>
 
 #include <nlohmann/json.hpp>
 
 #include "launcher/base/text.h"
-#include "launcher/coordinator/output/report_formats.h"
 #include "launcher/coordinator/output/safe_text.h"
 #include "launcher/coordinator/output/timestamp.h"
 

@@ -1,3 +1,5 @@
+#include "launcher/coordinator/output/junit_report.h"
+
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
@@ -5,7 +7,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "launcher/coordinator/output/report_formats.h"
 #include "launcher/coordinator/output/safe_text.h"
 #include "launcher/coordinator/output/summary.h"
 #include "launcher/coordinator/output/timestamp.h"

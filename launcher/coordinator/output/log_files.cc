@@ -31,7 +31,7 @@ std::string AsFileName(std::string name) {
   return name.substr(0, kMaxNameBytes);
 }
 
-fs::path MakeJobFolder(const OutputOptions& options, const std::string& job_id,
+fs::path MakeLogFolder(const OutputOptions& options, const std::string& job_id,
                        const std::string& run_id) {
   const bool temporary = options.log_dir.empty();
   const fs::path root = temporary
@@ -89,7 +89,7 @@ bool LogFiles::AreWanted(const OutputOptions& options) {
 LogFiles::LogFiles(OutputOptions options, const std::string& job_id, const std::string& run_id,
                    std::shared_ptr<const Doorbell> news)
     : options_(std::move(options)),
-      folder_(MakeJobFolder(options_, job_id, run_id)),
+      folder_(MakeLogFolder(options_, job_id, run_id)),
       queue_(std::make_unique<FileSink>(options_.log_dir.empty() ? folder_ : fs::path()),
              std::move(news)) {}
 
@@ -117,7 +117,7 @@ void LogFiles::BeginAttempt(Roster roster) {
   }
 }
 
-std::string LogFiles::PathOf(Source source) const {
+std::string LogFiles::PathOf(RankStream source) const {
   if (options_.layout == LogLayout::kDeepSpeed) {
     return fmt::format("{}rank{}.log", prefix_, source.rank);
   }
@@ -137,7 +137,7 @@ const std::vector<std::string>& LogFiles::Filters(Stream stream) const {
   return stream == Stream::kStdout ? options_.stdout_filters : options_.stderr_filters;
 }
 
-void LogFiles::Write(Source source, std::string_view bytes) {
+void LogFiles::Write(RankStream source, std::string_view bytes) {
   if (prefix_.empty()) return;
   if (roster_.IsLogged(options_, source)) queue_.Push(std::string(bytes), PathOf(source));
   if (Filters(source.stream).empty()) return;
@@ -151,7 +151,7 @@ void LogFiles::Write(Source source, std::string_view bytes) {
   }
 }
 
-void LogFiles::CopyIfMatching(Source source, std::string_view line) {
+void LogFiles::CopyIfMatching(RankStream source, std::string_view line) {
   const auto matches = [&](const std::string& filter) {
     return line.find(filter) != std::string_view::npos;
   };

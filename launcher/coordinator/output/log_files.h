@@ -23,7 +23,7 @@ class LogFiles {
            std::shared_ptr<const Doorbell> news);
 
   void BeginAttempt(Roster roster);
-  void Write(Source source, std::string_view bytes);
+  void Write(RankStream source, std::string_view bytes);
 
   /// Call it every few seconds, so that files which have been deleted are put back.
   void CheckForDeletion();
@@ -35,16 +35,16 @@ class LogFiles {
   [[nodiscard]] WriteQueue& Queue() { return queue_; }
 
  private:
-  [[nodiscard]] std::string PathOf(Source source) const;
+  [[nodiscard]] std::string PathOf(RankStream source) const;
   [[nodiscard]] std::string FilteredPath(Stream stream) const;
   [[nodiscard]] const std::vector<std::string>& Filters(Stream stream) const;
-  void CopyIfMatching(Source source, std::string_view line);
+  void CopyIfMatching(RankStream source, std::string_view line);
 
   OutputOptions options_;
   std::filesystem::path folder_;
   Roster roster_;
-  std::string prefix_;                        ///< What this attempt's paths start with.
-  std::map<Source, std::string> unfiltered_;  ///< Unfinished lines.
+  std::string prefix_;                            ///< What this attempt's paths start with.
+  std::map<RankStream, std::string> unfiltered_;  ///< Unfinished lines.
   bool is_finished_ = true;
   WriteQueue queue_;
 };

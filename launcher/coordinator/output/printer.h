@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "launcher/coordinator/output/bar_tracker.h"
-#include "launcher/coordinator/output/source.h"
+#include "launcher/coordinator/output/rank_stream.h"
 #include "launcher/model/description/output_options.h"
 
 namespace dslaunch {

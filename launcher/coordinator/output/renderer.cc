@@ -45,12 +45,13 @@ void Renderer::BeginAttempt(Roster roster) {
   });
 }
 
-void Renderer::Write(Source source, std::string_view bytes, WallTime time, Clock::time_point now) {
+void Renderer::Write(RankStream source, std::string_view bytes, WallTime time,
+                     Clock::time_point now) {
   now_ = now;
   if (Shows(source)) OutletOf(source.stream).bars.Add(source, bytes, time, now);
 }
 
-void Renderer::PassOn(Source source, std::string_view bytes, WallTime time) {
+void Renderer::PassOn(RankStream source, std::string_view bytes, WallTime time) {
   if (deduplicator_) {
     deduplicator_->Add(source, bytes, time, now_);
   } else {
@@ -73,7 +74,7 @@ void Renderer::OnLineEchoed() {
   for (const Outlet& outlet : outlets_) outlet.printer->OnLineEchoed();
 }
 
-bool Renderer::Shows(Source source) const { return roster_.IsShown(options_, source); }
+bool Renderer::Shows(RankStream source) const { return roster_.IsShown(options_, source); }
 
 std::optional<Clock::time_point> Renderer::Deadline() const {
   auto earliest = deduplicator_ ? deduplicator_->Deadline() : std::nullopt;

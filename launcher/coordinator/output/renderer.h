@@ -41,12 +41,12 @@ class Renderer {
   ~Renderer() = default;
 
   void BeginAttempt(Roster roster);
-  void Write(Source source, std::string_view bytes, WallTime time, Clock::time_point now);
+  void Write(RankStream source, std::string_view bytes, WallTime time, Clock::time_point now);
   void Say(LogLevel level, std::string_view text, WallTime time);
   void Insert(Stream stream, std::string_view lines);
   void OnLineEchoed();
 
-  [[nodiscard]] bool Shows(Source source) const;
+  [[nodiscard]] bool Shows(RankStream source) const;
 
   /// When to call Advance, if anything is being held back.
   [[nodiscard]] std::optional<Clock::time_point> Deadline() const;
@@ -71,7 +71,7 @@ class Renderer {
   Outlet& OutletOf(Stream stream) {
     return stream == Stream::kStdout ? outlets_.front() : outlets_.back();
   }
-  void PassOn(Source source, std::string_view bytes, WallTime time);
+  void PassOn(RankStream source, std::string_view bytes, WallTime time);
 
   OutputOptions options_;
   Roster roster_;

@@ -56,13 +56,13 @@ std::size_t Roster::WidestTag() const {
   return widest;
 }
 
-bool Roster::IsChosen(const StreamChoice& choice, Source source) const {
+bool Roster::IsChosen(const StreamChoice& choice, RankStream source) const {
   const auto own = choice.by_local_rank.find(LocalRank(source.rank));
   const unsigned streams = own == choice.by_local_rank.end() ? choice.all_ranks : own->second;
   return (streams & (source.stream == Stream::kStdout ? 1U : 2U)) != 0;
 }
 
-bool Roster::IsShown(const OutputOptions& options, Source source) const {
+bool Roster::IsShown(const OutputOptions& options, RankStream source) const {
   if (options.layout == LogLayout::kDeepSpeed && !options.log_dir.empty()) return false;
   if (IsChosen(options.redirects, source) && !IsChosen(options.tee, source)) return false;
   const auto holds_rank = [&](const std::pair<Rank, Rank>& range) {
@@ -73,7 +73,7 @@ bool Roster::IsShown(const OutputOptions& options, Source source) const {
          std::ranges::count(*options.shown_local_ranks, LocalRank(source.rank)) > 0;
 }
 
-bool Roster::IsLogged(const OutputOptions& options, Source source) const {
+bool Roster::IsLogged(const OutputOptions& options, RankStream source) const {
   if (options.layout != LogLayout::kTorchrun || !ChoosesStreams(options)) return true;
   return IsChosen(options.redirects, source) || IsChosen(options.tee, source);
 }

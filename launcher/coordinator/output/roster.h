@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "launcher/base/types.h"
-#include "launcher/coordinator/output/source.h"
+#include "launcher/coordinator/output/rank_stream.h"
 #include "launcher/model/description/output_options.h"
 
 namespace dslaunch {
@@ -38,12 +38,12 @@ class Roster {
   [[nodiscard]] std::size_t WidestTag() const;
 
   /// Whether the options let this stream through to the console, or keep it in a file.
-  [[nodiscard]] bool IsShown(const OutputOptions& options, Source source) const;
-  [[nodiscard]] bool IsLogged(const OutputOptions& options, Source source) const;
+  [[nodiscard]] bool IsShown(const OutputOptions& options, RankStream source) const;
+  [[nodiscard]] bool IsLogged(const OutputOptions& options, RankStream source) const;
 
  private:
   [[nodiscard]] const NodeRanks* NodeOf(Rank rank) const;
-  [[nodiscard]] bool IsChosen(const StreamChoice& choice, Source source) const;
+  [[nodiscard]] bool IsChosen(const StreamChoice& choice, RankStream source) const;
 
   Attempt attempt_ = 1;
   bool names_hosts_ = false;

@@ -26,7 +26,7 @@ std::string AsSeen(std::string_view line) {
   return Clip(Printable(line.substr(line.rfind('\r') + 1)), kMaxLineBytes);
 }
 
-Lines SplitLines(std::string_view text) {
+Lines ToLines(std::string_view text) {
   return absl::StrSplit(text.substr(0, text.find_last_not_of("\r\n") + 1), '\n');
 }
 
@@ -57,7 +57,7 @@ void AppendEvidence(std::string& out, const v1::Cause& cause) {
         out, cause.has_rank() ? fmt::format("last lines of rank {}", cause.rank()) : "last lines",
         last_lines);
   }
-  const Lines traceback = SplitLines(cause.traceback());
+  const Lines traceback = ToLines(cause.traceback());
   if (!IsAlreadyShown(traceback, last_lines) && !Trim(cause.traceback()).empty()) {
     AppendQuote(out, "traceback", traceback);
   }
@@ -111,7 +111,7 @@ std::string FormatSummary(const v1::Report& report) {
   } else {
     out = Outcome(report);
     std::string_view separator = ": ";
-    for (const std::string& line : SplitLines(report.cause().message())) {
+    for (const std::string& line : ToLines(report.cause().message())) {
       if (line.empty()) continue;
       const bool is_indented = separator != ": " && line.starts_with("  ");
       out += std::exchange(separator, "\n  ");

@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "launcher/coordinator/output/report_formats.h"
+#include "launcher/coordinator/output/junit_report.h"
 
 namespace dslaunch {
 namespace {

@@ -66,7 +66,7 @@ std::size_t TextPrinter::PrefixWidth(const Origin& origin) const {
 }
 
 void TextPrinter::Print(const Origin& origin, std::string_view bytes) {
-  const Source source = origin.First();
+  const RankStream source = origin.First();
   if (bytes.empty()) return;
   if (interrupted_.erase(source) > 0 && bytes.starts_with('\n')) bytes.remove_prefix(1);
   if (bytes.empty()) return;
@@ -115,7 +115,7 @@ void TextPrinter::AppendToTerminal(const Origin& origin, std::string_view text, 
     guard_.OnNewline();
   }
   for (const Rank rank : origin.ranks) {
-    const Source source{.rank = rank, .stream = origin.stream};
+    const RankStream source{.rank = rank, .stream = origin.stream};
     if (pen.colour.empty() && pen.cut_sequence.empty()) {
       pens_.erase(source);
     } else {

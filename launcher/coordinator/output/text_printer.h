@@ -55,11 +55,11 @@ class TextPrinter final : public Printer {
 
   TextStyle style_;
   const Roster* roster_;
-  std::optional<Source> open_;    ///< Whose line the cursor is in.
-  std::set<Source> interrupted_;  ///< Those whose line we ended for them.
-  std::map<Source, Pen> pens_;
+  std::optional<RankStream> open_;    ///< Whose line the cursor is in.
+  std::set<RankStream> interrupted_;  ///< Those whose line we ended for them.
+  std::map<RankStream, Pen> pens_;
   RowGuard guard_;
-  std::optional<Source> speaker_;  ///< Who printed last, and may go back over those rows.
+  std::optional<RankStream> speaker_;  ///< Who printed last, and may go back over those rows.
   std::size_t bar_rows_ = 0;
 };
 

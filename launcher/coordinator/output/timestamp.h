@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "launcher/coordinator/output/source.h"
+#include "launcher/coordinator/output/rank_stream.h"
 
 namespace dslaunch {
 

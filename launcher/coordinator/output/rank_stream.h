@@ -11,11 +11,11 @@ namespace dslaunch {
 using WallTime = std::chrono::system_clock::time_point;
 
 /// One stream of one rank.
-struct Source {
+struct RankStream {
   Rank rank = 0;
   Stream stream = Stream::kStdout;
 
-  auto operator<=>(const Source&) const = default;
+  auto operator<=>(const RankStream&) const = default;
 };
 
 /// Who printed some text, and when. There are several ranks, ascending, only under --dedup.
@@ -24,7 +24,7 @@ struct Origin {
   Stream stream = Stream::kStdout;
   WallTime time;
 
-  [[nodiscard]] Source First() const { return {.rank = ranks.front(), .stream = stream}; }
+  [[nodiscard]] RankStream First() const { return {.rank = ranks.front(), .stream = stream}; }
 };
 
 }  // namespace dslaunch

@@ -9,7 +9,4 @@ namespace dslaunch {
 /// The text of --report. docs/reference.md lists the fields.
 [[nodiscard]] std::string FormatJsonReport(const v1::Report& report);
 
-/// The text of --junit: a test case for each rank, and one for a cause that is no rank's.
-[[nodiscard]] std::string FormatJunitReport(const v1::Report& report);
-
 }  // namespace dslaunch

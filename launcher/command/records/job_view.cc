@@ -1,3 +1,5 @@
+#include "launcher/command/records/job_view.h"
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 #include <fmt/format.h>
@@ -5,9 +7,10 @@
 
 #include <algorithm>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "launcher/base/text.h"
-#include "launcher/command/records/job_view.h"
+#include "launcher/coordinator/output/json_report.h"
 #include "launcher/coordinator/output/safe_text.h"
 #include "launcher/coordinator/output/summary.h"
 #include "launcher/coordinator/output/table.h"
@@ -154,6 +157,36 @@ std::string Heading(const JobView& job) {
   return text;
 }
 
+using Json = nlohmann::ordered_json;
+
+Json ToJson(const v1::RankUsage& usage) {
+  return {
+      {"cpu_cores", usage.cpu_cores()},
+      {"memory_bytes", usage.memory_bytes()},
+      {"gpu_percent", usage.has_gpu_percent() ? Json(usage.gpu_percent()) : Json()},
+      {"gpu_memory_bytes", usage.has_gpu_memory_bytes() ? Json(usage.gpu_memory_bytes()) : Json()},
+      {"paused", usage.is_stopped()}};
+}
+
+Json ToJson(const JobView& job) {
+  const v1::Report& report = job.record.report();
+  Json json = Json::parse(FormatJsonReport(report));
+  json["job_id"] = job.id;
+  if (!job.record.has_report()) json["status"] = nullptr;
+  if (!job.record.has_report() || report.status() == v1::Report::RUNNING) {
+    json["exit_code"] = nullptr;
+  }
+  json["state"] = job.state;
+  json["note"] = job.remark.empty() ? Json() : Json(ToUtf8(job.remark));
+  json["launcher"] = {{"host", ToUtf8(job.record.machine().host())},
+                      {"pid", job.record.pid()},
+                      {"detached", job.record.detached()}};
+  std::map<Rank, Json> usage;
+  for (const v1::RankUsage& one : job.usage) usage[one.rank()] = ToJson(one);
+  for (Json& rank : json["ranks"]) rank["usage"] = usage[rank["rank"].get<Rank>()];
+  return json;
+}
+
 }  // namespace
 
 std::string FormatJobList(std::span<const JobView> jobs) {
@@ -177,6 +210,17 @@ std::string FormatStatus(const JobView& job, std::size_t most_lines) {
   text += '\n';
   const auto used = static_cast<std::size_t>(std::ranges::count(text, '\n'));
   return text + RankTable(job, most_lines - std::min(used, most_lines));
+}
+
+std::string FormatJsonStatus(const JobView& job) { return ToJson(job).dump(2) + '\n'; }
+
+std::string FormatJsonJobList(std::span<const JobView> jobs) {
+  Json list = Json::array();
+  for (const JobView& job : jobs) {
+    list.push_back(ToJson(job));
+    list.back().erase("ranks");
+  }
+  return list.dump(2) + '\n';
 }
 
 }  // namespace dslaunch
