@@ -35,14 +35,25 @@ auto MutexMember(const std::string& member) {
 
 using Callback = absl::AnyInvocable<void()>;
 
-Callback AfterThisMoment(Callback callback) {
-  auto* held = new Callback(std::move(callback));
-  __tsan_release(held);
-  return [held] {
-    __tsan_acquire(held);
-    (*std::unique_ptr<Callback>(held))();
-  };
-}
+/// A callback that comes after each of its moves, the last of which is into gRPC's queue.
+class HandedOver {
+ public:
+  explicit HandedOver(Callback callback) : held_(new Callback(std::move(callback))) {}
+
+  HandedOver(HandedOver&& other) noexcept {
+    __tsan_acquire(&other);
+    held_ = other.held_;
+    __tsan_release(this);
+  }
+
+  void operator()() {
+    __tsan_acquire(this);
+    (*std::unique_ptr<Callback>(held_))();
+  }
+
+ private:
+  Callback* held_;  ///< The call frees it. A destructor would read it before any order is known.
+};
 
 struct Completion : grpc_completion_queue_functor {
   grpc_completion_queue_functor* real = nullptr;
@@ -94,10 +105,10 @@ grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* operations
 
 void grpc_call_run_in_event_engine(const grpc_call* call, Callback callback) {
   static const auto run = Interposed(grpc_call_run_in_event_engine);
-  run(call, AfterThisMoment(std::move(callback)));
+  run(call, HandedOver(std::move(callback)));
 }
 
 void grpc_call_run_cq_cb(const grpc_call* call, Callback&& callback) {
   static const auto run = Interposed(grpc_call_run_cq_cb);
-  run(call, AfterThisMoment(std::move(callback)));
+  run(call, HandedOver(std::move(callback)));
 }
