@@ -1,12 +1,14 @@
 """Types a block's commands, as a reader would, in a folder that looks like the checkout.
 
 Nothing runs unless a rule here says so, and a job runs only if its own dry run places it on this
-machine. So no host name in the manual is ever looked up or dialled.
+machine. So no host name in the manual is ever looked up or dialled. A block fails unless at least
+one of its commands was run, or had its flags checked.
 """
 
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -28,16 +30,17 @@ OWN_SCRIPTS = [f"./{script.name}" for script in WORKSPACE.glob("*.sh")]
 # A parser that objects to this flag alone has accepted the rest, and stops short of any work.
 SENTINEL = "--end-of-example"
 
+# These would change the machine, or need files that are not here, so only their parsers are run.
+PARSED_TOOLS = ("tar", "sha256sum", "ln", "cp", "mkdir", "install")
+PARSED_MODULES = ("pip", "mlperf_logging.compliance_checker")
+
 NOT_RUN = {
     "it needs Slurm; tests/cluster runs such commands under a real one": "salloc sbatch srun",
     "it needs another machine": "ssh scp",
-    "it downloads": "curl wget git pip apt-get micromamba",
-    "it needs a package, which tests/install makes": "tar sha256sum man source .",
-    "it changes the machine": "sudo ln cp mkdir install",
-    "it needs Docker; tests/workers runs mlcube with a stand-in": "docker mlcube",
-    "it needs a real run's log; tests/workers runs the checker": (
-        "mlperf_logging.compliance_checker"
-    ),
+    "it downloads": "curl wget git apt-get micromamba",
+    "it needs a package, which tests/install makes": "man source .",
+    "it changes the machine": "sudo",
+    "it needs Docker": "docker",
 }
 EXCUSED = {program for programs in NOT_RUN.values() for program in programs.split()}
 
@@ -63,6 +66,7 @@ class Reader:
         self._variables = dslaunch.environment | {"PWD": str(self._folder)}
         self._may_run = True
         self._is_excused = False
+        self._has_checked = False
 
     def follow(self, block):
         self._is_excused = block.excuse is not None
@@ -73,6 +77,10 @@ class Reader:
             if shown and not self._is_excused:
                 assert results, f"`{line}` cannot run here: add <!-- not run: REASON -->"
                 assert_shows(shown, "".join(each.stdout + each.stderr for each in results))
+        assert self._has_checked, (
+            f"nothing in {block.place} is run or checked: join it to the block whose command "
+            f"follows it, or add a check to {__file__}"
+        )
 
     def _type(self, line, is_shown=False):
         """Returns the results of those commands that really ran."""
@@ -109,10 +117,18 @@ class Reader:
             self._check_script(ROOT / program, args)
         elif Path(program).name == "cmake":
             self._check_cmake(args)
-        elif program in EXCUSED or program in ("cd", "export", "python3"):
-            if "dslaunch" in args and program in ("salloc", "srun"):
-                self._dry_run(args[args.index("dslaunch") + 1 :])
-        else:
+        elif program in PARSED_TOOLS:
+            self._check_flags([program], args)
+        elif program in PARSED_MODULES:
+            self._check_flags([sys.executable, "-m", program], args)
+        elif program == "mlcube":
+            self._check_mlcube(args)
+        elif program == "sbatch":
+            self._check_batch_script(args)
+        elif program in ("salloc", "srun", "ssh", "sudo") and "dslaunch" in args:
+            self._may_run = False
+            self._launcher(args[args.index("dslaunch") + 1 :], variables, is_shown=False)
+        elif program not in (*EXCUSED, "cd", "export", "python3"):
             assert self._is_excused, (
                 f"no rule for `{program}`: add one to {__file__}, or <!-- not run: REASON -->"
             )
@@ -156,6 +172,7 @@ class Reader:
     def _check_script(self, path, args):
         """These build, benchmark or convert, which takes minutes."""
         assert path.is_file(), f"there is no {path}"
+        self._has_checked = True
         source = path.read_text()
         if "parse_args(" in source:
             said = self._run(sys.executable, [path, *with_sentinel(args)]).stderr
@@ -170,11 +187,38 @@ class Reader:
         presets = json.loads((ROOT / "CMakePresets.json").read_text())["configurePresets"]
         if "--preset" in args:
             assert args[args.index("--preset") + 1] in [preset["name"] for preset in presets]
-        sources = "".join(p.read_text() for p in [ROOT / "CMakeLists.txt", *ROOT.glob("cmake/*.*")])
-        for option in re.findall(r"-D(DSLAUNCH_\w+)", " ".join(args)):
+            self._has_checked = True
+        files = [ROOT / "CMakeLists.txt", ROOT / "examples/CMakeLists.txt", *ROOT.glob("cmake/*.*")]
+        sources = "".join(file.read_text() for file in files)
+        for option in re.findall(r"-D((?:DSLAUNCH|WITH)_\w+)", " ".join(args)):
             assert re.search(rf"\b{option}\b", sources), f"CMake has no option {option}"
+            self._has_checked = True
+
+    def _check_flags(self, command, args):
+        """Each of these parsers names the first flag that it does not know, or all of them."""
+        assert "--" not in args, "no flag could stop this command"
+        program, *words = *command, *args, SENTINEL, SENTINEL  # One may be taken for a value.
+        said = self._run(program, words, {"LC_ALL": "C", "PIP_NO_INDEX": "1"}).stderr
+        assert re.search(rf"(option|arguments):? '?{SENTINEL}", said), said
+
+    def _check_mlcube(self, args):
+        """It needs Docker, so only the names of its tasks are checked."""
+        cube = (ROOT / "examples/mlcube/mlcube.yaml").read_text().partition("\ntasks:")[2]
+        for tasks in re.findall(r"--task[= ](\S+)", " ".join(args)):
+            for task in tasks.split(","):
+                assert f"\n  {task}:\n" in cube, f"the cube has no task {task}"
+            self._has_checked = True
+
+    def _check_batch_script(self, args):
+        """The launcher's line in the script gets a dry run, with the script's arguments."""
+        script = next((word for word in args if word.endswith(".sbatch")), None)
+        if script and (self._folder / script).is_file():
+            line = re.search(r"^(?:exec )?dslaunch (.*)", (self._folder / script).read_text(), re.M)
+            given = shlex.join(args[args.index(script) + 1 :])
+            self._dry_run(shlex.split(line[1].replace('"$@"', given)))
 
     def _run(self, program, args, variables=None):
+        self._has_checked |= program != "echo"
         return self._dslaunch.start(*args, command=[program], env=variables).wait()
 
     def _succeed(self, program, args):

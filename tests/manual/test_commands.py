@@ -12,7 +12,7 @@ BLOCKS = [block for page in PAGES for block in blocks_of(page)]
 
 
 def case(block):
-    needs_workers = re.search(r"worker_|bench/|scripts/\w+\.py|build/lib", block.text)
+    needs_workers = re.search(r"worker_|mlperf|bench/|scripts/\w+\.py|build/lib", block.text)
     return pytest.param(block, id=block.place, marks=[pytest.mark.full_build] * bool(needs_workers))
 
 
@@ -39,6 +39,12 @@ def test_a_block_does_what_its_page_says(dslaunch, block):
         ("scripts/test --sanitisers", "--sanitisers"),
         ("cmake -DDSLAUNCH_WHEELS=ON", "DSLAUNCH_WHEELS"),
         ("/bin/true gpu-a", "no rule for `/bin/true`"),
+        ("cd examples\nsource activate.sh", "nothing in planted is run or checked"),
+        ("echo ready && cmake --build out", "nothing in planted is run or checked"),
+        ("tar -xf archive.tar --strip-folders=1", "--strip-folders"),
+        ("pip install --editible ./python", "--editible"),
+        ("mlcube run --task=demo,fly", "no task fly"),
+        ("sbatch examples/slurm/train.sbatch --gpus 8 train.py", "--gpus"),
         ("$ dslaunch echo hi\n[rank 1] hi\n...", "never printed"),
         ("$ dslaunch echo hi\n[rank 0] hi", "not shown"),
         pytest.param("dslaunch worker_ddp --epochs 2", "--epochs", marks=pytest.mark.full_build),
@@ -48,3 +54,8 @@ def test_a_planted_mistake_is_caught(dslaunch, mistake, complaint):
     block = Block("planted", "console" if mistake.startswith("$ ") else "sh", mistake)
     with pytest.raises(AssertionError, match=complaint):
         Reader(dslaunch).follow(block)
+
+
+def test_an_excuse_does_not_stand_in_for_a_check(dslaunch):
+    with pytest.raises(AssertionError, match="nothing in planted is run or checked"):
+        Reader(dslaunch).follow(Block("planted", "sh", "unknown-tool --flag", "it needs a GPU"))
