@@ -73,5 +73,5 @@ function(dslaunch_test name)
     ${arg_OF} ${arg_LINKS} GTest::gmock_main rapidcheck)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    PROPERTIES TIMEOUT 120 ENVIRONMENT RC_PARAMS=seed=1)
+    PROPERTIES LABELS ${name} TIMEOUT 120 ENVIRONMENT RC_PARAMS=seed=1)
 endfunction()

@@ -3,6 +3,8 @@ import signal
 import pytest
 from support.jobs import Launcher
 
+COMPUTING = ("tests/workers/", "tests/peers/")
+
 
 def pytest_configure():
     # Under nohup or in a shell's background, every job would inherit these as ignored.
@@ -19,12 +21,28 @@ def pytest_addoption(parser):
     )
 
 
+def computes(item):
+    """Whether a test keeps the cores busy. The others mostly wait."""
+    return bool(item.get_closest_marker("full_build")) or item.nodeid.startswith(COMPUTING)
+
+
+def interleaved(items):
+    """Mixes the two kinds, so that the cores neither idle nor are fought over. The last fifth only
+    waits, as those tests are short."""
+    places = {}
+    for kind, span in ((True, 0.8), (False, 1)):
+        alike = [item for item in items if computes(item) == kind]
+        places |= {item: span * index / len(alike) for index, item in enumerate(alike)}
+    return sorted(items, key=places.get)
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--launcher-only"):
-        return
-    left_out = [item for item in items if item.get_closest_marker("full_build")]
-    config.hook.pytest_deselected(items=left_out)
-    items[:] = [item for item in items if item not in left_out]
+    if config.getoption("--launcher-only"):
+        left_out = [item for item in items if item.get_closest_marker("full_build")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+    if hasattr(config, "workerinput"):  # One of xdist's.
+        items[:] = interleaved(items)
 
 
 @pytest.fixture

@@ -28,6 +28,8 @@ jobs:
             /mnt/dslaunch/clang-tidy
           key: compiled-${{ github.sha }}
           restore-keys: compiled-
+      # Only version 1 of cgroups freezes a process so hard that SIGKILL does not end it.
+      - run: sudo mkdir /run/freezer && sudo mount -t cgroup -o freezer freezer /run/freezer
       # The cluster tests need root for their network namespaces.
       - run: sudo --preserve-env=DSLAUNCH_CACHE,CI .ci/run
       - if: always()

@@ -62,6 +62,9 @@ has_layers() {
   done
 }
 
+# Prints the packages that environments/LAYER.txt lists.
+packages_of() { grep -v -e '^#' -e '^$' "$root/environments/$1.txt"; }
+
 # ensure_environment PREFIX LAYER...: installs environments/LAYER.txt into PREFIX.
 ensure_environment() {
   local prefix=$1
@@ -75,23 +78,29 @@ ensure_environment() {
   ) 9>"$prefix.lock" </dev/null >&2
 }
 
+# run_installer create|install PREFIX PACKAGE...
+run_installer() {
+  find_installer
+  # One at a time, as all share the installer's package cache. The override lets the CUDA packages
+  # resolve on a machine without a driver.
+  CONDA_OVERRIDE_CUDA=13.0 flock --close "$cache/envs/installer.lock" \
+    "$installer" "$1" --yes --prefix "$2" --override-channels --channel conda-forge "${@:3}" ||
+    die "$installer could not $1 $2; its own message is above"
+}
+
 install_layers() {
   local prefix=$1 verb=create layer specs=()
   shift
   for layer; do
-    mapfile -t -O "${#specs[@]}" specs < <(grep -v -e '^#' -e '^$' "$root/environments/$layer.txt")
+    mapfile -t -O "${#specs[@]}" specs < <(packages_of "$layer")
   done
   if [[ -d $prefix/layers ]]; then
     verb=install
   else
     rm -rf "$prefix" # what an interrupted first install left
   fi
-  find_installer
   say "installing $* into $prefix"
-  # The override lets the CUDA packages resolve on a machine without a driver.
-  CONDA_OVERRIDE_CUDA=13.0 "$installer" "$verb" --yes --prefix "$prefix" \
-    --override-channels --channel conda-forge "${specs[@]}" ||
-    die "$installer could not install $*; its own message is above"
+  run_installer "$verb" "$prefix" "${specs[@]}"
   mkdir -p "$prefix/layers"
   for layer; do cp "$root/environments/$layer.txt" "$prefix/layers/"; done
 }

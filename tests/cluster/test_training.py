@@ -1,6 +1,5 @@
 """Real Gloo jobs across three nodes, one of which has no dslaunch."""
 
-import importlib.util
 import re
 
 import pytest
@@ -14,12 +13,7 @@ FITTED = [f"rank {rank} of 3: y = 3.00 x + 2.00" for rank in range(3)]
 
 pytestmark = pytest.mark.full_build
 
-needs_pytorch = pytest.mark.skipif(
-    importlib.util.find_spec("torch") is None, reason="PyTorch is not installed"
-)
 
-
-@needs_pytorch
 def test_an_unmodified_pytorch_script_trains(cluster):
     cluster.nodes[1].hide(BUILD)
 
@@ -29,7 +23,6 @@ def test_an_unmodified_pytorch_script_trains(cluster):
     cluster.wait_until_idle()
 
 
-@pytest.mark.skipif(not WORKER.exists(), reason="the workers are not built")
 def test_worker_cifar10_trains(cluster):
     cluster.nodes[2].shell(f"mount --bind /dev/null {DSLAUNCH}")
 
@@ -44,7 +37,6 @@ def test_worker_cifar10_trains(cluster):
     cluster.wait_until_idle()
 
 
-@needs_pytorch
 def test_the_command_of_the_kubernetes_example(cluster):
     manifest = (ROOT / "examples/kubernetes/job.yaml").read_text()
     args = re.findall(r"- (\S+)", manifest.partition("args:")[2].partition("env:")[0])

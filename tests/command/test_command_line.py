@@ -179,3 +179,13 @@ def test_an_env_files_command_is_an_error_only_where_it_would_count(dslaunch):
     assert lines(dslaunch.run("--env", "A=1", "printenv", "A", env={"B": ""})) == ["[rank 0] 1"]
     dslaunch.write(".deepspeed_env", "A=$(pwd):$A\n")
     assert ".deepspeed_env:1: the value holds" in dslaunch.run("true", env={"A": "1"}).stderr
+
+
+@pytest.mark.full_build  # Writing 64 MiB takes minutes under a sanitizer.
+def test_the_dry_run_of_the_largest_job_is_cut_short(dslaunch):
+    hosts = dslaunch.write("hosts", "a.invalid slots=1000000")
+    text = dslaunch.run("--dry-run", "--hostfile", hosts, "true").out
+    for output in dslaunch.folder.glob("*.out"):
+        output.unlink()  # pytest keeps its scratch folders.
+    assert text[:22] == b"Dry run: 1000000 ranks"
+    assert text[-19:] == b"limited to 64 MiB.\n"

@@ -134,7 +134,7 @@ def test_the_last_progress_is_in_the_report(dslaunch):
     assert [(p["step"], p["values"]) for p in progress] == [(2000, {"loss": 1 / 2000})] * 2
 
 
-@pytest.mark.skipif(not NCCL.exists(), reason="NCCL is not in this environment")
+@pytest.mark.full_build
 def test_a_real_nccl_id_arrives_intact_at_8_ranks(dslaunch):
     body = f"""
         unique_id = ctypes.create_string_buffer(128)

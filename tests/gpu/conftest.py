@@ -54,7 +54,7 @@ class Machine:
 def machine():
     device = os.environ.get("DSLAUNCH_CHECK_DEVICE")
     if not device:
-        pytest.skip("scripts/check-gpu runs these")
+        pytest.skip("no GPU in this run: scripts/check-gpu runs these")
     if device == "cpu":
         letters = os.environ.get("STAND_IN_GPUS", "gg")
         return Machine(device, [str(gpu) for gpu in range(len(letters))], gpus(letters))

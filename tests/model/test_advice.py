@@ -16,14 +16,15 @@ BLAMES_MEMORY = "out of memory"
 
 @pytest.fixture
 def small_cgroup(dslaunch):
-    """A command that runs dslaunch with 128 MiB, in a cgroup below the test's own."""
+    """A command that runs dslaunch with 128 MiB, in a cgroup below or beside the test's own."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
     paths = dict(line.split(":", 2)[1:] for line in lines)
     if "memory" in paths:
         parent = Path("/sys/fs/cgroup/memory" + paths["memory"])
         limits = {"memory.limit_in_bytes": 128 << 20, "memory.swappiness": 0}
     else:
-        parent = Path("/sys/fs/cgroup" + paths.get("", "/"))
+        # In version 2, only the root may have both processes and children with limits.
+        parent = Path("/sys/fs/cgroup", Path(paths.get("", "/")).parent.relative_to("/"))
         limits = {"memory.max": 128 << 20, "memory.swap.max": 0}
     cgroup = parent / f"dslaunch-test-{uuid.uuid4().hex}"
     try:

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 from peers.conftest import PREFIX as PEERS
-from support.jobs import BUILD, state_of, variable_of, wait_until
+from support.jobs import CACHE, ROOT, state_of, variable_of, wait_until
 from support.ranks import MODULE_ENVIRONMENT, python_rank
 
-WORKER = BUILD / "bin" / "worker_cifar10"
 SEARCHED = f"{Path(sys.executable).parent}:{os.environ['PATH']}:{PEERS / 'bin'}"
 
 # Each rank stays at one known line, in a function whose name needs more than ASCII.
@@ -136,15 +135,21 @@ def test_a_live_look_at_python_behind_a_wrapper_does_no_harm(dslaunch, tools):
     assert job.process.poll() is None and "[rank" not in job.stderr
 
 
-@pytest.mark.parametrize("version", [f"3.{minor}" for minor in range(9, 15)])
+def readable_versions():
+    """From the reader's own table, so that a version cannot be added there and go untested."""
+    source = (ROOT / "launcher/node/inspect/python_stack.cc").read_text()
+    oldest = int(re.search(r"kOldestMinor = (\d+);", source)[1])
+    layouts = re.search(r"kLayouts = .*?\(\{(.*?)\}\);", source, re.DOTALL)[1]
+    return [f"3.{oldest + index}" for index in range(layouts.count("{"))]
+
+
+@pytest.mark.parametrize("version", readable_versions())
 def test_each_python_version_is_read_as_it_describes_itself(dslaunch, version):
-    python = shutil.which(f"python{version}", path=SEARCHED)
-    if not python or subprocess.run([python, "-V"], capture_output=True).returncode != 0:
-        pytest.skip(f"python{version} is not on PATH")
-    locate = [python, "-c", "import sys; print(sys.executable)"]
-    env = path_with(dslaunch)
-    env["PYTHON_EXEC"] = str(dslaunch.folder / "bin" / "other")
-    os.symlink(subprocess.check_output(locate, text=True).strip(), env["PYTHON_EXEC"])
+    prefix = CACHE / "envs" / f"python-{version}"
+    if not (prefix / "complete").exists():
+        pytest.skip("needs every Python of environments/pythons.txt: run scripts/setup-pythons")
+    env = path_with(dslaunch) | {"PYTHON_EXEC": str(dslaunch.folder / "bin" / "other")}
+    os.symlink(prefix / "bin" / f"python{version}", env["PYTHON_EXEC"])
     # Long gaps, loops and generators use every form that a line table has.
     gap = "\n" * 300
     script = python_rank(
@@ -198,7 +203,7 @@ def test_a_debugger_shows_a_native_program_and_leaves_it_as_it_was(dslaunch, too
     wait_until(lambda: [state_of(pid) for pid in pids] == ["S", "S", "T"], "all are as before")
 
 
-@pytest.mark.skipif(not WORKER.exists(), reason="this build has no workers")
+@pytest.mark.full_build
 def test_a_worker_gives_its_own_stack(dslaunch):
     env = path_with(dslaunch) | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     flags = ("--nproc-per-node", 2, "--hang-timeout", 10, "--report", "report.json")

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import sys
 import uuid
@@ -204,11 +205,11 @@ def debugged(pid):
 @contextlib.contextmanager
 def frozen(pid):
     """In version 1 of cgroups, where not even SIGKILL ends it."""
-    group = Path("/sys/fs/cgroup/freezer", f"dslaunch-test-{uuid.uuid4().hex}")
-    try:
-        group.mkdir()
-    except OSError:
+    mount = re.search(r" (\S+) cgroup \S*\bfreezer\b", Path("/proc/self/mounts").read_text())
+    if not mount or not os.access(mount[1], os.W_OK):
         pytest.skip("there is no freezer cgroup that we may use")
+    group = Path(mount[1], f"dslaunch-test-{uuid.uuid4().hex}")
+    group.mkdir()
     state = group / "freezer.state"
     try:
         (group / "cgroup.procs").write_text(str(pid))

@@ -1,13 +1,7 @@
-import os
-from pathlib import Path
-
 import pytest
-from support.jobs import free_port
+from support.jobs import CACHE, free_port
 
-CACHE = os.environ.get("DSLAUNCH_CACHE") or (
-    Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dslaunch"
-)
-PREFIX = Path(CACHE) / "envs" / "peers"
+PREFIX = CACHE / "envs" / "peers"
 
 
 @pytest.fixture

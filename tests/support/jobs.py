@@ -16,6 +16,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DSLAUNCH_BUILD_DIR", ROOT / "build"))
 DSLAUNCH = BUILD / "bin" / "dslaunch"
+# Where the scripts install things.
+CACHE = Path(
+    os.environ.get("DSLAUNCH_CACHE")
+    or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dslaunch"
+)
 
 # Only a hung job meets this; it says nothing about speed.
 DEADLINE = 120
@@ -35,10 +40,12 @@ INHERITED = (
 
 def wait_until(condition, what, deadline=DEADLINE):
     """Returns the condition's first true value."""
-    end = time.monotonic() + deadline
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < end, f"gave up waiting until {what}"
-        time.sleep(0.01)
+        waited = time.monotonic() - start
+        assert waited < deadline, f"gave up waiting until {what}"
+        # Some conditions read all of /proc, and the other tests can use that time.
+        time.sleep(0.01 if waited < 1 else 0.04)
     return value
 
 
@@ -58,16 +65,16 @@ def parent_of(pid):
 
 def variable_of(pid, name):
     """From the environment that the process was started with. None if it is gone."""
-    with contextlib.suppress(OSError):
-        for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
-            if entry.startswith(f"{name}=".encode()):
-                return entry.partition(b"=")[2].decode()
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+        _, found, rest = (b"\0" + file.read()).partition(f"\0{name}=".encode())
+        if found:
+            return rest.partition(b"\0")[0].decode()
     return None
 
 
 def marked_processes(marker):
     """The live processes that inherited the marker, however far they wandered."""
-    pids = (int(entry.name) for entry in Path("/proc").glob("[0-9]*"))
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
     return [pid for pid in pids if variable_of(pid, MARKER) == marker]
 
 

@@ -65,7 +65,7 @@ TEST(Assignment, SolvesAProblemThatOutgrowsTheWorkspace) {
 }
 
 TEST(Assignment, AGpuBreaksTiesAsTheCpuDoes) {
-  if (kernels::TestDevice().is_cpu()) GTEST_SKIP() << "there is no GPU";
+  if (kernels::TestDevice().is_cpu()) GTEST_SKIP() << "no GPU";
   at::manual_seed(0);
   for (const std::int64_t size : {5, 64, 128, 300}) {
     const at::Tensor costs = at::randint(20, {size, size}, at::kFloat);

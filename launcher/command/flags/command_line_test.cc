@@ -218,16 +218,6 @@ TEST_F(CommandLineTest, AReportNeverReplacesAnInput) {
   }
 }
 
-TEST_F(CommandLineTest, DryRunOfTheLargestJobIsCutShort) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "writing 64 MiB takes minutes under a sanitizer";
-#endif
-  Write("hosts", "a.invalid slots=1000000");
-  const std::string text = std::get<PrintCommand>(Parse("deepspeed --dry-run -H hosts x")).text;
-  EXPECT_TRUE(text.starts_with("Dry run: 1000000 ranks"));
-  EXPECT_TRUE(text.ends_with("limited to 64 MiB.\n"));
-}
-
 TEST_F(CommandLineTest, HelpOpensWithExamplesAndNamesEveryFlag) {
   const std::string help = std::get<PrintCommand>(Parse("dslaunch --help")).text;
   EXPECT_THAT(help, StartsWith("Examples:\n"));

@@ -100,7 +100,7 @@ def test_ranks_without_an_image_change_nothing(worker):
     assert_same_weights(*map(cifar.read_weights, (worker.launcher.folder / "3", alone, start)))
 
 
-@pytest.mark.skipif(not REAL_DATA.is_dir(), reason=f"the real CIFAR-10 is not in {REAL_DATA}")
+@pytest.mark.skipif(not REAL_DATA.is_dir(), reason=f"no data folder {REAL_DATA}")
 def test_two_ranks_reach_54_percent_on_cifar10_in_two_epochs(worker, tmp_path):
     for packed in REAL_DATA.glob("*.bin.xz"):
         with lzma.open(packed) as source, (tmp_path / packed.stem).open("wb") as target:

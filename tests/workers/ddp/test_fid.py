@@ -9,8 +9,11 @@ import pytest
 from workers import cifar
 from workers.mirror import Mirror
 
-# The standard network exists only as TorchScript.
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.*deprecated")
+pytestmark = [
+    # The standard network exists only as TorchScript.
+    pytest.mark.filterwarnings("ignore:`torch.jit.*deprecated"),
+    pytest.mark.xdist_group("fid"),
+]
 
 FEATURES = 6
 IMAGES = 9

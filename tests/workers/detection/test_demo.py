@@ -13,6 +13,9 @@ from workers.conftest import Worker
 from workers.detection import outputs
 from workers.runs import read_metric
 
+# On one of xdist's processes, or each would train the model again.
+pytestmark = pytest.mark.xdist_group("detection-demo")
+
 TO_A_TARGET = ("--max-iter", 384, "--target-box-ap", 0.377, "--target-mask-ap", 0.339)
 
 
@@ -41,7 +44,7 @@ def assert_same_scores(ours, theirs):
         assert ours[kind] == pytest.approx(theirs[kind], abs=1e-6), kind
 
 
-def test_it_learns_says_what_the_data_is_and_stops_at_the_target(demo):
+def test_it_learns_says_what_the_data_is_and_stops_at_the_given_target(demo):
     box_ap, mask_ap = (read_metric(demo.out, name) for name in ("box_ap", "mask_ap"))
 
     reached = [step for step in box_ap if box_ap[step] >= 0.377 and mask_ap[step] >= 0.339]

@@ -18,7 +18,7 @@ from support.jobs import BUILD, DEADLINE, ROOT
 def shared(name):
     folder = ROOT.parent / "shared" / "data" / name
     if not folder.is_dir():
-        pytest.skip(f"needs the real annotations in {folder}")
+        pytest.skip(f"no data folder {folder}")
     return folder
 
 

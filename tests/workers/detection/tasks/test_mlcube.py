@@ -1,7 +1,6 @@
 """examples/mlcube under the real mlcube and its Docker runner. Only docker is a stand-in."""
 
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -10,15 +9,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support.jobs import BUILD, ROOT
+from support.jobs import BUILD, CACHE, ROOT
 
 from workers.detection.tasks.archives import DEMO, coco_archives, pack, tiny_coco, write_checksums
 from workers.mirror import Mirror
 
-CACHE = os.environ.get("DSLAUNCH_CACHE") or (
-    Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dslaunch"
-)
-PREFIX = Path(CACHE) / "envs" / "mlcube"
+PREFIX = CACHE / "envs" / "mlcube"
 CUBE = ROOT / "examples" / "mlcube"
 
 
