@@ -184,7 +184,8 @@ def test_an_env_files_command_is_an_error_only_where_it_would_count(dslaunch):
 @pytest.mark.full_build  # Writing 64 MiB takes minutes under a sanitizer.
 def test_the_dry_run_of_the_largest_job_is_cut_short(dslaunch):
     hosts = dslaunch.write("hosts", "a.invalid slots=1000000")
-    text = dslaunch.run("--dry-run", "--hostfile", hosts, "true").out
+    # A long ID, which each rank's text holds, reaches the limit sooner.
+    text = dslaunch.run("--dry-run", "--hostfile", hosts, "--rdzv-id", "a" * 20_000, "true").out
     for output in dslaunch.folder.glob("*.out"):
         output.unlink()  # pytest keeps its scratch folders.
     assert text[:22] == b"Dry run: 1000000 ranks"
