@@ -24,7 +24,7 @@
 #include "launcher/node/agent/uplink.h"
 #include "launcher/wire/frames/rank_frame.h"
 #include "launcher/wire/streams/greeting.h"
-#include "launcher/wire/tls/dial_route.h"
+#include "launcher/wire/tls/dialer.h"
 #include "launcher/wire/tls/key_file.h"
 
 namespace dslaunch {
@@ -52,7 +52,8 @@ class Milestone {
 };
 
 struct Simulation {
-  DialIn first_node;
+  DialTarget first_node;
+  SharedCredential key;
   std::string nccl_id;
   std::uint32_t node_count;
   std::uint32_t ranks_per_node;
@@ -76,7 +77,8 @@ class SimulatedNode {
       : io_(&io),
         simulation_(&simulation),
         node_(node),
-        uplink_(io, MakeDialRoute(io, simulation.first_node), GreetingOf(node), kSimulationPatience,
+        uplink_(io, MakeDialRoute(io, simulation.first_node, simulation.key), GreetingOf(node),
+                kSimulationPatience,
                 {.on_message = [this](const v1::FromCoordinator& message) { Obey(message); },
                  .on_output_credit = [] {},
                  .on_lease = [](auto) {},
@@ -194,12 +196,12 @@ class SimulatedNode {
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   RaiseOpenFileLimit();
   std::ifstream id_file(argv[3], std::ios::binary);
-  Simulation simulation{.first_node = {.hosts = {"127.0.0.1"},
-                                       .port = ParseNumber<std::uint16_t>(argv[1]).value(),
-                                       .credential = LoadKeyFile(argv[2])},
-                        .nccl_id = {std::istreambuf_iterator<char>(id_file), {}},
-                        .node_count = ParseNumber<std::uint32_t>(argv[4]).value(),
-                        .ranks_per_node = ParseNumber<std::uint32_t>(argv[5]).value()};
+  Simulation simulation{
+      .first_node = {.hosts = {"127.0.0.1"}, .port = ParseNumber<std::uint16_t>(argv[1]).value()},
+      .key = LoadKeyFile(argv[2]),
+      .nccl_id = {std::istreambuf_iterator<char>(id_file), {}},
+      .node_count = ParseNumber<std::uint32_t>(argv[4]).value(),
+      .ranks_per_node = ParseNumber<std::uint32_t>(argv[5]).value()};
   EventLoop loop;
   std::list<SimulatedNode> nodes;
   for (NodeId node = 1; node <= simulation.node_count; ++node) {

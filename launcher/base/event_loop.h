@@ -3,9 +3,7 @@
 #include <functional>
 #include <memory>
 
-namespace boost::asio {
-class io_context;
-}
+#include "launcher/base/types.h"
 
 namespace dslaunch {
 
@@ -29,5 +27,23 @@ class EventLoop {
 
 /// Runs `work` on the loop's thread, after what is already queued. Safe on any thread.
 void Post(boost::asio::io_context& io, std::function<void()> work);
+
+/// How a thread that nobody waits for reaches its owner, who may be gone, and the loop too.
+class Mailbox {
+ public:
+  /// Like Post, but the work never runs once the mailbox has been destroyed.
+  using Sender = std::function<void(std::function<void()>)>;
+
+  explicit Mailbox(boost::asio::io_context& io);
+  Mailbox(const Mailbox&) = delete;
+  Mailbox& operator=(const Mailbox&) = delete;
+  ~Mailbox();
+
+  [[nodiscard]] Sender MakeSender() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
 
 }  // namespace dslaunch

@@ -2,17 +2,19 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
-#include <filesystem>
 #include <string>
 #include <vector>
 
 #include "launcher/base/errors.h"
+#include "launcher/base/proc.h"
 
 namespace dslaunch {
 
@@ -41,6 +43,14 @@ UniqueFd OpenDevNull() {
   return fd;
 }
 
+UniqueFd MakeMemoryFile(std::string_view bytes) {
+  UniqueFd file(::memfd_create("dslaunch", MFD_CLOEXEC));
+  if (!file || WriteAll(file.Get(), bytes) != 0 || ::lseek(file.Get(), 0, SEEK_SET) != 0) {
+    ThrowErrno("cannot make a file in memory");
+  }
+  return file;
+}
+
 void SetNonBlocking(int fd) {
   const int flags = ::fcntl(fd, F_GETFL);
   if (flags < 0 || ::fcntl(fd, F_SETFL, flags | O_NONBLOCK) != 0) {
@@ -54,10 +64,7 @@ bool CloseDescriptorsFrom(unsigned first) {
 }
 
 void CloseOtherDescriptors(int kept) {
-  std::vector<int> open;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    open.push_back(std::stoi(entry.path().filename()));
-  }
+  const std::vector<int> open = ListIds("/proc/self/fd");
   // The numbers stay taken: a library that still writes to one must not hit a socket of ours.
   const int nothing = OpenDevNull().Release();
   for (const int fd : open) {
@@ -85,6 +92,25 @@ int WriteAll(int fd, std::string_view bytes, std::optional<std::chrono::millisec
     }
   }
   return 0;
+}
+
+std::string ReadUpTo(int fd, std::size_t size) {
+  std::string bytes;
+  ReadBuffer buffer;
+  for (errno = 0; bytes.size() < size; errno = 0) {
+    const ssize_t got = ::read(fd, buffer.data(), std::min(buffer.size(), size - bytes.size()));
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) break;
+    if (got > 0) bytes.append(buffer.data(), static_cast<std::size_t>(got));
+    if (pollfd readable{.fd = fd, .events = POLLIN}; got < 0) ::poll(&readable, 1, -1);
+  }
+  return bytes;
+}
+
+std::optional<std::string_view> ReadSome(int fd, ReadBuffer& buffer) {
+  const ssize_t size = ::read(fd, buffer.data(), buffer.size());
+  if (size > 0) return std::string_view(buffer.data(), static_cast<std::size_t>(size));
+  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return "";
+  return std::nullopt;
 }
 
 bool PeerIsOurUser(int socket) {

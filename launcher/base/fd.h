@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -42,6 +44,9 @@ struct Pipe {
 
 [[nodiscard]] UniqueFd OpenDevNull();
 
+/// A file with no name, open at its start.
+[[nodiscard]] UniqueFd MakeMemoryFile(std::string_view bytes = "");
+
 void SetNonBlocking(int fd);
 
 /// One system call. False if it is missing: before Linux 5.9, or where a container forbids it.
@@ -55,6 +60,14 @@ void CloseOtherDescriptors(int kept);
 /// `fd` has taken nothing for `patience`.
 [[nodiscard]] int WriteAll(int fd, std::string_view bytes,
                            std::optional<std::chrono::milliseconds> patience = std::nullopt);
+
+/// Waits for `size` bytes. It returns fewer if the input ends, with errno 0, or fails.
+[[nodiscard]] std::string ReadUpTo(int fd, std::size_t size);
+
+using ReadBuffer = std::array<char, 65'536>;
+
+/// One read. Nothing at the end of the stream, and an empty view if no bytes have come yet.
+[[nodiscard]] std::optional<std::string_view> ReadSome(int fd, ReadBuffer& buffer);
 
 /// Whether the process at the other end of a Unix socket runs as our user.
 [[nodiscard]] bool PeerIsOurUser(int socket);

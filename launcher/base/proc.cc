@@ -1,10 +1,10 @@
 #include "launcher/base/proc.h"
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
-#include <charconv>
 #include <filesystem>
-#include <ranges>
 #include <sstream>
 
 #include "launcher/base/system_files.h"
@@ -14,19 +14,15 @@ namespace dslaunch {
 
 std::vector<pid_t> ListIds(const std::string& folder) {
   std::vector<pid_t> ids;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (const auto id = ParseNumber<pid_t>(entry->path().filename().native())) ids.push_back(*id);
+  for (const std::filesystem::path& entry : ListFolder(folder)) {
+    if (const auto id = ParseNumber<pid_t>(entry.filename().native())) ids.push_back(*id);
   }
   return ids;
 }
 
 std::vector<std::string_view> SplitLines(std::string_view text) {
-  std::vector<std::string_view> lines;
-  for (const auto line : std::views::split(text, '\n'))
-    lines.emplace_back(line.begin(), line.end());
-  return lines;
+  if (text.empty()) return {};
+  return absl::StrSplit(text, '\n');
 }
 
 std::string_view ValueAfter(std::string_view text, std::string_view key) {
@@ -38,10 +34,7 @@ std::string_view ValueAfter(std::string_view text, std::string_view key) {
 
 std::optional<std::uint64_t> ParseHex(std::string_view text) {
   std::uint64_t value = 0;
-  const char* end = std::to_address(text.end());
-  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value, 16);
-  if (error != std::errc{} || stop != end) return std::nullopt;
-  return value;
+  return absl::SimpleHexAtoi(text, &value) ? std::optional(value) : std::nullopt;
 }
 
 std::string ReadProc(pid_t pid, std::string_view name) {

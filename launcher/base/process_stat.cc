@@ -1,10 +1,10 @@
 #include "launcher/base/process_stat.h"
 
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <filesystem>
-#include <ranges>
 #include <sstream>
 #include <unordered_map>
 #include <unordered_set>
@@ -52,10 +52,8 @@ std::optional<ProcessStat> ParseStat(std::string_view text) {
   const std::size_t open = text.find('(');
   const std::size_t close = text.rfind(')');
   if (close == std::string_view::npos || open > close) return std::nullopt;
-  std::vector<std::string_view> words;
-  for (const auto word : std::views::split(Trim(text.substr(close + 1)), ' ')) {
-    if (!word.empty()) words.emplace_back(word.begin(), word.end());
-  }
+  const std::vector<std::string_view> words =
+      absl::StrSplit(Trim(text.substr(close + 1)), ' ', absl::SkipEmpty());
   if (words.empty()) return std::nullopt;
   const auto field = [&](std::size_t number) -> std::uint64_t {
     const std::size_t index = number - 3;  // As proc(5) numbers them.

@@ -2,16 +2,14 @@
 
 #include <fmt/ranges.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
-#include <ranges>
 #include <span>
 #include <utility>
 
 #include "launcher/base/fd.h"
+#include "launcher/base/proc.h"
 #include "launcher/base/spawn.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
@@ -31,11 +29,7 @@ std::optional<std::string> OutputOf(std::vector<std::string> argv, const Environ
                              .stderr_fd = pipe.write.Get(),
                              .parent_death_signal = SIGKILL});
   pipe.write.Reset();
-  std::string output;
-  std::array<char, 4096> block{};
-  for (ssize_t size = 0; (size = ::read(pipe.read.Get(), block.data(), block.size())) > 0;) {
-    output.append(block.data(), static_cast<std::size_t>(size));
-  }
+  std::string output = ReadUpTo(pipe.read.Get(), std::string::npos);
   ::waitpid(child, nullptr, 0);
   return output;
 }
@@ -43,8 +37,8 @@ std::optional<std::string> OutputOf(std::vector<std::string> argv, const Environ
 std::string SummarizeErrors(std::string_view errors) {
   constexpr std::size_t kMaxErrorLines = 4;
   std::vector<std::string> lines;
-  for (const auto piece : std::views::split(errors, '\n')) {
-    std::string line(Trim(std::string_view(piece.begin(), piece.end())));
+  for (const std::string_view piece : SplitLines(errors)) {
+    std::string line(Trim(piece));
     std::ranges::replace_if(line, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
     if (line.ends_with('.')) line.pop_back();
     const bool is_noise = line.empty() || line.starts_with("Warning: Permanently added");

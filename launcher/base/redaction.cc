@@ -8,6 +8,10 @@
 #include <functional>
 #include <map>
 
+#include "launcher/base/text.h"
+
+#include <absl/strings/ascii.h>
+
 namespace dslaunch {
 namespace {
 
@@ -34,15 +38,12 @@ constexpr auto kTokenPrefixes =
 constexpr auto kPlainlySecret = std::to_array<std::string_view>(
     {"secret", "passw", "passphrase", "apikey", "api-key", "access-key", "authorization"});
 
-bool IsAlphanumeric(unsigned char c) { return std::isalnum(c) != 0; }
-bool IsDigit(unsigned char c) { return std::isdigit(c) != 0; }
-
 /// Whether it has `least` letters and digits mixed, or more letters in a row than a word has.
 bool HasRandomRun(std::string_view text, std::size_t least) {
   constexpr std::size_t kLongestWord = 15;
   while (!text.empty()) {
-    const std::string_view run(text.begin(), std::ranges::find_if_not(text, IsAlphanumeric));
-    const auto digits = static_cast<std::size_t>(std::ranges::count_if(run, IsDigit));
+    const std::string_view run(text.begin(), std::ranges::find_if_not(text, absl::ascii_isalnum));
+    const auto digits = static_cast<std::size_t>(std::ranges::count_if(run, absl::ascii_isdigit));
     if (digits < run.size() && run.size() >= (digits > 0 ? least : kLongestWord + 1)) return true;
     text.remove_prefix(std::min(run.size() + 1, text.size()));
   }
@@ -105,11 +106,7 @@ bool Holds(std::string_view text, Words parts) {
 }
 
 bool IsNameLetter(char c) {
-  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '-' || c == '.';
-}
-
-bool HasLowerCase(std::string_view text) {
-  return std::ranges::any_of(text, [](unsigned char c) { return std::islower(c) != 0; });
+  return absl::ascii_isalnum(static_cast<unsigned char>(c)) || c == '_' || c == '-' || c == '.';
 }
 
 /// A known prefix, then a long run without the separators that a mere name would have.
@@ -119,7 +116,7 @@ bool IsToken(std::string_view word) {
   if (std::ranges::none_of(kTokenPrefixes, has_prefix)) return false;
   std::size_t run = 0;
   for (const char c : word) {
-    run = std::isalnum(static_cast<unsigned char>(c)) != 0 ? run + 1 : 0;
+    run = absl::ascii_isalnum(static_cast<unsigned char>(c)) ? run + 1 : 0;
     if (run == kShortestRun) return true;
   }
   return false;

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <bitset>
@@ -13,11 +14,12 @@
 #include <boost/process/v2/posix/vfork_launcher.hpp>
 #include <cerrno>
 #include <csignal>
-#include <filesystem>
 #include <optional>
+#include <thread>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/fd.h"
+#include "launcher/base/proc.h"
 #include "launcher/base/signal_watcher.h"
 
 // Callers reap their children. The library's own handle would take over SIGCHLD, or need Linux 5.3,
@@ -73,11 +75,8 @@ std::bitset<NSIG> ChangedSignals() {
 /// Empty where the kernel can close them all at once.
 std::vector<int> DescriptorsToCloseOneByOne() {
   static const bool has_close_range = CloseDescriptorsFrom(~0U);
-  std::vector<int> open;
-  if (has_close_range) return open;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    open.push_back(std::stoi(entry.path().filename()));
-  }
+  if (has_close_range) return {};
+  std::vector<int> open = ListIds("/proc/self/fd");
   std::erase_if(open, [](int fd) { return fd <= STDERR_FILENO; });
   return open;
 }
@@ -147,6 +146,16 @@ void RaiseOpenFileLimit() {
   original_open_file_limit = limit;
   limit.rlim_cur = limit.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+std::optional<int> ReapDyingChild(pid_t child) {
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
+  int status = 0;
+  pid_t reaped = 0;
+  while ((reaped = ::waitpid(child, &status, WNOHANG)) == 0 && Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return reaped == child ? std::optional(status) : std::nullopt;
 }
 
 }  // namespace dslaunch

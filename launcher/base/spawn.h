@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,5 +33,9 @@ struct SpawnOptions {
 
 /// Lifts our own soft limit on open files to the hard one.
 void RaiseOpenFileLimit();
+
+/// The wait status of a child that has been killed or is exiting. Nothing if it takes over a
+/// second: a child in a frozen cgroup does not die, and a debugger holds on to one that has.
+std::optional<int> ReapDyingChild(pid_t child);
 
 }  // namespace dslaunch

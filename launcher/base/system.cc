@@ -1,10 +1,12 @@
 #include "launcher/base/system.h"
 
+#include <absl/strings/str_split.h>
+#include <pwd.h>
 #include <sys/random.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include <ranges>
+#include <array>
 
 #include "launcher/base/errors.h"
 
@@ -34,6 +36,14 @@ std::string HostName() {
   return static_cast<const char*>(names.nodename);
 }
 
+std::string AccountHome() {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 16384> strings{};
+  ::getpwuid_r(::geteuid(), &entry, strings.data(), strings.size(), &found);
+  return found == nullptr ? "" : found->pw_dir;
+}
+
 std::filesystem::path OwnExecutable() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 std::string PathForOthers(int fd) {
@@ -42,10 +52,9 @@ std::string PathForOthers(int fd) {
 }
 
 std::optional<std::filesystem::path> FindOnPath(std::string_view name, std::string_view path) {
-  for (const auto folder : std::views::split(path, ':')) {
-    std::filesystem::path candidate =
-        std::filesystem::path(folder.empty() ? "." : std::string(folder.begin(), folder.end())) /
-        name;
+  if (path.empty()) return std::nullopt;
+  for (const std::string_view folder : absl::StrSplit(path, ':')) {
+    std::filesystem::path candidate = std::filesystem::path(folder.empty() ? "." : folder) / name;
     std::error_code ignored;
     if (is_regular_file(candidate, ignored) && ::access(candidate.c_str(), X_OK) == 0) {
       return candidate;

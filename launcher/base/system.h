@@ -18,6 +18,9 @@ namespace dslaunch {
 
 [[nodiscard]] std::string HostName();
 
+/// Our user's home by the password database, or empty.
+[[nodiscard]] std::string AccountHome();
+
 /// The running binary, with links resolved.
 [[nodiscard]] std::filesystem::path OwnExecutable();
 

@@ -15,6 +15,16 @@ std::string ReadSystemFile(const std::filesystem::path& path) {
   return file ? std::string(Trim(ReadFromStart(file.Get()))) : "";
 }
 
+std::vector<std::filesystem::path> ListFolder(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> paths;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  return paths;
+}
+
 std::string ReadFromStart(int fd) {
   std::string text;
   std::array<char, 4096> block{};

@@ -33,12 +33,9 @@ constexpr auto kSignals = std::to_array<NamedSignal>({
 
 }  // namespace
 
-std::string_view Trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n\v\f";
-  const std::size_t first = text.find_first_not_of(kSpace);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
-}
+std::string_view Trim(std::string_view text) { return absl::StripAsciiWhitespace(text); }
+
+bool HasLowerCase(std::string_view text) { return std::ranges::any_of(text, absl::ascii_islower); }
 
 std::string Count(std::size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");

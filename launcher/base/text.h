@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <charconv>
 #include <cstddef>
 #include <optional>
@@ -23,6 +24,15 @@ template <typename Number>
 }
 
 [[nodiscard]] std::string_view Trim(std::string_view text);
+
+/// Removes and returns the first line, with its newline if it has one.
+[[nodiscard]] inline std::string_view TakeLine(std::string_view& text) {
+  const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size()) + 1);
+  text.remove_prefix(line.size());
+  return line;
+}
+
+[[nodiscard]] bool HasLowerCase(std::string_view text);
 
 /// "1 rank", "3 ranks".
 [[nodiscard]] std::string Count(std::size_t count, std::string_view noun);

@@ -5,10 +5,6 @@
 
 #include "launcher/base/types.h"
 
-namespace boost::asio {
-class io_context;
-}
-
 namespace dslaunch {
 
 /// A one-shot timer whose callback never runs after Cancel, a new Start or destruction. (A bare

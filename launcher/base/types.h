@@ -6,6 +6,11 @@
 #include <map>
 #include <string>
 
+// Asio's headers are slow to compile, and most code only hands the loop on.
+namespace boost::asio {
+class io_context;
+}
+
 namespace dslaunch {
 
 using Clock = std::chrono::steady_clock;

@@ -4,10 +4,7 @@
 #include <memory>
 
 #include "launcher/base/fd.h"
-
-namespace boost::asio {
-class io_context;
-}
+#include "launcher/base/types.h"
 
 namespace dslaunch {
 

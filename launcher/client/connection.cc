@@ -12,7 +12,7 @@ namespace dslaunch::client {
 namespace {
 
 [[noreturn]] void ThrowDisconnected(const std::string& what, int error) {
-  throw Failure(DSLAUNCH_DISCONNECTED, what + ": " + std::generic_category().message(error));
+  throw CallError(DSLAUNCH_DISCONNECTED, what + ": " + std::generic_category().message(error));
 }
 
 std::string ReadExactly(int socket, std::size_t size) {
@@ -30,13 +30,13 @@ std::string ReadExactly(int socket, std::size_t size) {
 
 void ThrowIfFailed(const rank_frame::Frame& reply) {
   if (reply.code == DSLAUNCH_OK) return;
-  throw Failure(static_cast<dslaunch_status>(reply.code),
-                reply.fields.empty() ? "the dslaunch agent refused the call" : reply.fields[0]);
+  throw CallError(static_cast<dslaunch_status>(reply.code),
+                  reply.fields.empty() ? "the dslaunch agent refused the call" : reply.fields[0]);
 }
 
 }  // namespace
 
-Connection::Connection(const Identity& identity) : owner_(::getpid()) {
+AgentConnection::AgentConnection(const Identity& identity) : owner_(::getpid()) {
   try {
     Open(identity);
   } catch (...) {
@@ -45,9 +45,9 @@ Connection::Connection(const Identity& identity) : owner_(::getpid()) {
   }
 }
 
-Connection::~Connection() { ::close(socket_); }
+AgentConnection::~AgentConnection() { ::close(socket_); }
 
-void Connection::Open(const Identity& identity) {
+void AgentConnection::Open(const Identity& identity) {
   const std::string cannot = "cannot reach the dslaunch agent at " + identity.socket_path;
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   if (identity.socket_path.size() >= sizeof address.sun_path) {
@@ -68,12 +68,12 @@ void Connection::Open(const Identity& identity) {
   if (greeting_.fields.size() < rank_frame::kHelloFieldCount) ThrowDisconnected(cannot, EPROTO);
 }
 
-void Connection::Send(const rank_frame::Frame& request) const {
+void AgentConnection::Send(const rank_frame::Frame& request) const {
   const std::string bytes = rank_frame::Encode(request);
   if (bytes.size() > rank_frame::kMaxFrameSize) {
-    throw Failure(DSLAUNCH_INVALID_ARGUMENT, "the call carries " + std::to_string(bytes.size()) +
-                                                 " bytes; the limit is " +
-                                                 std::to_string(rank_frame::kMaxFrameSize));
+    throw CallError(DSLAUNCH_INVALID_ARGUMENT, "the call carries " + std::to_string(bytes.size()) +
+                                                   " bytes; the limit is " +
+                                                   std::to_string(rank_frame::kMaxFrameSize));
   }
   for (std::size_t done = 0; done < bytes.size();) {
     const ssize_t sent = ::send(socket_, &bytes[done], bytes.size() - done, MSG_NOSIGNAL);
@@ -85,7 +85,7 @@ void Connection::Send(const rank_frame::Frame& request) const {
   }
 }
 
-rank_frame::Frame Connection::Receive() const {
+rank_frame::Frame AgentConnection::Receive() const {
   const std::size_t size = BodySize(ReadExactly(socket_, kSizePrefix));
   auto reply = size > rank_frame::kMaxFrameSize ? std::nullopt
                                                 : rank_frame::Decode(ReadExactly(socket_, size));
@@ -93,14 +93,14 @@ rank_frame::Frame Connection::Receive() const {
   return *std::move(reply);
 }
 
-bool Connection::BelongsToThisProcess() const { return owner_ == ::getpid(); }
+bool AgentConnection::BelongsToThisProcess() const { return owner_ == ::getpid(); }
 
 ConnectionPool::ConnectionPool(Identity identity) : identity_(std::move(identity)) {
-  greeting_ = idle_.emplace_back(std::make_unique<Connection>(identity_))->Greeting();
+  greeting_ = idle_.emplace_back(std::make_unique<AgentConnection>(identity_))->Greeting();
 }
 
 rank_frame::Frame ConnectionPool::Call(const rank_frame::Frame& request) {
-  std::unique_ptr<Connection> connection = Borrow();
+  std::unique_ptr<AgentConnection> connection = Borrow();
   connection->Send(request);
   rank_frame::Frame reply = connection->Receive();
   {
@@ -117,16 +117,16 @@ void ConnectionPool::Post(const rank_frame::Frame& request) {
   posting_->Send(request);
 }
 
-std::unique_ptr<Connection> ConnectionPool::Borrow() {
+std::unique_ptr<AgentConnection> ConnectionPool::Borrow() {
   {
     const std::scoped_lock lock(idle_mutex_);
     while (!idle_.empty()) {
-      std::unique_ptr<Connection> connection = std::move(idle_.back());
+      std::unique_ptr<AgentConnection> connection = std::move(idle_.back());
       idle_.pop_back();
       if (connection->BelongsToThisProcess()) return connection;
     }
   }
-  return std::make_unique<Connection>(identity_);
+  return std::make_unique<AgentConnection>(identity_);
 }
 
 }  // namespace dslaunch::client

@@ -15,9 +15,9 @@
 namespace dslaunch::client {
 
 /// Becomes a status and dslaunch_last_error at the C boundary.
-class Failure : public std::runtime_error {
+class CallError : public std::runtime_error {
  public:
-  Failure(dslaunch_status status, const std::string& text)
+  CallError(dslaunch_status status, const std::string& text)
       : std::runtime_error(text), status_(status) {}
 
   [[nodiscard]] dslaunch_status Status() const { return status_; }
@@ -32,16 +32,16 @@ struct Identity {
   std::int32_t attempt = 0;
 };
 
-/// One greeted, blocking connection to the agent. Everything throws Failure.
+/// One greeted, blocking connection to the agent. Everything throws CallError.
 ///
 /// It keeps no deadline of its own: the coordinator times waits out, as only it can say who is
 /// missing, and the agent ends this process if the coordinator falls silent.
-class Connection {
+class AgentConnection {
  public:
-  explicit Connection(const Identity& identity);
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
-  ~Connection();
+  explicit AgentConnection(const Identity& identity);
+  AgentConnection(const AgentConnection&) = delete;
+  AgentConnection& operator=(const AgentConnection&) = delete;
+  ~AgentConnection();
 
   void Send(const rank_frame::Frame& request) const;
   [[nodiscard]] rank_frame::Frame Receive() const;
@@ -73,14 +73,14 @@ class ConnectionPool {
   void Post(const rank_frame::Frame& request);
 
  private:
-  std::unique_ptr<Connection> Borrow();
+  std::unique_ptr<AgentConnection> Borrow();
 
   Identity identity_;
   rank_frame::Frame greeting_;
   std::mutex idle_mutex_;
-  std::vector<std::unique_ptr<Connection>> idle_;
+  std::vector<std::unique_ptr<AgentConnection>> idle_;
   std::mutex posting_mutex_;
-  std::unique_ptr<Connection> posting_;
+  std::unique_ptr<AgentConnection> posting_;
 };
 
 }  // namespace dslaunch::client

@@ -12,8 +12,8 @@
 
 namespace {
 
+using dslaunch::client::CallError;
 using dslaunch::client::ConnectionPool;
-using dslaunch::client::Failure;
 using dslaunch::client::Identity;
 using dslaunch::rank_frame::Frame;
 using dslaunch::rank_frame::Operation;
@@ -28,7 +28,7 @@ dslaunch_status Guard(const Body& body) noexcept {
     try {
       body();
       return DSLAUNCH_OK;
-    } catch (const Failure& failure) {
+    } catch (const CallError& failure) {
       last_error = failure.what();
       return failure.Status();
     }
@@ -40,14 +40,15 @@ dslaunch_status Guard(const Body& body) noexcept {
 
 template <typename Pointee>
 Pointee& Required(Pointee* pointer, std::string_view name) {
-  if (pointer == nullptr) throw Failure(DSLAUNCH_INVALID_ARGUMENT, std::string(name) + " is NULL");
+  if (pointer == nullptr)
+    throw CallError(DSLAUNCH_INVALID_ARGUMENT, std::string(name) + " is NULL");
   return *pointer;
 }
 
 std::string Bytes(const void* data, std::size_t size, std::size_t limit, std::string_view name) {
   if (size > limit) {
-    throw Failure(DSLAUNCH_INVALID_ARGUMENT, std::string(name) + " has " + std::to_string(size) +
-                                                 " bytes; the limit is " + std::to_string(limit));
+    throw CallError(DSLAUNCH_INVALID_ARGUMENT, std::string(name) + " has " + std::to_string(size) +
+                                                   " bytes; the limit is " + std::to_string(limit));
   }
   if (size == 0) return {};
   return {&Required(static_cast<const char*>(data), name), size};
@@ -82,8 +83,8 @@ std::int32_t ToNumber(std::string_view text) {
 const char* LauncherVariable(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr || *value == '\0') {
-    throw Failure(DSLAUNCH_NOT_LAUNCHED,
-                  std::string(name) + " is not set: start this program with dslaunch");
+    throw CallError(DSLAUNCH_NOT_LAUNCHED,
+                    std::string(name) + " is not set: start this program with dslaunch");
   }
   return value;
 }
@@ -222,9 +223,9 @@ dslaunch_status dslaunch_broadcast(dslaunch_client* client, const char* name, in
     if (is_root) return;
     const std::string& sent = reply.fields.at(0);
     if (sent.size() != size) {
-      throw Failure(DSLAUNCH_INVALID_ARGUMENT,
-                    "rank " + std::to_string(root) + " broadcast " + std::to_string(sent.size()) +
-                        " bytes, but this rank expected " + std::to_string(size));
+      throw CallError(DSLAUNCH_INVALID_ARGUMENT,
+                      "rank " + std::to_string(root) + " broadcast " + std::to_string(sent.size()) +
+                          " bytes, but this rank expected " + std::to_string(size));
     }
     sent.copy(static_cast<char*>(data), size);
   });
@@ -239,9 +240,9 @@ dslaunch_status dslaunch_report_progress(dslaunch_client* client, int64_t step,
                                          const dslaunch_metric* metrics, size_t metric_count) {
   return Guard([&] {
     if (metric_count > rank_frame::kMaxMetrics) {
-      throw Failure(DSLAUNCH_INVALID_ARGUMENT, std::to_string(metric_count) +
-                                                   " metrics; the limit is " +
-                                                   std::to_string(rank_frame::kMaxMetrics));
+      throw CallError(DSLAUNCH_INVALID_ARGUMENT, std::to_string(metric_count) +
+                                                     " metrics; the limit is " +
+                                                     std::to_string(rank_frame::kMaxMetrics));
     }
     if (metric_count > 0) Required(metrics, "metrics");
     Frame request{.code = static_cast<std::uint8_t>(Operation::kProgress), .number = step};

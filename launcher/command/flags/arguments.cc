@@ -1,9 +1,11 @@
 #include "launcher/command/flags/arguments.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <stdexcept>
 #include <utility>
 
@@ -20,18 +22,13 @@ std::string_view NamePart(std::string_view word) { return word.substr(0, word.fi
 
 /// "a, b and c"
 std::string Enumerate(const std::vector<std::string>& items, std::string_view conjunction) {
-  std::string text = items.front();
-  for (std::size_t i = 1; i < items.size(); ++i) {
-    text += i + 1 < items.size() ? ", " : fmt::format(" {} ", conjunction);
-    text += items[i];
-  }
-  return text;
+  if (items.size() == 1) return items.front();
+  return fmt::format("{} {} {}", fmt::join(items.begin(), items.end() - 1, ", "), conjunction,
+                     items.back());
 }
 
 std::string VariableFor(const Flag& flag) {
-  std::string name = "PET_";
-  for (const char c : flag.name) name += c == '-' ? '_' : static_cast<char>(std::toupper(c));
-  return name;
+  return "PET_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.name, {{"-", "_"}}));
 }
 
 /// A script's `--include "$FILTER"` means no filter when the variable is empty. An empty hostfile

@@ -7,6 +7,8 @@
 
 #include "launcher/command/flags/values.h"
 
+#include <absl/strings/str_replace.h>
+
 namespace dslaunch {
 namespace {
 
@@ -26,11 +28,7 @@ constexpr auto kForeignNames = std::to_array<std::pair<std::string_view, std::st
     {"verbose", "log-level"},
 });
 
-std::string Hyphenated(std::string_view name) {
-  std::string text(name);
-  std::ranges::replace(text, '_', '-');
-  return text;
-}
+std::string Hyphenated(std::string_view name) { return absl::StrReplaceAll(name, {{"_", "-"}}); }
 
 std::size_t EditDistance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);

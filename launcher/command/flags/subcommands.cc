@@ -50,11 +50,8 @@ std::string_view ResolveSynonym(std::string_view word) {
 }
 
 const Subcommand* FindSubcommand(std::string_view name) {
-  if (name.empty()) return nullptr;
-  for (const Subcommand& subcommand : kSubcommands) {
-    if (subcommand.name == name) return &subcommand;
-  }
-  return nullptr;
+  const auto* found = std::ranges::find(kSubcommands, name, &Subcommand::name);
+  return name.empty() || found == kSubcommands.end() ? nullptr : found;
 }
 
 }  // namespace dslaunch

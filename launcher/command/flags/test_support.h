@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "launcher/base/errors.h"
-#include "launcher/base/system.h"
+#include "launcher/base/testing.h"
 #include "launcher/command/flags/command_line.h"
 #include "launcher/command/flags/values.h"
 
@@ -22,15 +22,9 @@ inline auto IsRefusedWith(const std::string& text) {
 /// Parses command lines in a scratch folder.
 class CommandLineTest : public testing::Test {
  protected:
-  void SetUp() override {
-    std::filesystem::create_directories(folder);
-    std::filesystem::current_path(folder);
-  }
+  void SetUp() override { std::filesystem::current_path(folder); }
 
-  void TearDown() override {
-    std::filesystem::current_path(origin_);
-    std::filesystem::remove_all(folder);
-  }
+  void TearDown() override { std::filesystem::current_path(origin_); }
 
   static std::vector<std::string> Words(const std::string& line) { return ParseWords({"", line}); }
 
@@ -58,8 +52,8 @@ class CommandLineTest : public testing::Test {
   }
 
   Environment environment;
-  std::filesystem::path folder =
-      std::filesystem::canonical(testing::TempDir()) / ("dslaunch-cli-" + RandomHex(12));
+  ScratchFolder scratch;
+  std::filesystem::path folder = std::filesystem::canonical(scratch.Path());
 
  private:
   std::filesystem::path origin_ = std::filesystem::current_path();

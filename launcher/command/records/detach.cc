@@ -53,13 +53,13 @@ std::string AwaitId(pid_t launcher, UniqueFd from_launcher) {
   WatchedFd pipe(loop.Io(), std::move(from_launcher));
   std::string unshown;
   std::function<void()> read_some = [&] {
-    std::array<char, 4096> block{};
-    const ssize_t got = ::read(pipe.Get(), block.data(), block.size());
-    if (got > 0) unshown.append(block.data(), static_cast<std::size_t>(got));
+    ReadBuffer buffer;
+    const auto bytes = ReadSome(pipe.Get(), buffer);
+    unshown += bytes.value_or("");
     const std::string words = unshown.substr(0, unshown.find(kIdFollows));
     static_cast<void>(WriteAll(STDERR_FILENO, words));
     unshown.erase(0, words.size());
-    if (got == 0) {
+    if (!bytes) {
       loop.Stop();
     } else {
       pipe.WhenReadable(read_some);

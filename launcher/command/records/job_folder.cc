@@ -4,12 +4,10 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <ctime>
 #include <span>
@@ -30,11 +28,7 @@ fs::path HomeOf(const Environment& environment) {
   // sudo may keep the caller's HOME, where folders made by root would lock the caller out.
   const bool is_sudo = Lookup(environment, "SUDO_UID").value_or("0") != "0" && ::geteuid() == 0;
   if (const auto home = Lookup(environment, "HOME"); home && !is_sudo) return *home;
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 16384> buffer{};
-  ::getpwuid_r(::geteuid(), &entry, buffer.data(), buffer.size(), &found);
-  return found == nullptr ? "" : found->pw_dir;
+  return AccountHome();
 }
 
 bool IsJobId(std::string_view name) {
@@ -74,12 +68,8 @@ void MakeJobFolder(const fs::path& folder) {
 }
 
 std::vector<fs::path> ListJobFolders(const fs::path& root) {
-  std::vector<fs::path> folders;
-  std::error_code error;
-  for (fs::directory_iterator entry(root, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (IsJobId(entry->path().filename().native())) folders.push_back(entry->path());
-  }
+  std::vector<fs::path> folders = ListFolder(root);
+  std::erase_if(folders, [](const fs::path& path) { return !IsJobId(path.filename().native()); });
   std::ranges::sort(folders, {}, &fs::path::native);
   return folders;
 }

@@ -10,7 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "launcher/base/text.h"
-#include "launcher/coordinator/output/json_report.h"
+#include "launcher/coordinator/output/report_files.h"
 #include "launcher/coordinator/output/safe_text.h"
 #include "launcher/coordinator/output/summary.h"
 #include "launcher/coordinator/output/table.h"

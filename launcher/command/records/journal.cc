@@ -6,7 +6,6 @@
 
 #include <utility>
 
-#include "launcher/base/errors.h"
 #include "launcher/base/system_files.h"
 #include "launcher/base/text.h"
 #include "launcher/wire/frames/size_prefix.h"
@@ -27,10 +26,8 @@ fs::path FileOf(const fs::path& folder, std::uint64_t number) {
 
 std::optional<std::uint64_t> FirstFileAfter(const fs::path& folder, std::uint64_t number) {
   std::optional<std::uint64_t> first;
-  std::error_code error;
-  for (fs::directory_iterator file(folder, error), end; !error && file != end;
-       file.increment(error)) {
-    const std::string name = file->path().filename();
+  for (const fs::path& file : ListFolder(folder)) {
+    const std::string name = file.filename();
     if (!name.starts_with(kFilePrefix)) continue;
     const auto found = ParseNumber<std::uint64_t>(name.substr(kFilePrefix.size()));
     if (found > number && (!first || found < first)) first = found;

@@ -6,7 +6,6 @@
 #include <thread>
 #include <utility>
 
-#include "launcher/base/event_loop.h"
 #include "launcher/base/redaction.h"
 #include "launcher/base/system.h"
 #include "launcher/command/records/control_socket.h"
@@ -46,21 +45,6 @@ void Save(const std::filesystem::path& folder, v1::JobRecord record) {
 
 }  // namespace
 
-struct Listing::Mailbox : std::enable_shared_from_this<Mailbox> {
-  void Deliver(UniqueFd socket) {
-    const std::scoped_lock lock(mutex);
-    if (owner == nullptr) return;
-    listener = std::move(socket);
-    Post(*owner->io_, [self = shared_from_this()] {
-      if (self->owner != nullptr) self->owner->Serve(std::move(self->listener));
-    });
-  }
-
-  std::mutex mutex;
-  Listing* owner = nullptr;
-  UniqueFd listener;
-};
-
 Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Report opening,
                  Console& console, Questions questions, std::function<void()> on_stop)
     : io_(&io),
@@ -68,7 +52,7 @@ Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Rep
       console_(&console),
       questions_(std::move(questions)),
       on_stop_(std::move(on_stop)),
-      mailbox_(std::make_shared<Mailbox>()),
+      mailbox_(io),
       refresh_(io) {
   const std::filesystem::path root = JobsRoot(CurrentEnvironment());
   if (!root.empty()) folder_ = root / opening.job_id();
@@ -77,7 +61,6 @@ Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Rep
   *record_.mutable_display() = DisplayOf(job.output);
   record_.set_pid(::getpid());
   record_.set_detached(job.detach);
-  mailbox_->owner = this;
   Register();
   RefreshDaily();
   if (job.detach) {
@@ -106,11 +89,7 @@ Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Rep
   if (job.method == LaunchMethod::kJoin) ReleaseCaller(record_.report().job_id());
 }
 
-Listing::~Listing() {
-  console_->SetRecorder(std::nullopt);
-  const std::scoped_lock lock(mailbox_->mutex);
-  mailbox_->owner = nullptr;
-}
+Listing::~Listing() { console_->SetRecorder(std::nullopt); }
 
 void Listing::Close(const v1::Report& report) {
   if (folder_.empty()) return;
@@ -137,12 +116,13 @@ void Listing::UseDisk(std::function<void()> work) {
 }
 
 void Listing::Register() {
-  UseDisk([folder = folder_, record = record_, mailbox = mailbox_] {
+  UseDisk([this, folder = folder_, record = record_, send = mailbox_.MakeSender()] {
     if (folder.empty()) throw std::runtime_error("this user has no home");
     MakeJobFolder(folder);
-    UniqueFd listener = ListenInFolder(folder);  // First: a record with no socket is a dead job's.
+    // First: a record with no socket is a dead job's.
+    const auto listener = std::make_shared<UniqueFd>(ListenInFolder(folder));
     Save(folder, record);
-    mailbox->Deliver(std::move(listener));
+    send([this, listener] { Serve(std::move(*listener)); });
     if (record.detached()) {
       PruneJobs(folder.parent_path());
     } else {

@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <functional>
 #include <future>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "launcher/base/event_loop.h"
 #include "launcher/base/timer.h"
 #include "launcher/command/records/control_server.h"
 #include "launcher/command/records/journal.h"
@@ -44,9 +44,6 @@ class Listing {
   void Close(const v1::Report& report);
 
  private:
-  /// How a thread that waited for the disk finds us, if we still exist.
-  struct Mailbox;
-
   /// Runs `work` on a thread of its own, after all work before it.
   void UseDisk(std::function<void()> work);
   void Register();
@@ -65,7 +62,7 @@ class Listing {
   std::filesystem::path folder_;
   v1::JobRecord record_;
   std::optional<v1::Report> ending_;
-  std::shared_ptr<Mailbox> mailbox_;
+  Mailbox mailbox_;
   std::shared_future<void> disk_;
   Timer refresh_;
   JournalWriter journal_;

@@ -1,6 +1,5 @@
 #include "launcher/command/records/replay.h"
 
-#include <fmt/format.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -9,7 +8,6 @@
 #include <utility>
 
 #include "launcher/base/errors.h"
-#include "launcher/base/text.h"
 #include "launcher/command/records/journal.h"
 #include "launcher/command/records/last_lines.h"
 #include "launcher/command/records/print.h"

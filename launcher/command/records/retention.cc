@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "launcher/base/system_files.h"
 #include "launcher/command/records/job_folder.h"
 #include "launcher/command/records/known_job.h"
 
@@ -20,12 +21,10 @@ struct Leftover {
 
 Leftover Weigh(const KnownJob& job) {
   Leftover leftover{.folder = job.folder, .detached = job.record.detached()};
-  std::error_code error;
   std::error_code ignored;
   leftover.changed_at = fs::last_write_time(job.folder, ignored);
-  for (fs::directory_iterator file(job.folder, error), end; !error && file != end;
-       file.increment(error)) {
-    const std::uintmax_t size = file->file_size(ignored);
+  for (const fs::path& file : ListFolder(job.folder)) {
+    const std::uintmax_t size = fs::file_size(file, ignored);
     if (!ignored) leftover.bytes += size;
   }
   return leftover;

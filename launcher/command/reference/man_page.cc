@@ -1,5 +1,6 @@
 #include "launcher/command/reference/man_page.h"
 
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 #include <optional>
@@ -72,15 +73,9 @@ The manual is in share/doc/dslaunch, and sample hostfiles are in share/dslaunch.
 std::string Roff(std::string_view text) {
   std::string escaped = text.starts_with('.') ? "\\&" : "";
   bool is_bold = false;
-  for (const char c : text) {
+  for (const char c : absl::StrReplaceAll(text, {{"\\", "\\e"}, {"-", "\\-"}, {"'", "\\(aq"}})) {
     if (c == '`') {
       escaped += std::exchange(is_bold, !is_bold) ? "\\fR" : "\\fB";
-    } else if (c == '\\') {
-      escaped += "\\e";
-    } else if (c == '-') {
-      escaped += "\\-";
-    } else if (c == '\'') {
-      escaped += "\\(aq";
     } else {
       escaped += c;
     }

@@ -8,11 +8,8 @@
 
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
-#include "launcher/coordinator/reach/daemons.h"
 #include "launcher/coordinator/reach/join.h"
-#include "launcher/coordinator/reach/local.h"
-#include "launcher/coordinator/reach/srun.h"
-#include "launcher/coordinator/reach/ssh.h"
+#include "launcher/coordinator/reach/reach.h"
 #include "launcher/model/job/policy.h"
 #include "launcher/node/agent/agent.h"
 #include "launcher/wire/tls/interfaces.h"

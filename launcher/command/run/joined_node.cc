@@ -7,13 +7,12 @@
 #include <utility>
 
 #include "launcher/base/errors.h"
-#include "launcher/base/system.h"
 #include "launcher/command/records/job_folder.h"
-#include "launcher/command/run/session.h"
+#include "launcher/command/run/frontend.h"
 #include "launcher/coordinator/reach/join.h"
 #include "launcher/node/agent/agent.h"
 #include "launcher/wire/streams/greeting.h"
-#include "launcher/wire/tls/dial_route.h"
+#include "launcher/wire/tls/dialer.h"
 
 namespace dslaunch {
 namespace {
@@ -65,35 +64,35 @@ class JoinedCommand final : public OwnCommand {
 int RunJoinedNode(EventLoop& loop, const JobDescription& job, const SharedCredential& credential) {
   KeeperProcess keeper = ForkKeeper();
   std::optional<Agent> agent;
-  Session session(
+  Frontend frontend(
       loop, job, MakeJobId(),
       {.on_stop_signal = [&](int signal) { agent->OnStopSignal(signal); },
        .on_signal_to_pass = [&](int signal) { agent->PassSignal(signal); },
        .on_ctrl_z = [] { spdlog::warn("only Ctrl-Z on the job's first node can pause it"); },
        .on_console_room = [&] { agent->ResumeOutput(); },
        .on_stdout_failed = [&](const Failure&) { agent->OnStopSignal(SIGPIPE); }});
-  JoinedCommand command(job, session.GetConsole());
+  JoinedCommand command(job, frontend.GetConsole());
 
   v1::Greeting greeting = MakeGreeting();
   greeting.set_job_name(JoinName(job));
   greeting.set_host_name(job.hosts.front().name);
   greeting.set_node_count(job.join.node_count);
   if (job.join.node_rank) greeting.set_node(*job.join.node_rank);
-  agent.emplace(loop.Io(), std::move(keeper),
-                Agent::Options{.route = MakeDialRoute(loop.Io(), {.hosts = {job.join.host},
-                                                                  .port = job.join.port,
-                                                                  .credential = credential}),
-                               .greeting = std::move(greeting),
-                               .start_timeout = job.timeouts.start,
-                               .own_command = &command},
-                [&](const AgentEnd& end) { session.Finish(command.ReportFor(end)); });
+  agent.emplace(
+      loop.Io(), std::move(keeper),
+      Agent::Options{.route = MakeDialRoute(
+                         loop.Io(), {.hosts = {job.join.host}, .port = job.join.port}, credential),
+                     .greeting = std::move(greeting),
+                     .start_timeout = job.timeouts.start,
+                     .own_command = &command},
+      [&](const AgentEnd& end) { frontend.Finish(command.ReportFor(end)); });
   Timer timeout(loop.Io());
   if (job.timeouts.job) {
     timeout.StartAfter(*job.timeouts.job, [&] {
       agent->EndIfAlone(exit_status::kTimeout, "timed out (--timeout) waiting for the first node");
     });
   }
-  return session.Run();
+  return frontend.Run();
 }
 
 }  // namespace dslaunch

@@ -13,8 +13,8 @@
 #include "launcher/command/records/detach.h"
 #include "launcher/command/records/job_folder.h"
 #include "launcher/command/run/fleet_plan.h"
+#include "launcher/command/run/frontend.h"
 #include "launcher/command/run/joined_node.h"
-#include "launcher/command/run/session.h"
 #include "launcher/coordinator/coordinator.h"
 #include "launcher/coordinator/output/report_files.h"
 #include "launcher/coordinator/reach/join.h"
@@ -66,7 +66,7 @@ int RunJob(const JobDescription& job) {
   if (job.detach && !StreamedReports(job.output, {}).empty()) {
     throw UsageError("a detached job has no stdout or stderr for its report; name a file");
   }
-  BlockSignals(SessionSignals(job));
+  BlockSignals(FrontendSignals(job));
   if (const auto callers_status = job.detach ? Detach() : std::nullopt) return *callers_status;
   std::optional<PidFile> pid_file;
   if (job.save_pid) pid_file.emplace();
@@ -82,7 +82,7 @@ int RunJob(const JobDescription& job) {
   const std::string job_id = MakeJobId();
   Fleet::Options fleet = PlanFleet(loop.Io(), job, job_id, std::move(joining));
   std::optional<Coordinator> coordinator;
-  Session session(
+  Frontend frontend(
       loop, job, job_id,
       {.on_stop_signal = [&](int signal) { coordinator->Tell(event::StopSignal(signal)); },
        .on_signal_to_pass = [&](int signal) { coordinator->PassSignal(signal); },
@@ -90,9 +90,9 @@ int RunJob(const JobDescription& job) {
        .on_console_room = [&] { coordinator->OnConsoleRoom(); },
        .on_stdout_failed = [&](const Failure& why) { coordinator->Tell(event::Abort(why)); },
        .questions = QuestionsFor(coordinator)});
-  coordinator.emplace(loop.Io(), job, job_id, std::move(fleet), session.GetConsole(),
-                      [&](v1::Report report) { session.Finish(std::move(report)); });
-  const int status = session.Run();
+  coordinator.emplace(loop.Io(), job, job_id, std::move(fleet), frontend.GetConsole(),
+                      [&](v1::Report report) { frontend.Finish(std::move(report)); });
+  const int status = frontend.Run();
   pid_file.reset();
   std::_Exit(status);  // All is done, and gRPC would take milliseconds to shut down.
 }

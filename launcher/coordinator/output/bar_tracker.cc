@@ -48,11 +48,7 @@ void BarTracker::Add(RankStream source, std::string_view bytes, WallTime time,
       bytes.remove_prefix(plain);
       if (bytes.empty()) break;
     }
-    const std::size_t newline = bytes.find('\n');
-    const std::string_view whole =
-        bytes.substr(0, newline == std::string_view::npos ? std::string_view::npos : newline + 1);
-    bytes.remove_prefix(whole.size());
-    SortLine(source, line, whole);
+    SortLine(source, line, TakeLine(bytes));
   }
   if (line.is_bar) ConsiderSnapshot(source, line, now);
 }

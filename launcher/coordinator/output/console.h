@@ -15,10 +15,6 @@
 #include "launcher/coordinator/output/roster.h"
 #include "launcher/model/description/output_options.h"
 
-namespace boost::asio {
-class io_context;
-}
-
 namespace dslaunch {
 
 class Sink;

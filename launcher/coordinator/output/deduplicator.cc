@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "launcher/base/text.h"
+
 namespace dslaunch {
 namespace {
 
@@ -22,10 +24,8 @@ Deduplicator::Deduplicator(std::size_t rank_count, Output output)
 void Deduplicator::Add(RankStream source, std::string_view bytes, WallTime time,
                        Clock::time_point now) {
   while (!bytes.empty()) {
-    const std::size_t newline = bytes.find('\n');
-    const bool ends = newline != std::string_view::npos;
-    const std::string_view piece = bytes.substr(0, ends ? newline + 1 : bytes.size());
-    bytes.remove_prefix(piece.size());
+    const std::string_view piece = TakeLine(bytes);
+    const bool ends = piece.ends_with('\n');
     const bool continues = unfinished_.erase(source) > 0;
     if (ends && !continues) {
       Hold(source, piece, time, now);

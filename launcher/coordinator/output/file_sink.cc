@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,9 +14,7 @@ namespace {
 
 /// Most descriptors are left for the connections to nodes.
 std::size_t MaxOpenFiles() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  return std::clamp<std::size_t>(limit.rlim_cur / 8, 1, 1024);
+  return static_cast<std::size_t>(std::clamp(::sysconf(_SC_OPEN_MAX) / 8, 1L, 1024L));
 }
 
 /// Removes from `bytes` what it wrote. Returns 0 or an errno.

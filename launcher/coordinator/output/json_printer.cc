@@ -3,6 +3,7 @@
 #include <absl/strings/escaping.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include <array>
 
@@ -10,6 +11,13 @@
 #include "launcher/coordinator/output/timestamp.h"
 
 namespace dslaunch {
+namespace {
+
+std::string JsonString(std::string_view bytes) {
+  return nlohmann::ordered_json(ToUtf8(bytes)).dump();
+}
+
+}  // namespace
 
 std::string JsonPrinter::Opening(const Origin& origin) const {
   std::string opening =
@@ -19,15 +27,13 @@ std::string JsonPrinter::Opening(const Origin& origin) const {
   if (origin.ranks.size() > 1) {
     opening += fmt::format(R"("ranks":[{}],)", fmt::join(origin.ranks, ","));
   }
-  opening += R"("host":)";
-  AppendJsonString(opening, roster_->Host(origin.ranks.front()));
-  return opening;
+  return opening + R"("host":)" + JsonString(roster_->Host(origin.ranks.front()));
 }
 
 void JsonPrinter::AppendRecord(std::string_view opening, std::string_view text, bool partial) {
   out_ += opening;
   out_ += R"(,"text":)";
-  AppendJsonString(out_, text);
+  out_ += JsonString(text);
   if (!IsUtf8(text)) out_ += fmt::format(R"(,"base64":"{}")", absl::Base64Escape(text));
   if (partial) out_ += R"(,"partial":true)";
   out_ += "}\n";

@@ -1,4 +1,4 @@
-#include "launcher/coordinator/output/json_report.h"
+#include "launcher/coordinator/output/report_files.h"
 
 #include <absl/strings/ascii.h>
 

@@ -1,4 +1,4 @@
-#include "launcher/coordinator/output/junit_report.h"
+#include "launcher/coordinator/output/report_files.h"
 
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>

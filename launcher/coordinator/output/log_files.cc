@@ -12,6 +12,7 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
+#include "launcher/base/text.h"
 #include "launcher/coordinator/output/file_sink.h"
 #include "launcher/coordinator/output/timestamp.h"
 
@@ -143,10 +144,9 @@ void LogFiles::Write(RankStream source, std::string_view bytes) {
   if (Filters(source.stream).empty()) return;
   std::string& line = unfiltered_[source];
   while (!bytes.empty()) {
-    const std::size_t newline = bytes.find('\n');
-    const bool ends = newline != std::string_view::npos;
-    line += bytes.substr(0, newline);
-    bytes.remove_prefix(ends ? newline + 1 : bytes.size());
+    line += TakeLine(bytes);
+    const bool ends = line.ends_with('\n');
+    if (ends) line.pop_back();
     if (ends || line.size() > kMaxFilteredLine) CopyIfMatching(source, std::exchange(line, {}));
   }
 }

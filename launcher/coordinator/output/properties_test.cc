@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "launcher/coordinator/output/deduplicator.h"
-#include "launcher/coordinator/output/json_report.h"
 #include "launcher/coordinator/output/renderer.h"
+#include "launcher/coordinator/output/report_files.h"
 #include "launcher/coordinator/output/safe_text.h"
 
 namespace dslaunch {

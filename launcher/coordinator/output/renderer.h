@@ -38,7 +38,6 @@ class Renderer {
   Renderer(OutputOptions options, std::vector<Destination> destinations);
   Renderer(const Renderer&) = delete;
   Renderer& operator=(const Renderer&) = delete;
-  ~Renderer() = default;
 
   void BeginAttempt(Roster roster);
   void Write(RankStream source, std::string_view bytes, WallTime time, Clock::time_point now);

@@ -18,8 +18,6 @@
 #include "launcher/base/fd.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
-#include "launcher/coordinator/output/json_report.h"
-#include "launcher/coordinator/output/junit_report.h"
 
 namespace dslaunch {
 namespace {

@@ -30,4 +30,10 @@ struct StreamedReport {
 [[nodiscard]] std::vector<StreamedReport> StreamedReports(const OutputOptions& options,
                                                           const v1::Report& report);
 
+/// The text of --report. docs/reference.md lists the fields.
+[[nodiscard]] std::string FormatJsonReport(const v1::Report& report);
+
+/// The text of --junit: a test case for each rank, and one for a cause that is no rank's.
+[[nodiscard]] std::string FormatJunitReport(const v1::Report& report);
+
 }  // namespace dslaunch

@@ -71,32 +71,6 @@ std::string Printable(std::string_view bytes) {
   return ToUtf8(text);
 }
 
-void AppendJsonString(std::string& out, std::string_view bytes) {
-  std::string repaired;
-  if (!IsUtf8(bytes)) {
-    repaired = ToUtf8(bytes);
-    bytes = repaired;
-  }
-  out += '"';
-  while (true) {
-    const auto* special =
-        std::ranges::find_if(bytes, [](char c) { return IsControl(c) || c == '"' || c == '\\'; });
-    out.append(bytes.begin(), special);
-    if (special == bytes.end()) break;
-    if (*special == '\n') {
-      out += "\\n";
-    } else if (*special == '\t') {
-      out += "\\t";
-    } else if (IsControl(*special)) {
-      out += fmt::format("\\u{:04x}", *special);
-    } else {
-      out += {'\\', *special};
-    }
-    bytes = {special + 1, bytes.end()};
-  }
-  out += '"';
-}
-
 std::string EscapeXml(std::string_view bytes) {
   return absl::StrReplaceAll(Printable(bytes), {{"&", "&amp;"},
                                                 {"<", "&lt;"},

@@ -25,9 +25,6 @@ namespace dslaunch {
 /// UTF-8 without control sequences. Control characters but tab and newline are spelled \x07.
 [[nodiscard]] std::string Printable(std::string_view bytes);
 
-/// Appends a JSON string, with its quotes.
-void AppendJsonString(std::string& out, std::string_view bytes);
-
 /// Printable text for an XML element or a quoted attribute.
 [[nodiscard]] std::string EscapeXml(std::string_view bytes);
 

@@ -70,9 +70,7 @@ class StreamSink final : public Sink {
     return {.taken = bytes.size(), .error = error_};
   }
 
-  [[nodiscard]] int Watched() const override {
-    return type_ == S_IFIFO || type_ == S_IFSOCK ? fd_ : -1;
-  }
+  [[nodiscard]] int Watched() const override { return LeadsToAProcess(fd_) ? fd_ : -1; }
 
  private:
   /// A write returns only once it is complete, so a slow reader is given small pieces, by which

@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "launcher/coordinator/output/junit_report.h"
+#include "launcher/coordinator/output/report_files.h"
 
 namespace dslaunch {
 namespace {

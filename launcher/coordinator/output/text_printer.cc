@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "launcher/base/text.h"
 #include "launcher/coordinator/output/safe_text.h"
 #include "launcher/coordinator/output/timestamp.h"
 
@@ -79,17 +80,15 @@ void TextPrinter::Print(const Origin& origin, std::string_view bytes) {
   bool at_start = !open_;
   if (out_.empty()) out_.reserve(bytes.size() + (bytes.size() / 4) + prefix.size());
   while (!bytes.empty()) {
-    const std::size_t newline = bytes.find('\n');
-    const std::string_view line =
-        bytes.substr(0, newline == std::string_view::npos ? std::string_view::npos : newline + 1);
+    const std::string_view line = TakeLine(bytes);
+    const bool ends = line.ends_with('\n');
     if (at_start) out_ += prefix;
     if (style_.terminal) {
-      AppendToTerminal(origin, line.substr(0, newline), margin, newline != std::string_view::npos);
+      AppendToTerminal(origin, line.substr(0, line.size() - (ends ? 1 : 0)), margin, ends);
     } else {
       out_ += line;
     }
-    bytes.remove_prefix(line.size());
-    at_start = newline != std::string_view::npos;
+    at_start = ends;
   }
   open_ = at_start ? std::nullopt : std::optional(source);
   if (origin.ranks.size() > 1 && !open_) speaker_.reset();  // These rows are not one rank's.

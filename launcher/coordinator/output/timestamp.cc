@@ -1,6 +1,6 @@
 #include "launcher/coordinator/output/timestamp.h"
 
-#include <fmt/format.h>
+#include <fmt/chrono.h>
 
 #include <ctime>
 
@@ -12,9 +12,7 @@ std::string Format(WallTime time, decltype(::gmtime_r)* split) {
   const std::time_t count = second.time_since_epoch().count();
   std::tm parts{};
   split(&count, &parts);
-  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}", parts.tm_year + 1900,
-                     parts.tm_mon + 1, parts.tm_mday, parts.tm_hour, parts.tm_min, parts.tm_sec,
-                     std::chrono::floor<Duration>(time - second).count());
+  return fmt::format("{:%FT%T}.{:03}", parts, std::chrono::floor<Duration>(time - second).count());
 }
 
 }  // namespace

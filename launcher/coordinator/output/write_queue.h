@@ -4,11 +4,30 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "launcher/coordinator/output/doorbell.h"
-#include "launcher/coordinator/output/sink.h"
 
 namespace dslaunch {
+
+/// Where a WriteQueue's bytes end up. It is used on the queue's thread, and may block.
+class Sink {
+ public:
+  struct Result {
+    std::size_t taken = 0;  ///< Written or given up on; the rest is offered again.
+    int error = 0;
+  };
+
+  Sink() = default;
+  Sink(const Sink&) = delete;
+  Sink& operator=(const Sink&) = delete;
+  virtual ~Sink() = default;
+
+  virtual Result Write(const std::string& target, std::string_view bytes) = 0;
+
+  /// A pipe or socket whose reader's leaving counts as EPIPE even with nothing to write, or -1.
+  [[nodiscard]] virtual int Watched() const { return -1; }
+};
 
 /// Feeds a Sink in order from a thread of its own, so that Push never waits for it. A backlog
 /// beyond kMaxMemoryBytes waits in a temporary file. Thread-safe.

@@ -1,4 +1,4 @@
-#include "launcher/coordinator/reach/daemons.h"
+#include "launcher/coordinator/reach/reach.h"
 
 #include <fcntl.h>
 
@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "launcher/base/errors.h"
-#include "launcher/coordinator/reach/tunnels.h"
+#include "launcher/coordinator/reach/node_session.h"
 #include "launcher/model/description/job_description.h"
 #include "launcher/wire/tls/dialer.h"
 #include "launcher/wire/tls/interfaces.h"

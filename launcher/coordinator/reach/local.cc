@@ -1,12 +1,10 @@
-#include "launcher/coordinator/reach/local.h"
+#include "launcher/coordinator/reach/reach.h"
 
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
-#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <map>
@@ -15,7 +13,7 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/base/process_stat.h"
-#include "launcher/base/reap.h"
+#include "launcher/base/spawn.h"
 #include "launcher/base/text.h"
 #include "launcher/base/timer.h"
 #include "launcher/base/watched_fd.h"
@@ -72,9 +70,6 @@ class InheritedRoute final : public Route {
 class LocalAgents final : public Reach {
  public:
   explicit LocalAgents(boost::asio::io_context& io) : io_(&io), patience_(io) {}
-
-  LocalAgents(const LocalAgents&) = delete;
-  LocalAgents& operator=(const LocalAgents&) = delete;
 
   ~LocalAgents() override {
     for (auto& [node, child] : children_) child.socket.Reset();
@@ -162,13 +157,13 @@ class LocalAgents final : public Reach {
   void ReadWords(NodeId node) {
     constexpr std::size_t kKept = 4096;
     Child& child = children_.at(node);
-    std::array<char, kKept> buffer{};
-    const ssize_t got = ::read(child.words->Get(), buffer.data(), buffer.size());
-    if (got == 0) {
+    ReadBuffer buffer;
+    const auto bytes = ReadSome(child.words->Get(), buffer);
+    if (!bytes) {
       Reap(node);
       return;
     }
-    if (got > 0) child.last_words.append(buffer.data(), static_cast<std::size_t>(got));
+    child.last_words += *bytes;
     if (child.last_words.size() > kKept) child.last_words.erase(0, child.last_words.size() - kKept);
     child.words->WhenReadable([this, node] { ReadWords(node); });
   }

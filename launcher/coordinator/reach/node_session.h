@@ -8,6 +8,7 @@
 
 #include "dslaunch/v1/ticket.pb.h"
 #include "launcher/base/timer.h"
+#include "launcher/coordinator/reach/reach.h"
 #include "launcher/wire/tunnel/tunnel.h"
 
 namespace dslaunch {
@@ -92,5 +93,10 @@ class SessionOpener {
   /// For when every session has been destroyed.
   virtual void Close() {}
 };
+
+/// Starts each node's agent through one session, and opens another to it whenever that one breaks
+/// or goes silent. Throws UsageError if a --stage path cannot be read.
+[[nodiscard]] std::unique_ptr<Reach> ReachByTunnels(const ReachContext& context,
+                                                    std::unique_ptr<SessionOpener> opener);
 
 }  // namespace dslaunch

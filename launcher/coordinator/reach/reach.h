@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -8,10 +7,7 @@
 
 #include "launcher/base/fd.h"
 #include "launcher/base/types.h"
-
-namespace boost::asio {
-class io_context;
-}
+#include "launcher/wire/streams/route.h"
 
 namespace dslaunch {
 
@@ -67,5 +63,23 @@ struct ReachContext {
   std::string job_id;
   std::vector<NodeId> nodes;  ///< The ones to start, as indexes into job->hosts.
 };
+
+/// Forks an agent for each node at once, so the process must still have one thread. Forking spares
+/// the agents the time that gRPC takes to load. Each is tied to us by a socket pair, which no other
+/// process can reach and which closes the moment either side dies.
+[[nodiscard]] std::unique_ptr<Reach> ForkLocalAgents(const ReachContext& context,
+                                                     const AgentMain& agent_main);
+
+/// Starts agents with the user's ssh, and tunnels their connections through it. A node that lacks
+/// this build of dslaunch is given a copy. Throws UsageError if a --stage path cannot be read.
+[[nodiscard]] std::unique_ptr<Reach> ReachBySsh(const ReachContext& context);
+
+/// Starts the agents as one Slurm job step. They inherit this process's environment, less its
+/// devices, and dial in with a credential that is made for the job and travels on srun's stdin.
+[[nodiscard]] std::unique_ptr<Reach> ReachBySrun(ReachContext context);
+
+/// Starts agents through the hosts' daemons. Throws UsageError if there is no usable key, or a
+/// --stage path cannot be read.
+[[nodiscard]] std::unique_ptr<Reach> ReachByDaemons(const ReachContext& context);
 
 }  // namespace dslaunch

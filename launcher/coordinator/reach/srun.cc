@@ -1,18 +1,13 @@
-#include "launcher/coordinator/reach/srun.h"
+#include "launcher/coordinator/reach/reach.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <map>
 #include <optional>
-#include <system_error>
 
-#include "launcher/base/errors.h"
-#include "launcher/base/reap.h"
 #include "launcher/base/spawn.h"
 #include "launcher/base/system.h"
 #include "launcher/base/timer.h"
@@ -47,23 +42,12 @@ std::vector<std::string> OwnAddresses(const std::string& preferred_interface) {
   return addresses;
 }
 
-/// A file with no name, since the ticket of a large job would not fit in a pipe.
-UniqueFd FileHolding(std::string_view bytes) {
-  UniqueFd file(::memfd_create("ticket", MFD_CLOEXEC));
-  if (!file || WriteAll(file.Get(), bytes) != 0 || ::lseek(file.Get(), 0, SEEK_SET) != 0) {
-    ThrowErrno("cannot hold the agents' ticket in memory");
-  }
-  return file;
-}
-
 class SrunStep final : public Reach {
  public:
   explicit SrunStep(ReachContext context)
       : context_(std::move(context)), report_timer_(*context_.io), close_timer_(*context_.io) {
     for (const NodeId node : context_.nodes) watched_.emplace(NameOf(node), node);
   }
-  SrunStep(const SrunStep&) = delete;
-  SrunStep& operator=(const SrunStep&) = delete;
   ~SrunStep() override { Reap(); }
 
   void Start(Events events) override {
@@ -145,7 +129,8 @@ class SrunStep final : public Reach {
     for (const std::string& address : addresses) {
       endpoints_.push_back(FormatEndpoint(address, listener_->Port()));
     }
-    const UniqueFd ticket = FileHolding(MakeTicket(addresses, *credential));
+    // The ticket of a large job would not fit in a pipe.
+    const UniqueFd ticket = MakeMemoryFile(MakeTicket(addresses, *credential));
     Pipe output = MakePipe();
     srun_ = Spawn({.executable = *srun,
                    .argv = SrunArgv(job.hosts, job.launcher_args, OwnExecutable()),
@@ -161,13 +146,13 @@ class SrunStep final : public Reach {
 
   void ReadOutput() {
     output_->WhenReadable([this] {
-      std::array<char, 16384> block{};
-      const ssize_t size = ::read(output_->Get(), block.data(), block.size());
-      if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) {
+      ReadBuffer buffer;
+      const auto bytes = ReadSome(output_->Get(), buffer);
+      if (!bytes) {
         OnSrunExit();
         return;
       }
-      if (size > 0) NoteDeaths(transcript_.Add({block.data(), static_cast<std::size_t>(size)}));
+      NoteDeaths(transcript_.Add(*bytes));
       ReadOutput();
     });
   }

@@ -1,21 +1,19 @@
-#include "launcher/coordinator/reach/ssh.h"
+#include "launcher/coordinator/reach/reach.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
-#include <cerrno>
 #include <set>
 #include <utility>
 
 #include "launcher/base/program_output.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
+#include "launcher/coordinator/reach/node_session.h"
 #include "launcher/coordinator/reach/ssh_command.h"
 #include "launcher/coordinator/reach/ssh_process.h"
-#include "launcher/coordinator/reach/tunnels.h"
 #include "launcher/model/description/job_description.h"
 #include "launcher/wire/tunnel/own_build.h"
 
@@ -126,10 +124,10 @@ class SshSession final : public NodeSession {
 
   // A ControlPersist master inherits stderr, so its end is never waited for.
   void ReadErrors() {
-    std::array<char, 65'536> block{};
-    const ssize_t size = ::read(stderr_->Get(), block.data(), block.size());
-    if (size == 0) return;
-    if (size > 0) errors_.append(block.data(), static_cast<std::size_t>(size));
+    ReadBuffer buffer;
+    const auto bytes = ReadSome(stderr_->Get(), buffer);
+    if (!bytes) return;
+    errors_ += *bytes;
     errors_.erase(0, errors_.size() - std::min(errors_.size(), kMaxErrorBytes));
     stderr_->WhenReadable([this] { ReadErrors(); });
   }

@@ -1,7 +1,8 @@
 #include "launcher/coordinator/reach/ssh_command.h"
 
+#include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -55,21 +56,8 @@ exec "$dsl_cache/$dsl_hash/bin/dslaunch" agent
 )sh";
 
 std::string Assign(std::string_view name, std::string_view value) {
-  std::string line = fmt::format("dsl_{}='", name);
-  for (const char c : value) {
-    if (c == '\'') {
-      line += R"('\'')";
-    } else if (c == '\n') {
-      line += R"('"$dsl_nl"')";
-    } else {
-      line += c;
-    }
-  }
-  return line + "'\n";
-}
-
-bool Mentions(std::string_view text, std::string_view phrase) {
-  return text.find(phrase) != std::string_view::npos;
+  return fmt::format("dsl_{}='{}'\n", name,
+                     absl::StrReplaceAll(value, {{"'", R"('\'')"}, {"\n", R"('"$dsl_nl"')"}}));
 }
 
 }  // namespace
@@ -99,17 +87,17 @@ std::string SshHint(const Host& host, std::string_view errors) {
   const std::string destination =
       (host.port ? fmt::format("-p {} ", *host.port) : "") +
       ShellQuote(host.user.empty() ? host.name : host.user + "@" + host.name);
-  if (Mentions(errors, "Permission denied")) {
+  if (absl::StrContains(errors, "Permission denied")) {
     return fmt::format("ssh must log in without a prompt: try `ssh-copy-id {}` or `ssh-add`",
                        destination);
   }
-  if (Mentions(errors, "Host key verification failed")) {
+  if (absl::StrContains(errors, "Host key verification failed")) {
     return fmt::format("run `ssh {}` once to check its host key", destination);
   }
-  if (Mentions(errors, "Could not resolve")) {
+  if (absl::StrContains(errors, "Could not resolve")) {
     return "check the name, or give it a HostName in ~/.ssh/config";
   }
-  if (Mentions(errors, "Connection refused")) {
+  if (absl::StrContains(errors, "Connection refused")) {
     return "check that sshd runs there, or set --ssh_port";
   }
   return "";
@@ -123,7 +111,7 @@ bool WasTurnedAway(std::string_view errors) {
   constexpr auto kLasting = std::to_array<std::string_view>(
       {"Permission denied", "Access denied", "Host key verification", "Could not resolve",
        "connect to host", "open failed", "not found"});
-  const auto is_said = [&](std::string_view phrase) { return Mentions(errors, phrase); };
+  const auto is_said = [&](std::string_view phrase) { return absl::StrContains(errors, phrase); };
   return std::ranges::any_of(kDropped, is_said) && std::ranges::none_of(kLasting, is_said);
 }
 

@@ -9,14 +9,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <csignal>
-#include <fstream>
 #include <memory>
 #include <utility>
 
 #include "launcher/base/errors.h"
-#include "launcher/base/reap.h"
+#include "launcher/base/process_stat.h"
+#include "launcher/base/spawn.h"
 
 namespace dslaunch {
 namespace {
@@ -27,12 +26,6 @@ constexpr long kPidfdOpen = 434;
 constexpr int kGuardTickMs = 10;
 constexpr int kGuardPatienceMs = 2000;
 constexpr std::chrono::milliseconds kPollInterval(50);
-
-pid_t FirstChildOf(pid_t parent) {
-  pid_t child = 0;
-  std::ifstream(fmt::format("/proc/{0}/task/{0}/children", parent)) >> child;
-  return child;
-}
 
 bool HasLostItsInput(pid_t pid) {
   const std::string path = fmt::format("/proc/{}/fd/0", pid);
@@ -123,7 +116,7 @@ void SshProcess::Await() {
   }
 }
 
-bool SshProcess::HasProxy() const { return FirstChildOf(pid_) != 0; }
+bool SshProcess::HasProxy() const { return !ListChildren(pid_).empty(); }
 
 void SshProcess::SpareProxy() {
   if (slot_ != nullptr) *slot_ = pid_;
@@ -131,12 +124,12 @@ void SshProcess::SpareProxy() {
 
 void SshProcess::Kill() {
   if (slot_ == nullptr) return;
-  const pid_t proxy = FirstChildOf(pid_);
+  const std::vector<pid_t> proxies = ListChildren(pid_);
   ::kill(*slot_, SIGKILL);
   Release();
   ReapDyingChild(pid_);
   // No master is feeding it, and it would wait for a dead node for as long as TCP does.
-  if (proxy != 0 && HasLostItsInput(proxy)) ::kill(-pid_, SIGKILL);
+  if (!proxies.empty() && HasLostItsInput(proxies.front())) ::kill(-pid_, SIGKILL);
 }
 
 void SshProcess::Release() {

@@ -1,4 +1,4 @@
-#include "launcher/coordinator/reach/tunnels.h"
+#include "launcher/coordinator/reach/node_session.h"
 
 #include <algorithm>
 #include <deque>

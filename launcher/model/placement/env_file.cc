@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "launcher/base/errors.h"
+#include "launcher/base/text.h"
 #include "launcher/model/placement/expansion.h"
 #include "launcher/model/placement/limits.h"
 #include "launcher/model/placement/source.h"
@@ -41,10 +41,6 @@ bool TakeExport(std::string_view& text) {
   text.remove_prefix(kExport.size());
   SkipSpace(text);
   return true;
-}
-
-bool HasLowerCase(std::string_view name) {
-  return std::ranges::any_of(name, [](unsigned char c) { return std::islower(c) != 0; });
 }
 
 /// Unless `any_case`, a lower-case name, as in "--opt a=1", is taken for a part of the value.

@@ -1,5 +1,6 @@
 #include "launcher/model/placement/expansion.h"
 
+#include <absl/strings/strip.h>
 #include <fmt/format.h>
 
 #include <cctype>
@@ -41,11 +42,7 @@ class Expander {
   }
 
  private:
-  bool Take(std::string_view prefix) {
-    if (!rest_.starts_with(prefix)) return false;
-    rest_.remove_prefix(prefix.size());
-    return true;
-  }
+  bool Take(std::string_view prefix) { return absl::ConsumePrefix(&rest_, prefix); }
 
   std::string ReadValue() {
     const std::string_view name = rest_.substr(0, VariableNameLength(rest_));

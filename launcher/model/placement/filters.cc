@@ -1,9 +1,10 @@
 #include "launcher/model/placement/filters.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -36,10 +37,8 @@ Spec SplitSpec(std::string_view text) {
 
 std::string ListNames(const std::vector<Host>& hosts) {
   constexpr std::size_t kShown = 8;
-  std::string names;
-  for (std::size_t i = 0; i < std::min(hosts.size(), kShown); ++i) {
-    names += (i == 0 ? "" : ", ") + hosts[i].name;
-  }
+  std::string names = fmt::to_string(
+      fmt::join(hosts | std::views::take(kShown) | std::views::transform(&Host::name), ", "));
   if (hosts.size() > kShown) names += fmt::format(" and {} more", hosts.size() - kShown);
   return names;
 }

@@ -17,7 +17,7 @@ using namespace std::string_view_literals;
 constexpr std::size_t kShownBytes = 80;
 
 /// One printable ASCII character for each character, so that a caret lines up on any terminal.
-std::string Printable(std::string_view text) {
+std::string AsAscii(std::string_view text) {
   std::string shown;
   bool in_sequence = false;
   for (const char c : text) {
@@ -34,12 +34,12 @@ std::string Printable(std::string_view text) {
 }
 
 std::string Head(std::string_view text) {
-  return Printable(text.substr(0, kShownBytes)) + (text.size() > kShownBytes ? "..." : "");
+  return AsAscii(text.substr(0, kShownBytes)) + (text.size() > kShownBytes ? "..." : "");
 }
 
 std::string Tail(std::string_view text) {
-  if (text.size() <= kShownBytes) return Printable(text);
-  return "..." + Printable(text.substr(text.size() - kShownBytes));
+  if (text.size() <= kShownBytes) return AsAscii(text);
+  return "..." + AsAscii(text.substr(text.size() - kShownBytes));
 }
 
 }  // namespace
@@ -64,8 +64,6 @@ std::vector<std::string_view> Split(std::string_view text, char separator) {
 }
 
 std::size_t SourceText::OffsetOf(std::string_view at) const {
-  // Trim gives a view with no address for blank text.
-  if (at.data() == nullptr) return text_.size();
   return std::min(static_cast<std::size_t>(at.data() - text_.data()), text_.size());
 }
 

@@ -7,7 +7,6 @@
 #include <numeric>
 #include <set>
 
-#include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/model/placement/source.h"
 

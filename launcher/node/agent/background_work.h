@@ -1,11 +1,8 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 
-namespace boost::asio {
-class io_context;
-}
+#include "launcher/base/event_loop.h"
 
 namespace dslaunch {
 
@@ -18,15 +15,12 @@ class BackgroundWork {
   /// `work` must own all that it touches. `done` runs on the loop, and never after destruction.
   BackgroundWork(boost::asio::io_context& io, std::function<Sequel()> work,
                  std::function<void(const Sequel&)> done);
-  BackgroundWork(const BackgroundWork&) = delete;
-  BackgroundWork& operator=(const BackgroundWork&) = delete;
-  ~BackgroundWork();
 
-  [[nodiscard]] bool IsRunning() const;
+  [[nodiscard]] bool IsRunning() const { return done_ != nullptr; }
 
  private:
-  struct State;
-  std::shared_ptr<State> state_;
+  std::function<void(const Sequel&)> done_;  ///< Empty once it has been called.
+  Mailbox mailbox_;
 };
 
 }  // namespace dslaunch

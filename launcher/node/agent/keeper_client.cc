@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "launcher/base/process_stat.h"
-#include "launcher/base/reap.h"
+#include "launcher/base/spawn.h"
 #include "launcher/base/text.h"
 #include "launcher/node/keeper/process_tree.h"
 #include "launcher/wire/frames/size_prefix.h"

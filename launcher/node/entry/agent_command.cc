@@ -3,14 +3,13 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <stdexcept>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/node/entry/node_end.h"
-#include "launcher/wire/tls/dial_route.h"
+#include "launcher/wire/tls/dialer.h"
 #include "launcher/wire/tunnel/own_build.h"
 #include "launcher/wire/tunnel/ticket.h"
 #include "launcher/wire/tunnel/user_files.h"
@@ -34,10 +33,10 @@ NodeId FindSlurmNode(const v1::Ticket::Dial& dial) {
 
 int DialAndServe(const v1::Ticket::Dial& dial, AgentOrders orders, const AgentMain& agent_main) {
   orders.node = FindSlurmNode(dial);
-  const DialIn target{.hosts = {dial.hosts().begin(), dial.hosts().end()},
-                      .port = static_cast<std::uint16_t>(dial.port()),
-                      .credential = Credential::Parse(dial.credential())};
-  orders.make_route = [&](boost::asio::io_context& io) { return MakeDialRoute(io, target); };
+  const DialTarget target{.hosts = {dial.hosts().begin(), dial.hosts().end()},
+                          .port = static_cast<std::uint16_t>(dial.port())};
+  const SharedCredential credential = Credential::Parse(dial.credential());
+  orders.make_route = [&](auto& io) { return MakeDialRoute(io, target, credential); };
   ::dup2(OpenDevNull().Get(), STDIN_FILENO);
   return agent_main(std::move(orders));
 }
@@ -52,7 +51,6 @@ void Stage(const v1::Manifest& manifest) {
 }  // namespace
 
 int RunAgentCommand(const AgentMain& agent_main) {
-  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   std::optional<v1::Ticket> ticket;
   try {
     ticket = ReadTicket(STDIN_FILENO);

@@ -10,7 +10,6 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/unix_socket.h"
 #include "launcher/base/watched_fd.h"
-#include "launcher/wire/tunnel/ticket.h"
 
 namespace dslaunch {
 namespace {

@@ -18,7 +18,6 @@
 #include "launcher/base/signal_watcher.h"
 #include "launcher/base/spawn.h"
 #include "launcher/base/system.h"
-#include "launcher/base/text.h"
 #include "launcher/base/timer.h"
 #include "launcher/wire/tls/interfaces.h"
 #include "launcher/wire/tls/key_file.h"
@@ -47,7 +46,7 @@ class Daemon {
   [[nodiscard]] std::uint16_t Port() const { return listener_.Port(); }
 
  private:
-  struct Command {
+  struct AgentProcess {
     std::string peer;
     UniqueFd socket;  ///< The command's end, kept so that Stop can end its stdin.
     std::optional<WatchedFd> errors;
@@ -63,7 +62,7 @@ class Daemon {
                                .stdout_fd = connection.socket.Get(),
                                .stderr_fd = errors.write.Get()});
       spdlog::info("serving {} (pid {})", connection.remote_address, pid);
-      const auto command = std::make_shared<Command>();
+      const auto command = std::make_shared<AgentProcess>();
       command->peer = connection.remote_address;
       command->socket = std::move(connection.socket);
       command->errors.emplace(loop_->Io(), std::move(errors.read));
@@ -78,15 +77,12 @@ class Daemon {
     }
   }
 
-  static void LogErrors(Command& command) {
+  static void LogErrors(AgentProcess& command) {
     if (!command.errors) return;
-    std::array<char, 4096> block{};
-    const ssize_t size = ::read(command.errors->Get(), block.data(), block.size());
-    if (size == 0) return;
-    if (size > 0) {
-      spdlog::warn("job from {}: {}", command.peer,
-                   SummarizeErrors({block.data(), static_cast<std::size_t>(size)}));
-    }
+    ReadBuffer buffer;
+    const auto bytes = ReadSome(command.errors->Get(), buffer);
+    if (!bytes) return;
+    if (!bytes->empty()) spdlog::warn("job from {}: {}", command.peer, SummarizeErrors(*bytes));
     command.errors->WhenReadable([&command] { LogErrors(command); });
   }
 
@@ -115,7 +111,7 @@ class Daemon {
 
   EventLoop* loop_;
   std::string program_ = OwnExecutable();
-  std::map<pid_t, std::shared_ptr<Command>> commands_;
+  std::map<pid_t, std::shared_ptr<AgentProcess>> commands_;
   Listener listener_;
   SignalWatcher signals_;
   Timer deadline_;
@@ -128,9 +124,6 @@ int RunDaemon(const std::string& listen_address, std::uint16_t port,
               const std::filesystem::path& key_file) {
   const SharedCredential credential = LoadKeyFile(key_file);
   BlockSignals(kSignals);
-  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
-  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
-  RaiseOpenFileLimit();
   // An agent outlives the command that started it, and then falls to us.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
 

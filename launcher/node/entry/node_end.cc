@@ -8,19 +8,16 @@
 
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <utility>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/text.h"
 #include "launcher/node/entry/agent_socket.h"
-#include "launcher/wire/tunnel/ticket.h"
 #include "launcher/wire/tunnel/words.h"
 
 namespace dslaunch {
 namespace {
 
-constexpr std::size_t kBlockBytes = 65'536;
 // How long a stalled session may hold us once the agent has let go of it.
 constexpr int kFlushPatienceMs = 5000;
 // A dying sshd closes our descriptors a moment apart. This must stay well below the time for which
@@ -43,12 +40,10 @@ class OneWay {
 
   void Move() {
     if (held_.empty()) {
-      const ssize_t size = ::read(from_, block_.data(), block_.size());
-      if (size <= 0) {
-        has_ended_ = size == 0 || (errno != EAGAIN && errno != EINTR);
-        return;
-      }
-      held_ = std::string_view(block_.data(), static_cast<std::size_t>(size));
+      const auto bytes = ReadSome(from_, block_);
+      has_ended_ = !bytes;
+      held_ = bytes.value_or("");
+      if (held_.empty()) return;
     }
     const ssize_t size = ::write(to_, held_.data(), held_.size());
     if (size >= 0) {
@@ -63,7 +58,7 @@ class OneWay {
   int to_;
   bool has_ended_ = false;
   std::string_view held_;
-  std::array<char, kBlockBytes> block_{};
+  ReadBuffer block_{};
 };
 
 // Only a launcher that has gone closes stdin alone. A broken session closes stderr too, and a
@@ -150,7 +145,6 @@ void ReportEnd(pid_t agent) {
 int StartAgent(const std::string& socket_name, AgentOrders orders, const AgentMain& agent_main) {
   Pipe errors = MakePipe();
   Pipe listening = MakePipe();
-  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
   const pid_t agent = ::fork();
   if (agent < 0) ThrowErrno("cannot fork the agent");
   if (agent == 0) {

@@ -7,8 +7,10 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/locale/utf.hpp>
 #include <cerrno>
 #include <cstring>
+#include <iterator>
 #include <stdexcept>
 
 #include "launcher/base/errors.h"
@@ -56,16 +58,6 @@ constexpr auto kLayouts = std::to_array<Layout>({
 
 [[noreturn]] void ThrowUnreadable() {
   throw std::runtime_error("its Python frames were not as expected");
-}
-
-void AppendUtf8(std::string& text, std::uint32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const unsigned extra = 1U + (code >= 0x800 ? 1U : 0U) + (code >= 0x10000 ? 1U : 0U);
-  text += static_cast<char>((0xFF80U >> extra) | (code >> (6 * extra)));
-  for (unsigned i = extra; i-- > 0;) text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
 }
 
 class Interpreter {
@@ -157,7 +149,7 @@ class Interpreter {
     for (std::size_t i = 0; i + width <= units.size(); i += width) {
       std::uint32_t code = 0;
       std::memcpy(&code, &units[i], width);
-      AppendUtf8(text, code);
+      boost::locale::utf::utf_traits<char>::encode(code, std::back_inserter(text));
     }
     return text;
   }

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <optional>
@@ -200,9 +199,7 @@ std::filesystem::path MakeRuntimeFolder() {
   ::setsid();
   // `pkill dslaunch` must leave the one process that can clean up after it.
   ::prctl(PR_SET_NAME, "dsl-keeper");
-  sigset_t all;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, nullptr);
+  const AllSignalsBlocked blocked;
   BecomeSubreaper();
   // Even if someone has stopped it, it must clean up after the agent.
   ::prctl(PR_SET_PDEATHSIG, SIGCONT);

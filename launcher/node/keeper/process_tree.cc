@@ -11,7 +11,6 @@
 #include <thread>
 #include <unordered_set>
 
-#include "launcher/base/proc.h"
 #include "launcher/base/process_stat.h"
 
 namespace dslaunch {

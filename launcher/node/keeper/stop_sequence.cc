@@ -54,49 +54,49 @@ StopSequence::StopSequence(boost::asio::io_context& io, pid_t keeper, std::set<p
     : keeper_(keeper), ranks_(std::move(ranks)), signal_(signal), next_step_(io) {
   Step();
   // A stopped process acts on no other signal, and a stopped helper would hold its program up.
-  for (const auto& [pid, member] : members_) ::kill(pid, SIGCONT);
+  for (const auto& [pid, standing] : standings_) ::kill(pid, SIGCONT);
 }
 
 void StopSequence::Step() {
   const Scene scene(keeper_);
   for (const ProcessStat& process : scene.processes) {
-    if (!members_.contains(process.pid)) members_.emplace(process.pid, Meet(process, scene));
+    if (!standings_.contains(process.pid)) standings_.emplace(process.pid, Meet(process, scene));
   }
   const std::vector<Candidate> candidates = FindCandidates(scene);
   const std::map<pid_t, Turn> turns = FindTurns(candidates, scene);
   const bool only_daemons_are_left = turns.size() == turns.count(0);
   for (const Candidate& candidate : candidates) {
-    const Member& member = *candidate.member;
-    const auto turn = turns.find(member.rank);
-    const bool is_due = (turn == turns.end() || member.turn <= turn->second) &&
-                        (member.rank != 0 || only_daemons_are_left);
-    if (is_due && !member.is_signalled && !MayYetEndByItself(candidate, scene)) Signal(candidate);
+    const Standing& standing = *candidate.standing;
+    const auto turn = turns.find(standing.rank);
+    const bool is_due = (turn == turns.end() || standing.turn <= turn->second) &&
+                        (standing.rank != 0 || only_daemons_are_left);
+    if (is_due && !standing.is_signalled && !MayYetEndByItself(candidate, scene)) Signal(candidate);
   }
   // Only a child's death is announced, so the rest have to be looked for.
   pause_ = std::min(pause_ * 2, kLongestStepPause);
   next_step_.StartAfter(pause_, [this] { Step(); });
 }
 
-StopSequence::Member StopSequence::Meet(const ProcessStat& process, const Scene& scene) const {
+StopSequence::Standing StopSequence::Meet(const ProcessStat& process, const Scene& scene) const {
   if (ranks_.contains(process.pid)) return {.rank = process.pid};
-  Member member{.turn = IsBackgroundJob(process) ? Turn::kBackground : Turn::kForeground,
-                .is_filter = IsFilter(process, scene)};
-  if (const auto parent = members_.find(process.parent); parent != members_.end()) {
-    member.rank = parent->second.rank;
+  Standing standing{.turn = IsBackgroundJob(process) ? Turn::kBackground : Turn::kForeground,
+                    .is_filter = IsFilter(process, scene)};
+  if (const auto parent = standings_.find(process.parent); parent != standings_.end()) {
+    standing.rank = parent->second.rank;
     // Or a shell would see its command die, and run the next. The commands of bash's `( ... ) &`
     // do not look like background jobs themselves.
-    member.turn = std::max(member.turn, parent->second.turn);
-    member.is_clean_up = parent->second.is_clean_up || parent->second.answers_signal;
+    standing.turn = std::max(standing.turn, parent->second.turn);
+    standing.is_clean_up = parent->second.is_clean_up || parent->second.answers_signal;
   } else if (ranks_.contains(process.session) || ranks_.contains(process.group)) {
-    member.rank = ranks_.contains(process.session) ? process.session : process.group;
+    standing.rank = ranks_.contains(process.session) ? process.session : process.group;
     // If the rank itself is gone, it may have been the wrapper of this very process.
-    const auto rank = ReadStat(member.rank);
-    if (rank && rank->IsLive()) member.turn = Turn::kDetached;
-    member.is_clean_up = answering_ranks_.contains(member.rank);
+    const auto rank = ReadStat(standing.rank);
+    if (rank && rank->IsLive()) standing.turn = Turn::kDetached;
+    standing.is_clean_up = answering_ranks_.contains(standing.rank);
   } else {
-    member.is_clean_up = !answering_ranks_.empty();
+    standing.is_clean_up = !answering_ranks_.empty();
   }
-  return member;
+  return standing;
 }
 
 bool StopSequence::IsFilter(const ProcessStat& process, const Scene& scene) const {
@@ -115,18 +115,18 @@ std::vector<StopSequence::Candidate> StopSequence::FindCandidates(const Scene& s
   std::vector<Candidate> candidates;
   std::set<pid_t> wrappers = {keeper_};
   for (const ProcessStat& process : scene.processes) {
-    Member& member = members_.at(process.pid);
-    const bool is_spared = member.is_clean_up && (spares_clean_up_ || process.parent != keeper_);
+    Standing& standing = standings_.at(process.pid);
+    const bool is_spared = standing.is_clean_up && (spares_clean_up_ || process.parent != keeper_);
     if (is_spared || !wrappers.contains(process.parent)) continue;
     Wrapper kind = WrapperKindOf(process);
     // system() does this, and counts on the terminal to signal the command.
     if (kind == Wrapper::kNone && process.Ignores(signal_) && WaitsForAChild(process.pid)) {
       kind = Wrapper::kRunner;
     }
-    if (kind != Wrapper::kNone && (!member.is_filter || member.is_signalled)) {
+    if (kind != Wrapper::kNone && (!standing.is_filter || standing.is_signalled)) {
       wrappers.insert(process.pid);
     }
-    candidates.push_back({.process = &process, .member = &member, .kind = kind});
+    candidates.push_back({.process = &process, .standing = &standing, .kind = kind});
   }
   return candidates;
 }
@@ -134,44 +134,45 @@ std::vector<StopSequence::Candidate> StopSequence::FindCandidates(const Scene& s
 std::map<pid_t, StopSequence::Turn> StopSequence::FindTurns(
     const std::vector<Candidate>& candidates, const Scene& scene) const {
   std::map<pid_t, Turn> turns;
-  for (const auto& [process, member, kind] : candidates) {
-    if (member->is_filter) continue;
-    Turn turn = member->turn;
+  for (const auto& [process, standing, kind] : candidates) {
+    if (standing->is_filter) continue;
+    Turn turn = standing->turn;
     if (kind != Wrapper::kNone) {
       // A wrapper's trap may need the daemons. But the wrapper may itself be waiting for its
       // background jobs, or for a filter whose pipe a daemon holds open.
       const auto children = scene.children.find(process->pid);
       if (children != scene.children.end() &&
           std::ranges::any_of(children->second,
-                              [&](pid_t child) { return members_.at(child).is_filter; })) {
+                              [&](pid_t child) { return standings_.at(child).is_filter; })) {
         continue;
       }
       turn = std::max(turn, Turn::kBackground);
     }
-    Turn& earliest = turns.try_emplace(member->rank, turn).first->second;
+    Turn& earliest = turns.try_emplace(standing->rank, turn).first->second;
     earliest = std::min(earliest, turn);
   }
   return turns;
 }
 
 bool StopSequence::MayYetEndByItself(const Candidate& candidate, const Scene& scene) {
-  const auto& [process, member, kind] = candidate;
-  if (!member->is_filter && kind != Wrapper::kRunner) return false;
-  const bool is_needed = member->is_filter
+  const auto& [process, standing, kind] = candidate;
+  if (!standing->is_filter && kind != Wrapper::kRunner) return false;
+  const bool is_needed = standing->is_filter
                              ? scene.pipe_writers.contains(ReadProcLink(process->pid, "fd/0"))
                              : scene.children.contains(process->pid);
-  if (is_needed || !member->unneeded_since) member->unneeded_since = Clock::now();
-  return Clock::now() - *member->unneeded_since < kTimeToFollow;
+  if (is_needed || !standing->unneeded_since) standing->unneeded_since = Clock::now();
+  return Clock::now() - *standing->unneeded_since < kTimeToFollow;
 }
 
 void StopSequence::Signal(const Candidate& candidate) {
-  const auto& [process, member, kind] = candidate;
+  const auto& [process, standing, kind] = candidate;
   // A background job did not choose to ignore SIGINT.
-  const int signal = process->Ignores(signal_) && process->pid != member->rank ? SIGTERM : signal_;
+  const int signal =
+      process->Ignores(signal_) && process->pid != standing->rank ? SIGTERM : signal_;
   SendUnmerged(*process, signal);
-  member->is_signalled = true;
-  member->answers_signal = process->Catches(signal);
-  if (member->answers_signal) answering_ranks_.insert(member->rank);
+  standing->is_signalled = true;
+  standing->answers_signal = process->Catches(signal);
+  if (standing->answers_signal) answering_ranks_.insert(standing->rank);
 }
 
 }  // namespace dslaunch

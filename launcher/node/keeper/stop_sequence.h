@@ -32,7 +32,7 @@ class StopSequence {
   enum class Turn : std::uint8_t { kForeground, kBackground, kDetached };
 
   /// What is settled when a process is first seen, since its parent may die.
-  struct Member {
+  struct Standing {
     pid_t rank = 0;  ///< 0 for a daemon that has left its rank's session.
     Turn turn = Turn::kForeground;
     bool is_filter = false;
@@ -54,12 +54,12 @@ class StopSequence {
   /// A process with nothing but wrappers above it.
   struct Candidate {
     const ProcessStat* process;
-    Member* member;
+    Standing* standing;
     Wrapper kind;
   };
 
   void Step();
-  [[nodiscard]] Member Meet(const ProcessStat& process, const Scene& scene) const;
+  [[nodiscard]] Standing Meet(const ProcessStat& process, const Scene& scene) const;
   [[nodiscard]] bool IsFilter(const ProcessStat& process, const Scene& scene) const;
   [[nodiscard]] std::vector<Candidate> FindCandidates(const Scene& scene);
   [[nodiscard]] std::map<pid_t, Turn> FindTurns(const std::vector<Candidate>& candidates,
@@ -71,7 +71,7 @@ class StopSequence {
   std::set<pid_t> ranks_;
   int signal_;
   bool spares_clean_up_ = true;
-  std::map<pid_t, Member> members_;
+  std::map<pid_t, Standing> standings_;
   std::set<pid_t> answering_ranks_;  ///< Those in which a handler has got the signal.
   Duration pause_{2};
   Timer next_step_;

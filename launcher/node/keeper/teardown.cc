@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <string>
 #include <utility>
 
 #include "launcher/node/keeper/process_tree.h"

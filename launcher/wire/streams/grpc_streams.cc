@@ -159,8 +159,6 @@ class Handle final : public PacketStream {
   explicit Handle(std::shared_ptr<Side> reactor) : reactor_(std::move(reactor)) {
     reactor_->KeepAlive();
   }
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
   ~Handle() override { reactor_->Release(); }
 
   void Listen(Events events) override { reactor_->Listen(std::move(events)); }

@@ -6,11 +6,8 @@
 #include <span>
 
 #include "launcher/base/fd.h"
+#include "launcher/base/types.h"
 #include "launcher/wire/streams/packet_stream.h"
-
-namespace boost::asio {
-class io_context;
-}
 
 // gRPC, over sockets that are already connected and authenticated. Using either side starts
 // gRPC's threads, after which the process must not fork.

@@ -7,10 +7,6 @@
 #include "launcher/base/fd.h"
 #include "launcher/base/types.h"
 
-namespace boost::asio {
-class io_context;
-}
-
 namespace dslaunch {
 
 /// The agent's side of a Reach: where its connections to the coordinator come from.

@@ -3,13 +3,9 @@
 #include <sys/socket.h>
 
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
-
-#include "launcher/base/watched_fd.h"
 
 namespace dslaunch {
 
@@ -40,21 +36,7 @@ struct Resolution {
   std::string problem;  ///< Why there are none.
 };
 
-/// Blocks for as long as the name servers take.
-[[nodiscard]] Resolution Resolve(const std::string& host, std::uint16_t port);
-
-/// Resolves on a detached thread. (Asio's resolver joins its own, so that a dead name server would
-/// hold up the launcher's exit.) The callback never runs after destruction.
-class NameLookup {
- public:
-  NameLookup(boost::asio::io_context& io, std::string host, std::uint16_t port,
-             std::function<void(Resolution)> done);
-
- private:
-  struct Answer;
-  void Await(std::shared_ptr<Answer> answer, std::function<void(Resolution)> done);
-
-  std::optional<WatchedFd> finished_;
-};
+/// Blocks for as long as the name servers take. `flags` are getaddrinfo's.
+[[nodiscard]] Resolution Resolve(const std::string& host, std::uint16_t port, int flags = 0);
 
 }  // namespace dslaunch

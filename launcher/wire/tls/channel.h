@@ -5,12 +5,9 @@
 #include <memory>
 #include <optional>
 
+#include "launcher/base/types.h"
 #include "launcher/wire/tls/connection.h"
 #include "launcher/wire/tls/credential.h"
-
-namespace boost::asio {
-class io_context;
-}
 
 namespace dslaunch {
 

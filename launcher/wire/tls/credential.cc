@@ -20,14 +20,7 @@ constexpr std::string_view kHeader = "dslaunch-key ";
 constexpr int kVersion = 1;
 constexpr std::size_t kFingerprintBytes = 8;
 
-struct FreeKey {
-  void operator()(EVP_PKEY* key) const { EVP_PKEY_free(key); }
-};
-struct FreeContext {
-  void operator()(SSL_CTX* context) const { SSL_CTX_free(context); }
-};
-
-using Key = std::unique_ptr<EVP_PKEY, FreeKey>;
+using Key = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
 using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;
 using Bio = std::unique_ptr<BIO, decltype(&BIO_free)>;
 
@@ -86,40 +79,30 @@ bool HalvesMatch(EVP_PKEY* key) {
 
 }  // namespace
 
-struct Credential::State {
-  State(Key own_key, Use use)
-      : key(std::move(own_key)),
-        certificate(SelfSign(key.get())),
-        context(SSL_CTX_new(TLS_method())) {
-    SSL_CTX* tls = context.get();
-    Require(tls != nullptr);
-    Check(SSL_CTX_set_min_proto_version(tls, TLS1_3_VERSION));
-    Check(SSL_CTX_use_certificate(tls, certificate.get()));
-    Check(SSL_CTX_use_PrivateKey(tls, key.get()));
-    Check(SSL_CTX_set_num_tickets(tls, 0));
-    if (use == Use::kProofOnly) {
-      Check(SSL_CTX_set1_groups_list(tls, "P-256"));
-      Check(SSL_CTX_set_ciphersuites(tls, "TLS_AES_128_GCM_SHA256"));
-    }
-    SSL_CTX_set_mode(tls, SSL_MODE_NO_AUTO_CHAIN);
-    SSL_CTX_set_session_cache_mode(tls, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_verify(tls, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
-    SSL_CTX_set_cert_verify_callback(tls, AcceptOnlyOurKey, certificate.get());
+Credential::Credential(std::shared_ptr<EVP_PKEY> key, Use use)
+    : key_(std::move(key)),
+      certificate_(SelfSign(key_.get())),
+      context_(SSL_CTX_new(TLS_method()), SSL_CTX_free) {
+  SSL_CTX* tls = context_.get();
+  Require(tls != nullptr);
+  Check(SSL_CTX_set_min_proto_version(tls, TLS1_3_VERSION));
+  Check(SSL_CTX_use_certificate(tls, certificate_.get()));
+  Check(SSL_CTX_use_PrivateKey(tls, key_.get()));
+  Check(SSL_CTX_set_num_tickets(tls, 0));
+  if (use == Use::kProofOnly) {
+    Check(SSL_CTX_set1_groups_list(tls, "P-256"));
+    Check(SSL_CTX_set_ciphersuites(tls, "TLS_AES_128_GCM_SHA256"));
   }
-
-  Key key;
-  Certificate certificate;
-  std::unique_ptr<SSL_CTX, FreeContext> context;
-};
-
-Credential::Credential(std::unique_ptr<State> state) : state_(std::move(state)) {}
-
-Credential::~Credential() = default;
+  SSL_CTX_set_mode(tls, SSL_MODE_NO_AUTO_CHAIN);
+  SSL_CTX_set_session_cache_mode(tls, SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_verify(tls, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  SSL_CTX_set_cert_verify_callback(tls, AcceptOnlyOurKey, certificate_.get());
+}
 
 SharedCredential Credential::Generate() {
-  Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
+  Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), EVP_PKEY_free);
   Require(key != nullptr);
-  return SharedCredential(new Credential(std::make_unique<State>(std::move(key), Use::kSecrets)));
+  return SharedCredential(new Credential(std::move(key), Use::kSecrets));
 }
 
 SharedCredential Credential::Parse(std::string_view text, Use use) {
@@ -138,18 +121,17 @@ SharedCredential Credential::Parse(std::string_view text, Use use) {
 
   const Bio input(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_free);
   const auto no_passphrase = [](char*, int, int, void*) { return -1; };
-  Key key(PEM_read_bio_PrivateKey(input.get(), nullptr, no_passphrase, nullptr));
+  Key key(PEM_read_bio_PrivateKey(input.get(), nullptr, no_passphrase, nullptr), EVP_PKEY_free);
   const bool is_sound = key && IsP256(key.get()) && HalvesMatch(key.get());
   ERR_clear_error();
   if (!is_sound) throw std::invalid_argument("it is damaged or cut short");
-  return SharedCredential(new Credential(std::make_unique<State>(std::move(key), use)));
+  return SharedCredential(new Credential(std::move(key), use));
 }
 
 std::string Credential::Serialize() const {
   const Bio output(BIO_new(BIO_s_mem()), BIO_free);
   Require(output != nullptr);
-  Check(PEM_write_bio_PrivateKey(output.get(), state_->key.get(), nullptr, nullptr, 0, nullptr,
-                                 nullptr));
+  Check(PEM_write_bio_PrivateKey(output.get(), key_.get(), nullptr, nullptr, 0, nullptr, nullptr));
   char* pem = nullptr;
   const auto size = static_cast<std::size_t>(BIO_get_mem_data(output.get(), &pem));
   return fmt::format("{}{}\n{}", kHeader, kVersion, std::string_view(pem, size));
@@ -157,10 +139,8 @@ std::string Credential::Serialize() const {
 
 std::string Credential::Fingerprint() const {
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-  Check(X509_pubkey_digest(state_->certificate.get(), EVP_sha256(), digest.data(), nullptr));
+  Check(X509_pubkey_digest(certificate_.get(), EVP_sha256(), digest.data(), nullptr));
   return fmt::format("{:02x}", fmt::join(std::span(digest).first(kFingerprintBytes), ""));
 }
-
-ssl_ctx_st* Credential::TlsContext() const { return state_->context.get(); }
 
 }  // namespace dslaunch

@@ -5,8 +5,7 @@
 #include <string>
 #include <string_view>
 
-// NOLINTNEXTLINE(readability-identifier-naming): OpenSSL names it.
-struct ssl_ctx_st;
+#include <openssl/types.h>
 
 namespace dslaunch {
 
@@ -26,10 +25,6 @@ class Credential {
   [[nodiscard]] static std::shared_ptr<const Credential> Parse(std::string_view text,
                                                                Use use = Use::kSecrets);
 
-  Credential(const Credential&) = delete;
-  Credential& operator=(const Credential&) = delete;
-  ~Credential();
-
   /// The secret, as a key file holds it: a version line, then PEM.
   [[nodiscard]] std::string Serialize() const;
 
@@ -38,12 +33,14 @@ class Credential {
 
   /// For mutual TLS 1.3 in either role. A peer with another key fails verification with
   /// X509_V_ERR_CERT_UNTRUSTED if it is a dslaunch, and X509_V_ERR_CERT_REJECTED if not.
-  [[nodiscard]] ssl_ctx_st* TlsContext() const;
+  [[nodiscard]] SSL_CTX* TlsContext() const { return context_.get(); }
 
  private:
-  struct State;
-  explicit Credential(std::unique_ptr<State> state);
-  std::unique_ptr<State> state_;
+  Credential(std::shared_ptr<EVP_PKEY> key, Use use);
+
+  std::shared_ptr<EVP_PKEY> key_;
+  std::shared_ptr<X509> certificate_;
+  std::shared_ptr<SSL_CTX> context_;
 };
 
 /// Null means plaintext, with no authentication.

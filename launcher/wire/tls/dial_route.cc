@@ -1,4 +1,3 @@
-#include "launcher/wire/tls/dial_route.h"
 
 #include <algorithm>
 #include <utility>
@@ -18,10 +17,8 @@ constexpr Duration kRedialTimeout = 3s;
 
 class DialRoute final : public Route {
  public:
-  DialRoute(boost::asio::io_context& io, DialIn target)
-      : target_{.hosts = std::move(target.hosts), .port = target.port},
-        dialer_(io, std::move(target.credential)),
-        retry_(io) {}
+  DialRoute(boost::asio::io_context& io, DialTarget target, SharedCredential credential)
+      : target_(std::move(target)), dialer_(io, std::move(credential)), retry_(io) {}
 
   void Start(Events events) override {
     events_ = std::move(events);
@@ -89,8 +86,9 @@ class DialRoute final : public Route {
 
 }  // namespace
 
-std::unique_ptr<Route> MakeDialRoute(boost::asio::io_context& io, DialIn target) {
-  return std::make_unique<DialRoute>(io, std::move(target));
+std::unique_ptr<Route> MakeDialRoute(boost::asio::io_context& io, DialTarget target,
+                                     SharedCredential credential) {
+  return std::make_unique<DialRoute>(io, std::move(target), std::move(credential));
 }
 
 }  // namespace dslaunch

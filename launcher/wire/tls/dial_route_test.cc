@@ -1,4 +1,4 @@
-#include "launcher/wire/tls/dial_route.h"
+#include "launcher/wire/tls/dialer.h"
 
 #include <gmock/gmock.h>
 
@@ -23,8 +23,7 @@ class DialRouteTest : public LoopTest {
   }
 
   void Start(SharedCredential credential) {
-    route = MakeDialRoute(
-        io, {.hosts = {"127.0.0.1"}, .port = port, .credential = std::move(credential)});
+    route = MakeDialRoute(io, {.hosts = {"127.0.0.1"}, .port = port}, std::move(credential));
     route->Start({.on_connection = [this](UniqueFd fd) { dialed.push_back(std::move(fd)); },
                   .on_failure = [this](std::string reason) { failure = std::move(reason); }});
   }

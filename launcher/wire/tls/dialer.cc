@@ -10,9 +10,12 @@
 #include <optional>
 #include <set>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include "launcher/base/errors.h"
+#include "launcher/base/event_loop.h"
+#include "launcher/base/signal_watcher.h"
 #include "launcher/base/timer.h"
 #include "launcher/base/watched_fd.h"
 #include "launcher/wire/tls/address.h"
@@ -31,7 +34,7 @@ constexpr Duration kHeadStart = 50ms;
 /// One name being looked up, or one address being tried.
 struct Runner {
   std::string label;
-  std::optional<NameLookup> lookup;
+  std::optional<Mailbox> lookup;
   std::optional<SocketAddress> address;
   bool has_started = false;
   std::optional<WatchedFd> connecting;
@@ -53,8 +56,6 @@ class Dialer::State {
  public:
   State(boost::asio::io_context& io, SharedCredential credential)
       : io_(&io), credential_(std::move(credential)), next_start_(io), deadline_(io) {}
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
 
   ~State() {
     Cancel();
@@ -92,9 +93,11 @@ class Dialer::State {
     if (runner->address) return;
     runner->has_started = true;
     try {
-      runner->lookup.emplace(*io_, host, port, [this, runner](const Resolution& resolution) {
-        OnResolved(runner, resolution);
-      });
+      // Asio's resolver joins its thread, so that a dead name server would hold up our exit.
+      const AllSignalsBlocked blocked;
+      std::thread([this, runner, host, port, send = runner->lookup.emplace(*io_).MakeSender()] {
+        send([this, runner, found = Resolve(host, port)] { OnResolved(runner, found); });
+      }).detach();
     } catch (const std::system_error& error) {
       Retire(runner, Kind::kUnresolved, fmt::format("cannot be looked up ({})", error.what()));
     }
@@ -255,8 +258,6 @@ void Dialer::Dial(const DialTarget& target, std::function<void(Connection)> on_c
                   std::function<void(DialFailure)> on_failure) {
   state_->Dial(target, std::move(on_connection), std::move(on_failure));
 }
-
-void Dialer::Cancel() { state_->Cancel(); }
 
 bool Dialer::IsDialing() const { return state_->IsDialing(); }
 

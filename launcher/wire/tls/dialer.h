@@ -8,12 +8,9 @@
 #include <vector>
 
 #include "launcher/base/types.h"
+#include "launcher/wire/streams/route.h"
 #include "launcher/wire/tls/connection.h"
 #include "launcher/wire/tls/credential.h"
-
-namespace boost::asio {
-class io_context;
-}
 
 namespace dslaunch {
 
@@ -52,12 +49,16 @@ class Dialer {
   void Dial(const DialTarget& target, std::function<void(Connection)> on_connection,
             std::function<void(DialFailure)> on_failure);
 
-  void Cancel();
   [[nodiscard]] bool IsDialing() const;
 
  private:
   class State;
   std::unique_ptr<State> state_;
 };
+
+/// A route that dials the coordinator's Listener. It fails on a wrong key, and when the
+/// coordinator closed its connection and now refuses new ones; all else is left to the lease.
+[[nodiscard]] std::unique_ptr<Route> MakeDialRoute(boost::asio::io_context& io, DialTarget target,
+                                                   SharedCredential credential);
 
 }  // namespace dslaunch

@@ -2,14 +2,12 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <pwd.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <utility>
 
@@ -61,15 +59,9 @@ int WriteKey(const fs::path& path, std::string_view text, bool replace) {
 fs::path DefaultKeyFile(const Environment& environment) {
   const auto config = Lookup(environment, "XDG_CONFIG_HOME");
   if (config && config->starts_with('/')) return fs::path(*config) / "dslaunch/key";
-  if (const auto home = Lookup(environment, "HOME"))
-    return fs::path(*home) / ".config/dslaunch/key";
-
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 4096> strings{};
-  ::getpwuid_r(::geteuid(), &entry, strings.data(), strings.size(), &found);
-  if (found == nullptr) throw UsageError("HOME is not set; name the key with --key-file");
-  return fs::path(entry.pw_dir) / ".config/dslaunch/key";
+  const std::string home = Lookup(environment, "HOME") ? environment.at("HOME") : AccountHome();
+  if (home.empty()) throw UsageError("HOME is not set; name the key with --key-file");
+  return fs::path(home) / ".config/dslaunch/key";
 }
 
 SharedCredential LoadKeyFile(const fs::path& key_file) {
@@ -91,14 +83,8 @@ SharedCredential LoadKeyFile(const fs::path& key_file) {
                     status.st_mode & 07777, ShellQuote(path)));
   }
 
-  std::string text;
-  std::array<char, 4096> block{};
-  while (text.size() <= kMaxKeyFileBytes) {
-    const ssize_t size = ::read(fd.Get(), block.data(), block.size());
-    if (size == 0) break;
-    if (size < 0) throw unreadable();
-    text.append(block.data(), static_cast<std::size_t>(size));
-  }
+  const std::string text = ReadUpTo(fd.Get(), kMaxKeyFileBytes + 1);
+  if (errno != 0) throw unreadable();
   try {
     if (text.size() > kMaxKeyFileBytes) throw std::invalid_argument("it is over 16 KiB");
     return Credential::Parse(DecodeText(text, path));

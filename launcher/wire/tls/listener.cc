@@ -83,8 +83,6 @@ class Listener::State {
         closing_(io) {
     AwaitPeers();
   }
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
 
   ~State() {
     StopListening();

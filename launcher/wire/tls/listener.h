@@ -12,10 +12,6 @@
 #include "launcher/wire/tls/connection.h"
 #include "launcher/wire/tls/credential.h"
 
-namespace boost::asio {
-class io_context;
-}
-
 namespace dslaunch {
 
 class ListenError : public std::runtime_error {

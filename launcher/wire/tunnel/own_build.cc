@@ -19,7 +19,6 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/fd.h"
 #include "launcher/base/hwloc_library.h"
-#include "launcher/wire/tunnel/ticket.h"
 
 namespace dslaunch {
 namespace {
@@ -117,23 +116,23 @@ BuildArchive::BuildArchive(bool with_hwloc) {
     if (!name.empty() && !IsGlibc(name) && !is_driver) libraries.emplace(name, object.dlpi_name);
   }
   for (const auto& [name, path] : libraries) {
-    members_.push_back({.folder = "lib/dslaunch", .name = name, .source = path});
+    files_.push_back({.folder = "lib/dslaunch", .name = name, .source = path});
   }
   // This is the running program even if a rebuild has replaced its file.
-  members_.push_back({.folder = "bin", .name = "dslaunch", .source = "/proc/self/exe"});
+  files_.push_back({.folder = "bin", .name = "dslaunch", .source = "/proc/self/exe"});
 
   const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> sha(EVP_MD_CTX_new(),
                                                                     EVP_MD_CTX_free);
   if (!sha || EVP_DigestInit(sha.get(), EVP_sha256()) != 1) {
     throw std::runtime_error("cannot set up SHA-256");
   }
-  for (Member& member : members_) {
-    const UniqueFd file = OpenSource(member.source);
+  for (File& packed : files_) {
+    const UniqueFd file = OpenSource(packed.source);
     for (std::string block; !(block = ReadUpTo(file.Get(), kUploadBlockBytes)).empty();) {
       EVP_DigestUpdate(sha.get(), block.data(), block.size());
-      member.size += block.size();
+      packed.size += block.size();
     }
-    const std::string header = TarHeader(member.folder, member.name, member.size);
+    const std::string header = TarHeader(packed.folder, packed.name, packed.size);
     EVP_DigestUpdate(sha.get(), header.data(), header.size());
   }
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
@@ -143,7 +142,7 @@ BuildArchive::BuildArchive(bool with_hwloc) {
 
 std::uint64_t BuildArchive::Size() const {
   std::uint64_t size = 2 * kTarBlock;
-  for (const Member& member : members_) size += kTarBlock + RoundUp(member.size, kTarBlock);
+  for (const File& packed : files_) size += kTarBlock + RoundUp(packed.size, kTarBlock);
   return RoundUp(size, kTarRecord);
 }
 
@@ -159,21 +158,21 @@ class BuildArchive::Sender {
 
  private:
   std::string StartNext() {
-    if (next_ == archive_->members_.size()) {
+    if (next_ == archive_->files_.size()) {
       std::string ending(archive_->Size() - sent_, '\0');
       return ending;
     }
-    const Member& member = archive_->members_[next_++];
-    file_ = OpenSource(member.source);
-    left_ = member.size;
-    return TarHeader(archive_->hash_ + "/" + member.folder, member.name, member.size);
+    const File& packed = archive_->files_[next_++];
+    file_ = OpenSource(packed.source);
+    left_ = packed.size;
+    return TarHeader(archive_->hash_ + "/" + packed.folder, packed.name, packed.size);
   }
 
   std::string ReadOn() {
     const std::size_t wanted = std::min<std::uint64_t>(left_, kUploadBlockBytes);
     std::string block = ReadUpTo(file_.Get(), wanted);
     if (block.size() != wanted) {
-      throw std::runtime_error(archive_->members_[next_ - 1].source +
+      throw std::runtime_error(archive_->files_[next_ - 1].source +
                                " changed while it was being copied");
     }
     left_ -= wanted;

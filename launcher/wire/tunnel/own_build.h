@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/wire/tunnel/upload.h"
+#include "launcher/wire/tunnel/tunnel.h"
 
 namespace dslaunch {
 
@@ -26,7 +26,7 @@ class BuildArchive {
   [[nodiscard]] Upload StartUpload() const;
 
  private:
-  struct Member {
+  struct File {
     std::string folder;
     std::string name;
     std::string source;
@@ -34,7 +34,7 @@ class BuildArchive {
   };
   class Sender;
 
-  std::vector<Member> members_;
+  std::vector<File> files_;
   std::string hash_;
 };
 

@@ -1,12 +1,11 @@
 #include "launcher/wire/tunnel/ticket.h"
 
 #include <fmt/format.h>
-#include <poll.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <stdexcept>
 
+#include "launcher/base/fd.h"
 #include "launcher/base/text.h"
 
 namespace dslaunch {
@@ -33,24 +32,6 @@ std::string ReadHeader(int fd) {
 }
 
 }  // namespace
-
-std::string ReadUpTo(int fd, std::size_t size) {
-  std::string bytes(size, '\0');
-  std::size_t filled = 0;
-  while (filled < size) {
-    const ssize_t count = ::read(fd, &bytes[filled], size - filled);
-    if (count > 0) {
-      filled += static_cast<std::size_t>(count);
-    } else if (count < 0 && errno == EAGAIN) {
-      pollfd readable{.fd = fd, .events = POLLIN, .revents = 0};
-      ::poll(&readable, 1, -1);
-    } else if (count == 0 || errno != EINTR) {
-      break;
-    }
-  }
-  bytes.resize(filled);
-  return bytes;
-}
 
 std::string EncodeTicket(const v1::Ticket& ticket) {
   const std::string body = ticket.SerializeAsString();

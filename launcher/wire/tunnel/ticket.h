@@ -21,7 +21,4 @@ inline constexpr std::string_view kIdentifyRequest = "dslaunch-identify";
 /// std::runtime_error, whose text quotes nothing of the input.
 [[nodiscard]] std::optional<v1::Ticket> ReadTicket(int fd);
 
-/// Waits for `size` bytes, and returns fewer only if the input ends or fails.
-[[nodiscard]] std::string ReadUpTo(int fd, std::size_t size);
-
 }  // namespace dslaunch

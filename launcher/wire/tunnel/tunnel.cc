@@ -3,22 +3,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <utility>
 
 namespace dslaunch {
 namespace {
-
-using ReadBuffer = std::array<char, 65'536>;
-
-/// Nothing at the end of the stream, and an empty view if no bytes have come yet.
-std::optional<std::string_view> ReadSome(int fd, ReadBuffer& buffer) {
-  const ssize_t size = ::read(fd, buffer.data(), buffer.size());
-  if (size > 0) return std::string_view(buffer.data(), static_cast<std::size_t>(size));
-  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return "";
-  return std::nullopt;
-}
 
 /// How many bytes were taken, or nothing if the reader is gone.
 std::optional<std::size_t> SendSome(int socket, std::string_view bytes) {

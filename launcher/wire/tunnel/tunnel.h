@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <deque>
 #include <functional>
 #include <optional>
@@ -7,10 +8,14 @@
 
 #include "launcher/base/fd.h"
 #include "launcher/base/watched_fd.h"
-#include "launcher/wire/tunnel/upload.h"
 #include "launcher/wire/tunnel/words.h"
 
 namespace dslaunch {
+
+/// Gives the next block of a stream each time, and an empty one at its end. It may throw.
+using Upload = std::function<std::string()>;
+
+inline constexpr std::size_t kUploadBlockBytes = 131'072;
 
 /// The launcher's end of a remote command's stdin and stdout. It passes on the node's words until
 /// "ready", and from then on relays to a Unix socket. No event may destroy it.

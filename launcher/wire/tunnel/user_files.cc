@@ -51,7 +51,7 @@ std::int64_t Nanoseconds(const statx_timestamp& time) {
 }
 
 // Leaves errno set on failure.
-std::optional<Entry> Inspect(const fs::path& path, int flags) {
+std::optional<Entry> StatEntry(const fs::path& path, int flags) {
   struct statx status{};
   if (::statx(AT_FDCWD, path.c_str(), flags, STATX_BASIC_STATS | STATX_BTIME, &status) != 0) {
     return std::nullopt;
@@ -84,7 +84,7 @@ class Lister {
   }
 
   void Walk(const fs::path& path, bool is_named) {
-    std::optional<Entry> entry = Inspect(path, is_named ? 0 : AT_SYMLINK_NOFOLLOW);
+    std::optional<Entry> entry = StatEntry(path, is_named ? 0 : AT_SYMLINK_NOFOLLOW);
     if (!entry && errno == ENOENT && !is_named) return;
     if (!entry) ThrowUnreadable(path, errno);
     const std::uint32_t mode = entry->mode();
@@ -105,14 +105,11 @@ class Lister {
 
  private:
   static std::vector<fs::path> Children(const fs::path& folder) {
-    std::error_code error;
-    std::vector<fs::path> children;
-    for (fs::directory_iterator child(folder, error); !error && child != end(child);
-         child.increment(error)) {
-      children.push_back(child->path());
+    try {
+      return {fs::directory_iterator(folder), fs::directory_iterator()};
+    } catch (const fs::filesystem_error& error) {
+      ThrowUnreadable(folder, error.code().value());
     }
-    if (error) ThrowUnreadable(folder, error.value());
-    return children;
   }
 
   v1::Manifest manifest_;
@@ -120,7 +117,7 @@ class Lister {
 };
 
 bool IsUpToDate(const Entry& wanted) {
-  const std::optional<Entry> here = Inspect(wanted.path(), 0);
+  const std::optional<Entry> here = StatEntry(wanted.path(), 0);
   if (!here || !S_ISREG(here->mode())) return false;
   if (here->size() == wanted.size() && here->modified_ns() == wanted.modified_ns()) {
     return (here->mode() & S_IXUSR) == (wanted.mode() & S_IXUSR);
@@ -224,7 +221,8 @@ v1::Manifest ListStagedFiles(std::span<const fs::path> paths, const fs::path& wo
   Lister lister;
   for (const fs::path& path : paths) lister.Walk(fs::absolute(path).lexically_normal(), true);
   if (!paths.empty() && !working_directory.empty()) {
-    if (std::optional<Entry> folder = Inspect(working_directory, 0)) lister.Add(std::move(*folder));
+    if (std::optional<Entry> folder = StatEntry(working_directory, 0))
+      lister.Add(std::move(*folder));
   }
   return lister.Take();
 }

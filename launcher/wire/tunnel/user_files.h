@@ -6,7 +6,7 @@
 #include <string>
 
 #include "dslaunch/v1/ticket.pb.h"
-#include "launcher/wire/tunnel/upload.h"
+#include "launcher/wire/tunnel/tunnel.h"
 
 // --stage. The launcher lists the files, the node answers with those that it needs, and the
 // launcher sends them. On a shared disk it needs none, so nothing is written.

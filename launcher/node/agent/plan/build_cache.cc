@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "launcher/base/system.h"
+#include "launcher/base/system_files.h"
 
 namespace dslaunch {
 namespace {
@@ -34,16 +35,14 @@ bool IsBuildHash(const std::string& name) {
 void PruneBuilds(const fs::path& builds) {
   const auto expired = fs::file_time_type::clock::now() - kBuildExpiry;
   std::vector<std::pair<fs::file_time_type, fs::path>> copies;
-  std::error_code error;
   std::error_code ignored;
-  for (fs::directory_iterator entry(builds, error), end; !error && entry != end;
-       entry.increment(error)) {
+  for (const fs::path& entry : ListFolder(builds)) {
     std::error_code unknown;
-    const fs::file_time_type used_at = entry->last_write_time(unknown);
-    if (unknown || !is_directory(entry->symlink_status(ignored))) continue;
-    const std::string name = entry->path().filename();
-    if (IsBuildHash(name)) copies.emplace_back(used_at, entry->path());
-    if (name.starts_with(kDraftPrefix) && used_at < expired) remove_all(entry->path(), ignored);
+    const fs::file_time_type used_at = fs::last_write_time(entry, unknown);
+    if (unknown || !is_directory(fs::symlink_status(entry, ignored))) continue;
+    const std::string name = entry.filename();
+    if (IsBuildHash(name)) copies.emplace_back(used_at, entry);
+    if (name.starts_with(kDraftPrefix) && used_at < expired) remove_all(entry, ignored);
   }
   std::ranges::sort(copies, std::ranges::greater());
   for (const auto& [used_at, copy] : std::views::drop(copies, kBuildsAlwaysKept)) {

@@ -10,10 +10,8 @@
 #include "launcher/base/text.h"
 #include "launcher/model/placement/devices.h"
 #include "launcher/model/placement/env_file.h"
-#include "launcher/model/placement/rank_setup.h"
 #include "launcher/node/agent/plan/program.h"
 #include "launcher/node/agent/plan/venv_script.h"
-#include "launcher/node/devices/binding.h"
 #include "launcher/node/devices/cpus.h"
 #include "launcher/node/devices/gpus.h"
 
@@ -97,50 +95,38 @@ std::vector<CpuShare> SharesNearGpus(const CpuLayout& layout, v1::CpuBinding::Ru
 
 }  // namespace
 
-struct NodePlan::State {
-  v1::NodeSetup setup;
-  Environment environment;
-  std::string executable;
-  Hardware hardware;
-  Devices devices;
-  CpuLayout layout;
-  std::vector<CpuShare> shares;  ///< By local rank; empty for no binding.
-
-  void PlanBinding() {
-    const v1::CpuBinding::Rule rule = setup.binding().rule();
-    if (rule == v1::CpuBinding::NONE) return;
-    if (Lookup(environment, "KMP_AFFINITY")) {
-      devices.notices.emplace_back("KMP_AFFINITY is set, and may move threads off their cores");
-    }
-    layout = LoadCpuLayout(CpusToBind(setup.binding()));
-    shares = rule == v1::CpuBinding::EQUAL_SHARES ? EqualShares(layout, devices.rank_count)
-                                                  : SharesNearGpus(layout, rule, hardware, devices);
+void NodePlan::PlanBinding() {
+  const v1::CpuBinding::Rule rule = setup_.binding().rule();
+  if (rule == v1::CpuBinding::NONE) return;
+  if (Lookup(environment_, "KMP_AFFINITY")) {
+    devices_.notices.emplace_back("KMP_AFFINITY is set, and may move threads off their cores");
   }
+  layout_ = LoadCpuLayout(CpusToBind(setup_.binding()));
+  shares_ = rule == v1::CpuBinding::EQUAL_SHARES
+                ? EqualShares(layout_, devices_.rank_count)
+                : SharesNearGpus(layout_, rule, hardware_, devices_);
+}
 
-  [[nodiscard]] CpuShare ShareFor(const NodeContext& node, std::uint32_t index) const {
-    // Rehearsed nodes keep off each other's cores, where there are enough.
-    if (setup.rehearsal() && setup.binding().rule() == v1::CpuBinding::EQUAL_SHARES &&
-        node.assignment.world_size() <= layout.cores.size()) {
-      return EqualShares(layout, node.assignment.world_size())
-          .at(node.assignment.first_rank() + index);
-    }
-    return shares.at(LocalRank(node, index));
+CpuShare NodePlan::ShareFor(const NodeContext& node, std::uint32_t index) const {
+  // Rehearsed nodes keep off each other's cores, where there are enough.
+  if (setup_.rehearsal() && setup_.binding().rule() == v1::CpuBinding::EQUAL_SHARES &&
+      node.assignment.world_size() <= layout_.cores.size()) {
+    return EqualShares(layout_, node.assignment.world_size())
+        .at(node.assignment.first_rank() + index);
   }
-};
+  return shares_.at(LocalRank(node, index));
+}
 
-NodePlan::NodePlan(v1::NodeSetup setup, Environment inherited) : state_(std::make_unique<State>()) {
-  State& node = *state_;
-  node.setup = std::move(setup);
+NodePlan::NodePlan(v1::NodeSetup setup, Environment inherited) : setup_(std::move(setup)) {
   try {
-    node.environment = EnterNode(node.setup, std::move(inherited));
-    if (!node.setup.program().name().empty()) {
-      node.executable =
-          FindExecutable(node.setup.program(), node.environment, OwnFolders(node.setup));
+    environment_ = EnterNode(setup_, std::move(inherited));
+    if (!setup_.program().name().empty()) {
+      executable_ = FindExecutable(setup_.program(), environment_, OwnFolders(setup_));
     }
-    node.hardware.cpus = MeasureCpus();
-    if (NeedsGpus(node.setup, node.environment)) node.hardware.gpus = FindGpus();
-    node.devices = ChooseDevices(node.setup, node.environment, node.hardware);
-    node.PlanBinding();
+    hardware_.cpus = MeasureCpus();
+    if (NeedsGpus(setup_, environment_)) hardware_.gpus = FindGpus();
+    devices_ = ChooseDevices(setup_, environment_, hardware_);
+    PlanBinding();
   } catch (const NodeProblem&) {
     throw;
   } catch (const UsageError& error) {
@@ -150,33 +136,25 @@ NodePlan::NodePlan(v1::NodeSetup setup, Environment inherited) : state_(std::mak
   }
 }
 
-NodePlan::~NodePlan() = default;
-
-std::uint32_t NodePlan::RankCount() const { return state_->devices.rank_count; }
-
-const std::vector<std::string>& NodePlan::Notices() const { return state_->devices.notices; }
-
-const Environment& NodePlan::BaseEnvironment() const { return state_->environment; }
-
 RankCommand NodePlan::CommandFor(const v1::Assignment& assignment, std::uint32_t index) const {
-  const NodeContext node{.setup = state_->setup,
+  const NodeContext node{.setup = setup_,
                          .assignment = assignment,
-                         .devices = state_->devices,
-                         .environment = state_->environment,
-                         .cores = state_->hardware.cpus.cores};
-  RankCommand command{.executable = state_->executable,
+                         .devices = devices_,
+                         .environment = environment_,
+                         .cores = hardware_.cpus.cores};
+  RankCommand command{.executable = executable_,
                       .argv = RankArgv(node, index),
                       .variables = RankVariables(node, index)};
   // Python finds its virtual environment from this.
   command.argv.front() = command.executable;
-  if (state_->shares.empty()) return command;
+  if (shares_.empty()) return command;
 
-  CpuShare share = state_->ShareFor(node, index);
+  CpuShare share = ShareFor(node, index);
   const bool keeps_torchrun_rule = node.setup.dialect() == v1::DIALECT_TORCHRUN &&
                                    node.setup.binding().rule() != v1::CpuBinding::EQUAL_SHARES;
   if (!keeps_torchrun_rule && !Lookup(node.environment, "OMP_NUM_THREADS")) {
     // A cgroup's quota may allow less than the cores that the rank is bound to.
-    const std::uint32_t allowed = std::max(state_->hardware.cpus.threads / RankCount(), 1U);
+    const std::uint32_t allowed = std::max(hardware_.cpus.threads / RankCount(), 1U);
     command.variables["OMP_NUM_THREADS"] = std::to_string(std::min(share.threads, allowed));
   }
   command.cpus = std::move(share.cpus);

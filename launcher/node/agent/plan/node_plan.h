@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "dslaunch/v1/setup.pb.h"
 #include "launcher/base/types.h"
+#include "launcher/model/placement/rank_setup.h"
+#include "launcher/node/devices/binding.h"
 #include "launcher/node/devices/node_problem.h"
 
 namespace dslaunch {
@@ -25,24 +26,29 @@ class NodePlan {
  public:
   /// Enters the working directory. Throws NodeProblem.
   NodePlan(v1::NodeSetup setup, Environment inherited);
-  NodePlan(const NodePlan&) = delete;
-  NodePlan& operator=(const NodePlan&) = delete;
-  ~NodePlan();
 
-  [[nodiscard]] std::uint32_t RankCount() const;
+  [[nodiscard]] std::uint32_t RankCount() const { return devices_.rank_count; }
 
   /// What the user should hear, in words that do not name the node, so that equal ones merge.
-  [[nodiscard]] const std::vector<std::string>& Notices() const;
+  [[nodiscard]] const std::vector<std::string>& Notices() const { return devices_.notices; }
 
   /// What all of this node's ranks inherit.
-  [[nodiscard]] const Environment& BaseEnvironment() const;
+  [[nodiscard]] const Environment& BaseEnvironment() const { return environment_; }
 
   /// For the node's `index`th rank. The agent adds DSLAUNCH_SOCKET and TORCHELASTIC_ERROR_FILE.
   [[nodiscard]] RankCommand CommandFor(const v1::Assignment& assignment, std::uint32_t index) const;
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  void PlanBinding();
+  [[nodiscard]] CpuShare ShareFor(const NodeContext& node, std::uint32_t index) const;
+
+  v1::NodeSetup setup_;
+  Environment environment_;
+  std::string executable_;
+  Hardware hardware_;
+  Devices devices_;
+  CpuLayout layout_;
+  std::vector<CpuShare> shares_;  ///< By local rank; empty for no binding.
 };
 
 }  // namespace dslaunch

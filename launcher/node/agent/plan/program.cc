@@ -92,9 +92,7 @@ std::string FindProgram(const std::string& name, const Environment& environment,
   folders.emplace_back(".");
   if (auto found = Search(name, folders)) return *std::move(found);
 
-  std::vector<std::string> beside;
-  beside.reserve(own_folders.size());
-  for (const fs::path& folder : own_folders) beside.push_back(folder.string());
+  const std::vector<std::string> beside(own_folders.begin(), own_folders.end());
   std::error_code ignored;
   const std::string advice = fs::exists(name + ".py", ignored)
                                  ? fmt::format("did you mean {}?", ShellQuote(name + ".py"))

@@ -1,7 +1,6 @@
 #include "launcher/node/agent/plan/venv_script.h"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,13 +28,6 @@ constexpr const char* kShellProgram =
 
 constexpr std::size_t kShownBytes = 2000;
 
-/// Unlike a pipe, it cannot fill up, nor be held open by something that the script left running.
-UniqueFd MakeMemoryFile() {
-  UniqueFd file(::memfd_create("venv_script", MFD_CLOEXEC));
-  if (!file) ThrowErrno("cannot make a file in memory");
-  return file;
-}
-
 Environment ParseListing(std::string_view listing) {
   Environment environment;
   for (const std::string_view entry : Split(listing, '\0')) {
@@ -59,6 +51,7 @@ Environment SourceScript(const std::filesystem::path& script, const Environment&
       FindOnPath("bash", "/bin:/usr/bin:" + Lookup(environment, "PATH").value_or("/usr/local/bin"))
           .value_or("/bin/sh");
   const UniqueFd nothing = OpenDevNull();
+  // Unlike pipes, these cannot fill up, nor be held open by something that the script left running.
   const UniqueFd listing = MakeMemoryFile();
   const UniqueFd messages = MakeMemoryFile();
   const pid_t pid = Spawn({.executable = shell,

@@ -1,4 +1,4 @@
-#include "launcher/command/run/session.h"
+#include "launcher/command/run/frontend.h"
 
 #include <spdlog/spdlog.h>
 
@@ -40,15 +40,15 @@ v1::Report ReportWithId(const std::string& job_id) {
 
 }  // namespace
 
-std::vector<int> SessionSignals(const JobDescription& job) {
+std::vector<int> FrontendSignals(const JobDescription& job) {
   std::vector<int> signals = job.stop_signals;
   signals.insert(signals.end(), {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP});
   if (IsIgnored(SIGHUP)) std::erase(signals, SIGHUP);  // nohup
   return signals;
 }
 
-Session::Session(EventLoop& loop, const JobDescription& job, const std::string& job_id,
-                 Events events)
+Frontend::Frontend(EventLoop& loop, const JobDescription& job, const std::string& job_id,
+                   Events events)
     : loop_(&loop),
       job_(&job),
       events_(std::move(events)),
@@ -59,7 +59,7 @@ Session::Session(EventLoop& loop, const JobDescription& job, const std::string& 
                       if (!report_) events_.on_console_room();
                     },
                 .on_stdout_failed = [this](int error) { OnStdoutFailed(error); }}),
-      signals_(loop.Io(), SessionSignals(job), [this](int signal) { OnSignal(signal); }),
+      signals_(loop.Io(), FrontendSignals(job), [this](int signal) { OnSignal(signal); }),
       stdout_grace_(loop.Io()),
       patience_(loop.Io()),
       last_moment_(loop.Io()),
@@ -68,7 +68,7 @@ Session::Session(EventLoop& loop, const JobDescription& job, const std::string& 
   for (const std::string& notice : job.notices) spdlog::info("{}", notice);
 }
 
-void Session::Finish(v1::Report report) {
+void Frontend::Finish(v1::Report report) {
   stdout_grace_.Cancel();
   report_ = Complete(std::move(report));
   listing_.OnEnded(*report_);
@@ -89,13 +89,13 @@ void Session::Finish(v1::Report report) {
   }
 }
 
-int Session::Run() {
+int Frontend::Run() {
   loop_->Run();
   listing_.Close(report_.value());
   return report_->exit_code();
 }
 
-v1::Report Session::Complete(v1::Report report) const {
+v1::Report Frontend::Complete(v1::Report report) const {
   const std::vector<std::string> command = job_->PrintableCommand();
   report.mutable_command()->Assign(command.begin(), command.end());
   report.set_started_at_unix_ms(started_at_unix_ms_);
@@ -103,7 +103,7 @@ v1::Report Session::Complete(v1::Report report) const {
   return Redacted(std::move(report));
 }
 
-void Session::OnSignal(int signal) {
+void Frontend::OnSignal(int signal) {
   const bool stops = signal == SIGINT || signal == SIGTERM ||
                      std::ranges::find(job_->stop_signals, signal) != job_->stop_signals.end();
   const bool is_impatient =
@@ -125,14 +125,14 @@ void Session::OnSignal(int signal) {
   }
 }
 
-void Session::OnStdoutFailed(int error) {
+void Frontend::OnStdoutFailed(int error) {
   stdout_failure_ = StdoutFailure(error);
   if (report_) return;
   stdout_grace_.StartAfter(console_.HasLostOutput() ? Duration(0) : kStdoutGrace,
                            [this] { events_.on_stdout_failed(*stdout_failure_); });
 }
 
-void Session::GiveUpIfStalledFor(Duration patience, Duration stalled) {
+void Frontend::GiveUpIfStalledFor(Duration patience, Duration stalled) {
   if (stalled >= patience) {
     loop_->Stop();
     return;
@@ -144,7 +144,7 @@ void Session::GiveUpIfStalledFor(Duration patience, Duration stalled) {
       });
 }
 
-void Session::Overrule(const Failure& failure) {
+void Frontend::Overrule(const Failure& failure) {
   if (report_->exit_code() != 0) return;
   report_->set_status(failure.Status());
   report_->set_exit_code(failure.exit_code);
@@ -154,7 +154,7 @@ void Session::Overrule(const Failure& failure) {
   SaveReports();
 }
 
-void Session::SaveReports() {
+void Frontend::SaveReports() {
   try {
     WriteReportFiles(job_->output, *report_, stalled_reports_);
   } catch (const std::system_error& error) {

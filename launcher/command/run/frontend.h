@@ -18,11 +18,11 @@
 
 namespace dslaunch {
 
-/// The signals that a Session takes. Block them before forking or starting a thread.
-[[nodiscard]] std::vector<int> SessionSignals(const JobDescription& job);
+/// The signals that a Frontend takes. Block them before forking or starting a thread.
+[[nodiscard]] std::vector<int> FrontendSignals(const JobDescription& job);
 
 /// A job as seen by whoever typed the command: the console, signals, reports and exit status.
-class Session {
+class Frontend {
  public:
   /// None comes after Finish.
   struct Events {
@@ -34,7 +34,7 @@ class Session {
     Listing::Questions questions;
   };
 
-  Session(EventLoop& loop, const JobDescription& job, const std::string& job_id, Events events);
+  Frontend(EventLoop& loop, const JobDescription& job, const std::string& job_id, Events events);
 
   [[nodiscard]] Console& GetConsole() { return console_; }
 
