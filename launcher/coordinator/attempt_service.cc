@@ -123,6 +123,7 @@ void AttemptService::SendStarts(const std::string& job_id, const std::vector<Mem
   assignment.set_world_size(world_size_);
   assignment.set_node_count(node_count);
   assignment.set_master_port(rendezvous.master_port);
+  *start.mutable_torch_store_clients() = rendezvous.store_clients;
   means_.console->DescribeTerminal(assignment);
   for (std::uint32_t index = 0; index < node_count; ++index) {
     const Member& member = members[index];
@@ -135,6 +136,7 @@ void AttemptService::SendStarts(const std::string& job_id, const std::vector<Mem
     assignment.set_master_address(rendezvous.views.at(member.node).master_address);
     assignment.set_interface(rendezvous.views.at(member.node).interface);
     means_.fleet->Send(member.node, Lane::kControl, message);
+    start.clear_torch_store_clients();
   }
 }
 

@@ -123,6 +123,8 @@ void Coordinator::OnMessage(NodeId node, v1::FromAgent& message) {
     search_->OnListening(node, message.listening());
   } else if (message.has_probed() && is_for_search) {
     search_->OnProbed(node, message.probed());
+  } else if (message.has_torch_store_warning()) {
+    spdlog::warn("{}", message.torch_store_warning());
   } else if (message.has_surveyed()) {
     surveys_.OnAnswer(node, message.question(), message.surveyed());
   } else if (!is_for_attempt || attempt_->Serve(node, host, message)) {

@@ -57,6 +57,7 @@ void RendezvousSearch::OnListening(NodeId node, const v1::Listening& listening) 
 
 void RendezvousSearch::OnProbed(NodeId node, const v1::Probed& probed) {
   if (probed.results().empty() || !results_.emplace(node, probed.results(0)).second) return;
+  found_.store_clients.mutable_ips()->MergeFrom(probed.own_ips());
   if (results_.size() + 1 == options_.members.size()) Conclude();
 }
 
@@ -108,9 +109,11 @@ void RendezvousSearch::Conclude() {
   }
   if (!cut_off.empty()) {
     // The user may know better: a firewall can allow the master's port and not the probe's.
-    found_.warning =
-        fmt::format("{} of {} nodes could not reach rank 0's at {}; using that address anyway",
-                    cut_off.size(), options_.members.size(), options_.master_address);
+    found_.warning = fmt::format(
+        "{} of {} nodes could not reach rank 0's at {}; using that address anyway, with PyTorch's "
+        "store open to any machine",
+        cut_off.size(), options_.members.size(), options_.master_address);
+    found_.store_clients.set_anywhere(true);
   }
   Announce();
 }

@@ -21,6 +21,7 @@ struct Rendezvous {
   };
   std::uint16_t master_port = 0;
   std::map<NodeId, View> views;
+  v1::TorchStoreClients store_clients;
   std::string warning;
 };
 

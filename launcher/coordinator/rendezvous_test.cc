@@ -23,6 +23,7 @@ class RendezvousTest : public testing::Test {
     search.OnListening(0, listening);
     for (const auto& [node, hosts] : reached) {
       v1::Probed probed;
+      probed.add_own_ips("ip of " + std::to_string(node));
       v1::Probed::Result& result = *probed.add_results();
       for (const std::string& host : hosts) {
         v1::Probed::Path& path = *result.add_paths();
@@ -46,6 +47,8 @@ TEST_F(RendezvousTest, TheNetworkThatAllShareIsChosen) {
   EXPECT_EQ(found.views.at(0).interface, "ib0");
   EXPECT_EQ(found.views.at(1).master_address, "ib0");
   EXPECT_EQ(found.views.at(1).interface, "to ib0");
+  EXPECT_THAT(found.store_clients.ips(), testing::ElementsAre("ip of 1", "ip of 2"));
+  EXPECT_FALSE(found.store_clients.anywhere());
 }
 
 TEST_F(RendezvousTest, AnAddressInTheHostfileIsPreferred) {
@@ -66,6 +69,7 @@ TEST_F(RendezvousTest, TheUsersAddressStandsEvenIfNoProbeGetsThrough) {
   EXPECT_EQ(found.views.at(0).master_address, "head");
   EXPECT_EQ(found.views.at(2).master_address, "head");
   EXPECT_THAT(found.warning, testing::StartsWith("2 of 3 nodes could not reach"));
+  EXPECT_TRUE(found.store_clients.anywhere());
 }
 
 }  // namespace

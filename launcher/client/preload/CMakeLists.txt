@@ -1,5 +1,6 @@
 # The loader puts it into every program of a rank, so it needs libc alone.
-add_library(preload MODULE flood.cc inheritance.cc preload.cc python.cc stdio_functions.cc)
+add_library(preload MODULE flood.cc inheritance.cc preload.cc python.cc stdio_functions.cc
+  store_handover.cc)
 set_target_properties(preload PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} CXX_VISIBILITY_PRESET hidden
   SKIP_BUILD_RPATH ON)

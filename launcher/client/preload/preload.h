@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-// The library that LD_PRELOAD puts into a rank's programs. It acts only in those whose stdout is
-// still the one that the rank was given.
+// The library that LD_PRELOAD puts into a rank's programs. It acts on the output only of those
+// whose stdout is still the one that the rank was given.
 namespace dslaunch {
 
 /// Names that pipe or terminal, as DEVICE:INODE.

@@ -72,6 +72,8 @@ constexpr auto kFlags = std::to_array<Flag>({
      .help = "The address of rank 0's node; joining nodes meet there"},
     {.name = "master-port", .value = "PORT", .owner = kBothPeers, .group = kNodes,
      .help = "MASTER_PORT (default: a free one); when joining, the port to meet on"},
+    {.name = "store-in-rank", .group = kNodes,
+     .help = "Leave PyTorch's store to rank 0, open to all who reach MASTER_PORT"},
     {.name = "no-ssh-check", .owner = kDeepSpeed, .group = kNodes, .handling = kHarmless,
      .help = "each node is checked by the one connection that starts it"},
     {.name = "force-multi", .owner = kDeepSpeed, .group = kNodes, .handling = kHarmless,

@@ -66,6 +66,7 @@ void ReadProgram(Arguments& arguments, v1::NodeSetup& setup) {
   if (pty && no_pty) RejectTogether(*pty, *no_pty, "a rank's stdout is a terminal or a pipe");
   setup.set_use_pty(!no_pty);
   setup.set_force_pty(pty.has_value());
+  setup.set_store_in_rank(arguments.Take("store-in-rank").has_value());
   if (const auto script = arguments.Take("venv-script")) setup.set_venv_script(script->text);
 }
 

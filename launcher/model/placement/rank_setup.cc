@@ -93,7 +93,7 @@ Environment RankVariables(const NodeContext& node, std::uint32_t index) {
       {"TORCHELASTIC_MAX_RESTARTS", to_string(job.max_restarts())},
       {"TORCHELASTIC_SIGNALS_TO_HANDLE",
        OrDefault(node.setup.stop_signals(), "SIGTERM,SIGINT,SIGHUP,SIGQUIT")},
-      // Rank 0 serves PyTorch's store. Under an inherited "True", nobody would.
+      // Rank 0 opens PyTorch's store for its agent. Under an inherited "True", nobody would.
       {"TORCHELASTIC_USE_AGENT_STORE", "False"},
 
       {"DSLAUNCH_JOB_ID", job.job_id()},

@@ -169,6 +169,9 @@ void Agent::ExamineNode(std::function<BackgroundWork::Sequel()> work) {
 }
 
 void Agent::Listen(std::uint64_t question, const v1::Listen& order) {
+  // Before any node starts the next attempt's ranks, which may have the same port.
+  torch_store_.reset();
+  prober_addresses_.clear();
   v1::FromAgent message;
   v1::Listening& listening = *message.mutable_listening();
   if (order.reserve_master_port()) {
@@ -176,7 +179,8 @@ void Agent::Listen(std::uint64_t question, const v1::Listen& order) {
     listening.set_master_port(master_port_->Number());
   }
   if (!order.credential().empty()) {
-    probe_listener_ = ListenForProbes(*io_, order);
+    probe_listener_ = ListenForProbes(
+        *io_, order, [this](const std::string& address) { prober_addresses_.insert(address); });
     listening.set_probe_port(probe_listener_->Port());
   }
   for (v1::Address& address : ListOwnAddresses(order.loopback_only())) {
@@ -217,14 +221,34 @@ void Agent::Start(v1::Start& order) {
   if (own_command_ != nullptr) {
     own_command_->OnStart(*order.mutable_assignment(), plan_->RankCount());
   }
-  ranks_ = std::make_unique<RankGroup>(*io_, keeper_, uplink_.GetLink(), own_command_, setup_,
-                                       *plan_, order);
+  OfferTorchStore(order);
+  ranks_ =
+      std::make_unique<RankGroup>(*io_, keeper_, uplink_.GetLink(), own_command_, setup_, *plan_,
+                                  order, torch_store_ ? torch_store_->HandoverName() : "");
+}
+
+void Agent::OfferTorchStore(const v1::Start& order) {
+  torch_store_.reset();
+  if (order.assignment().first_rank() != 0 || setup_.store_in_rank()) return;
+  const v1::TorchStoreClients& clients = order.torch_store_clients();
+  torch_store::Admission::Addresses nodes;
+  if (!clients.anywhere()) {
+    nodes = prober_addresses_;
+    nodes->insert(clients.ips().begin(), clients.ips().end());
+  }
+  torch_store_.emplace(*io_, static_cast<std::uint16_t>(order.assignment().master_port()),
+                       std::move(nodes), [this](std::string warning) {
+                         v1::FromAgent message;
+                         message.set_torch_store_warning(std::move(warning));
+                         uplink_.GetLink().Send(Lane::kControl, std::move(message));
+                       });
 }
 
 void Agent::OnKeeperNews(const internal::FromKeeper& news) {
   if (own_command_ != nullptr && news.has_work_awaited()) {
     spdlog::info("waiting for background work: {}", news.work_awaited());
   }
+  if (torch_store_ && news.has_reaped() && news.reaped().rank() == 0) torch_store_->OnRank0Ended();
   if (news.has_lease_ran_out()) {
     ReportTrouble(exit_status::kLauncher, "its lease ran out, so it killed its ranks");
   } else if (ranks_) {

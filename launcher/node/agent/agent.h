@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_set>
 
 #include "launcher/base/errors.h"
 #include "launcher/model/job/stop_signals.h"
@@ -15,6 +16,7 @@
 #include "launcher/node/agent/probes.h"
 #include "launcher/node/agent/rank_group.h"
 #include "launcher/node/agent/uplink.h"
+#include "launcher/node/torch_store/torch_store.h"
 
 namespace dslaunch {
 
@@ -57,6 +59,7 @@ class Agent {
   void Probe(std::uint64_t question, v1::Probe order);
   void Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind kind);
   void Start(v1::Start& order);
+  void OfferTorchStore(const v1::Start& order);
   void OnKeeperNews(const internal::FromKeeper& news);
   void OnKeeperGone(const std::string& how);
 
@@ -84,8 +87,11 @@ class Agent {
   std::shared_ptr<const NodePlan> plan_;
   std::optional<MasterPort> master_port_;
   std::unique_ptr<Listener> probe_listener_;
+  std::unordered_set<std::string> prober_addresses_;
   std::unique_ptr<Prober> prober_;
   Attempt attempt_ = 0;
+  /// Outlasts this node's ranks, as those of other nodes may still need it.
+  std::optional<TorchStore> torch_store_;
   std::unique_ptr<RankGroup> ranks_;
   Uplink uplink_;  ///< Last, since its events may come at once.
 };

@@ -6,7 +6,7 @@
 
 namespace dslaunch {
 
-/// A free TCP port for rank 0's store, which stays free until rank 0 binds it. It lies outside
+/// A free TCP port for MASTER_PORT, which stays free until rank 0 wants it. It lies outside
 /// the range that the kernel hands out by default, and other dslaunch jobs see our claim on it.
 class MasterPort {
  public:

@@ -61,13 +61,15 @@ SharedCredential ParseProbeCredential(std::string_view text) {
   return Credential::Parse(text, Credential::Use::kProofOnly);
 }
 
-std::unique_ptr<Listener> ListenForProbes(boost::asio::io_context& io, const v1::Listen& order) {
+std::unique_ptr<Listener> ListenForProbes(boost::asio::io_context& io, const v1::Listen& order,
+                                          std::function<void(const std::string&)> on_prober) {
   return std::make_unique<Listener>(
       io,
       ListenOptions{.address = order.loopback_only() ? "127.0.0.1" : "",
                     .credential = ParseProbeCredential(order.credential()),
                     .expected_peers = order.prober_count() * ListInterfaceAddresses().size()},
-      [node = order.node()](const Connection& connection) {
+      [node = order.node(), on_prober = std::move(on_prober)](const Connection& connection) {
+        on_prober(connection.remote_address);
         static_cast<void>(
             WriteAll(connection.socket.Get(), {reinterpret_cast<const char*>(&node), sizeof node}));
       });
@@ -76,6 +78,7 @@ std::unique_ptr<Listener> ListenForProbes(boost::asio::io_context& io, const v1:
 Prober::Prober(boost::asio::io_context& io, v1::Probe order, const SharedCredential& credential,
                std::function<void(v1::Probed)> done)
     : order_(std::move(order)), done_(std::move(done)), deadline_(io) {
+  for (const v1::Address& own : ListOwnAddresses(false)) results_.add_own_ips(own.ip());
   const Duration timeout(order_.timeout_ms());
   for (int index = 0; index < order_.targets_size(); ++index) {
     const v1::Probe::Target& target = order_.targets(index);

@@ -22,8 +22,10 @@ namespace dslaunch {
 /// This node's addresses, the likeliest to suit other nodes first.
 [[nodiscard]] std::vector<v1::Address> ListOwnAddresses(bool loopback_only);
 
-[[nodiscard]] std::unique_ptr<Listener> ListenForProbes(boost::asio::io_context& io,
-                                                        const v1::Listen& order);
+/// `on_prober` hears the address that each probe came from, which NAT may have changed.
+[[nodiscard]] std::unique_ptr<Listener> ListenForProbes(
+    boost::asio::io_context& io, const v1::Listen& order,
+    std::function<void(const std::string&)> on_prober);
 
 [[nodiscard]] SharedCredential ParseProbeCredential(std::string_view text);
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "launcher/base/text.h"
+#include "launcher/client/preload/store_handover.h"
 #include "launcher/client/shield/shield.h"
 #include "launcher/node/agent/error_file.h"
 
@@ -49,7 +50,7 @@ internal::RankToSpawn::Stdin StdinOf(Rank rank, const v1::Start& start) {
 
 RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& link,
                      OwnCommand* own_command, const v1::NodeSetup& setup, const NodePlan& plan,
-                     const v1::Start& start)
+                     const v1::Start& start, const std::string& store_handover)
     : keeper_(&keeper),
       link_(&link),
       own_command_(own_command),
@@ -87,6 +88,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
     command.variables["DSLAUNCH_SOCKET"] = socket_path;
     command.variables["DSLAUNCH_RANK"] = std::to_string(rank);
     command.variables["TORCHELASTIC_ERROR_FILE"] = ErrorFile(rank);
+    command.variables[kStoreVariable] = rank == 0 ? store_handover : "";
     const bool gets_terminal = GetsTerminal(rank, setup, start.assignment());
     command.variables[kRingVariable] = gets_terminal ? "" : rings_.NameOf(index);
     stacks_.PrepareRank(rank, command.variables);

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "dslaunch/v1/messages.pb.h"
@@ -26,8 +27,10 @@ namespace dslaunch {
 class RankGroup {
  public:
   /// Has the keeper start the ranks. `own_command` is null unless the node joined by itself.
+  /// `store_handover` is rank 0's kStoreVariable.
   RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& link, OwnCommand* own_command,
-            const v1::NodeSetup& setup, const NodePlan& plan, const v1::Start& start);
+            const v1::NodeSetup& setup, const NodePlan& plan, const v1::Start& start,
+            const std::string& store_handover);
 
   void OnKeeperNews(const internal::FromKeeper& news);
   void OnStoreReply(const v1::StoreReply& reply);

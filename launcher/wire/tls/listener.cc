@@ -45,7 +45,9 @@ UniqueFd ListenOn(const SocketAddress& address, int& error) {
   return {};
 }
 
-UniqueFd Listen(const std::string& host, std::uint16_t port) {
+}  // namespace
+
+UniqueFd ListenOnTcp(const std::string& host, std::uint16_t port) {
   using Why = ListenError::Kind;
   const std::string failure = "cannot listen on " + (host.empty() ? fmt::format("port {}", port)
                                                                   : FormatEndpoint(host, port));
@@ -67,8 +69,6 @@ UniqueFd Listen(const std::string& host, std::uint16_t port) {
   throw ListenError(Why::kOther, failure + ": " + ErrnoText(error));
 }
 
-}  // namespace
-
 class Listener::State {
  public:
   State(boost::asio::io_context& io, ListenOptions options,
@@ -76,7 +76,7 @@ class Listener::State {
       : io_(&io),
         options_(std::move(options)),
         on_connection_(std::move(on_connection)),
-        socket_(std::in_place, io, Listen(options_.address, options_.port)),
+        socket_(std::in_place, io, ListenOnTcp(options_.address, options_.port)),
         port_(SocketAddress::LocalOf(socket_->Get()).Port()),
         retry_(io),
         expiry_(io),

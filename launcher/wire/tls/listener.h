@@ -26,6 +26,10 @@ class ListenError : public std::runtime_error {
   Kind kind_;
 };
 
+/// A bare listening socket, with the longest backlog allowed. `host` and `port` are as in
+/// ListenOptions. Throws ListenError.
+[[nodiscard]] UniqueFd ListenOnTcp(const std::string& host, std::uint16_t port);
+
 struct ListenOptions {
   /// Empty for every address, IPv4 and IPv6. A name is resolved, which blocks.
   std::string address;
