@@ -34,14 +34,14 @@ if(DSLAUNCH_FUZZ)
   # Packages are known only in the folder that found them.
   set(dslaunch_worker_headers ${PROJECT_SOURCE_DIR}/worker)
   include(${PROJECT_SOURCE_DIR}/cmake/EngineDependencies.cmake)
-  foreach(package IN ITEMS Boost Protobuf simdjson spdlog)
+  foreach(package IN ITEMS Boost nlohmann_json Protobuf simdjson spdlog)
     find_package(${package} CONFIG REQUIRED)
   endforeach()
 endif()
 
 if(DSLAUNCH_LAUNCHER)
   dslaunch_fuzz(launcher
-    TARGETS env_file filters hostfile line_buffer node_lists renderer
+    TARGETS env_file filters flight_dump hostfile line_buffer node_lists renderer
     LIBRARIES part_command_flags part_coordinator_output part_node_agent
     CODE
       base/errors.cc base/fd.cc base/spawn.cc base/system.cc base/text.cc
@@ -52,8 +52,10 @@ if(DSLAUNCH_LAUNCHER)
       model/placement/expansion.cc model/placement/filters.cc model/placement/host_words.cc
       model/placement/hostfile.cc model/placement/lists.cc model/placement/name_pattern.cc
       model/placement/source.cc model/placement/text_file.cc node/agent/output/line_buffer.cc
-    CODE_LINKS dslaunch_setup_proto absl::strings Boost::headers spdlog::spdlog
-      utf8_range::utf8_validity)
+      node/collectives/pickle.cc node/collectives/plain_data.cc node/collectives/rank_record.cc
+      node/collectives/recorded_calls.cc
+    CODE_LINKS dslaunch_messages_proto absl::strings Boost::headers nlohmann_json::nlohmann_json
+      spdlog::spdlog utf8_range::utf8_validity)
 endif()
 
 if(DSLAUNCH_WORKERS)

@@ -1,6 +1,6 @@
 # The loader puts it into every program of a rank, so it needs libc alone.
-add_library(preload MODULE flood.cc inheritance.cc preload.cc python.cc stdio_functions.cc
-  store_handover.cc)
+add_library(preload MODULE flood.cc inheritance.cc preload.cc python.cc recorder_service.cc
+  stdio_functions.cc store_handover.cc torch_recorder.cc)
 set_target_properties(preload PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} CXX_VISIBILITY_PRESET hidden
   SKIP_BUILD_RPATH ON)
@@ -8,9 +8,10 @@ target_include_directories(preload PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(preload PRIVATE
   -fno-exceptions -fno-threadsafe-statics -fno-sanitize=all -U_FORTIFY_SOURCE
   -U_GLIBCXX_ASSERTIONS -D_GLIBCXX_NO_ASSERTIONS)
+set_source_files_properties(torch_recorder.cc PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_link_options(preload PRIVATE -fno-sanitize=all -nostdlib++ -static-libgcc -s
   LINKER:-z,defs,-Bsymbolic-functions)
-target_link_libraries(preload PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(preload PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 
 # It travels inside dslaunch, and so reaches every node that an agent does.
 set(image ${CMAKE_CURRENT_BINARY_DIR}/image.cc)

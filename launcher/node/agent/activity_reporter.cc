@@ -17,6 +17,11 @@ void ActivityReporter::Note() {
   if (!next_report_.IsRunning()) Report();
 }
 
+void ActivityReporter::NoteCollectives() {
+  has_new_collectives_ = true;
+  if (!next_report_.IsRunning()) Report();
+}
+
 void ActivityReporter::NoteProgress(Rank rank, v1::Progress progress) {
   const Clock::time_point now = Clock::now();
   const auto [place, is_first] = tracks_.try_emplace(rank);
@@ -43,8 +48,11 @@ const v1::Progress* ActivityReporter::Latest(Rank rank) const {
 }
 
 void ActivityReporter::Report() {
-  if (!std::exchange(has_news_, false) && !is_held_back_()) return;
+  const bool has_other_news = std::exchange(has_news_, false) || is_held_back_();
+  if (!has_other_news && !has_new_collectives_) return;
   v1::Activity activity;
+  activity.set_has_new_collectives(std::exchange(has_new_collectives_, false));
+  activity.set_only_collectives(!has_other_news);
   for (auto& [rank, track] : tracks_) {
     if (std::exchange(track.is_new, false)) (*activity.mutable_progress())[rank] = track.latest;
   }

@@ -16,6 +16,7 @@ class ActivityReporter {
                    std::function<bool()> is_held_back, std::function<void(v1::Activity)> send);
 
   void Note();
+  void NoteCollectives();
   void NoteProgress(Rank rank, v1::Progress progress);
 
   /// Null if the rank has not reported.
@@ -36,6 +37,7 @@ class ActivityReporter {
   std::function<void(v1::Activity)> send_;
   std::map<Rank, Track> tracks_;
   bool has_news_ = false;
+  bool has_new_collectives_ = false;
   Timer next_report_;
 };
 

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <ranges>
 #include <stdexcept>
 #include <utility>
 
@@ -67,6 +68,14 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
             *message.mutable_activity() = std::move(activity);
             Send(Lane::kControl, std::move(message));
           }),
+      collectives_(io,
+                   std::make_shared<Recorders>(
+                       keeper.RuntimeFolder() / fmt::format("recorders-attempt-{}", attempt_),
+                       plan.BaseEnvironment(),
+                       Recorders::Ranks{.first = first_rank_,
+                                        .count = plan.RankCount(),
+                                        .world_size = start.assignment().world_size()}),
+                   Duration(start.activity_interval_ms()), [this] { activity_.NoteCollectives(); }),
       rings_(plan.RankCount()),
       output_(io, {.has_room = [this] { return HasRoomForOutput(); },
                    .on_batch = std::bind_front(&RankGroup::SendOutput, this),
@@ -92,6 +101,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
     const bool gets_terminal = GetsTerminal(rank, setup, start.assignment());
     command.variables[kRingVariable] = gets_terminal ? "" : rings_.NameOf(index);
     stacks_.PrepareRank(rank, command.variables);
+    collectives_.PrepareRank(rank, command.variables);
 
     internal::RankToSpawn& spawn = *order.add_ranks();
     spawn.set_rank(rank);
@@ -131,7 +141,7 @@ void RankGroup::OnKeeperNews(const internal::FromKeeper& news) {
     Send(Lane::kControl, std::move(message));
   } else if (news.has_idle()) {
     message.mutable_idle();
-    Send(Lane::kControl, std::move(message));
+    SendInTurn(std::move(message), Haste::kNow);
     FinishOutput();
   } else if (const std::optional<v1::Remark> remark = RemarkIn(news)) {
     *message.mutable_remark() = *remark;
@@ -149,11 +159,8 @@ void RankGroup::Stop(const v1::Stop& order) {
 }
 
 void RankGroup::Survey(v1::Survey::Kind kind, std::function<void(v1::Surveyed)> done) {
-  std::vector<WatchedRank> ranks;
-  ranks.reserve(running_.size());
-  for (const auto& [rank, pid] : running_) ranks.push_back({.rank = rank, .pid = pid});
   if (kind == v1::Survey::USAGE) {
-    usage_.Measure(std::move(ranks), [done = std::move(done)](const auto& usage) {
+    usage_.Measure(RunningRanks(), [done = std::move(done)](const auto& usage) {
       v1::Surveyed answer;
       answer.mutable_usage()->Assign(usage.begin(), usage.end());
       done(std::move(answer));
@@ -162,11 +169,25 @@ void RankGroup::Survey(v1::Survey::Kind kind, std::function<void(v1::Surveyed)> 
   }
   const bool may_harm = kind == v1::Survey::LAST_STACKS;
   is_doomed_ = is_doomed_ || may_harm;
-  stacks_.Collect(std::move(ranks), may_harm, [done = std::move(done)](const auto& stacks) {
-    v1::Surveyed answer;
-    answer.mutable_stacks()->Assign(stacks.begin(), stacks.end());
-    done(std::move(answer));
+  // The records come first, as a look at the stacks may stop or end a rank.
+  const auto ranks = std::views::keys(running_);
+  collectives_.ReadRunning({ranks.begin(), ranks.end()}, [this, may_harm, done = std::move(done)](
+                                                             CollectiveWatch::Records records) {
+    stacks_.Collect(RunningRanks(), may_harm,
+                    [this, done, records = std::move(records)](const auto& stacks) {
+                      v1::Surveyed answer;
+                      answer.mutable_stacks()->Assign(stacks.begin(), stacks.end());
+                      answer.mutable_records()->Assign(records.begin(), records.end());
+                      turns_.Run([done, answer = std::move(answer)] { done(answer); });
+                    });
   });
+}
+
+std::vector<WatchedRank> RankGroup::RunningRanks() const {
+  std::vector<WatchedRank> ranks;
+  ranks.reserve(running_.size());
+  for (const auto& [rank, pid] : running_) ranks.push_back({.rank = rank, .pid = pid});
+  return ranks;
 }
 
 void RankGroup::FinishOutput() {
@@ -245,7 +266,24 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
   server_->CatchUp(rank);
   if (const v1::Progress* progress = activity_.Latest(rank)) *ended.mutable_progress() = *progress;
   const bool has_failed = status != 0 && !reaped.was_stopped();
-  Send(Lane::kControl, std::move(message), has_failed ? Haste::kNow : Haste::kSoon);
+  if (!has_failed || ended.was_stopped()) {
+    SendInTurn(std::move(message), has_failed ? Haste::kNow : Haste::kSoon);
+    return;
+  }
+  collectives_.ReadFailed(
+      rank, {ended.last_lines().begin(), ended.last_lines().end()},
+      [this, message, in_turn = turns_.Take()](CollectiveWatch::Records records) mutable {
+        if (!records.empty()) {
+          *message.mutable_rank_ended()->mutable_record() = std::move(records.front());
+        }
+        in_turn([this, message] { Send(Lane::kControl, message); });
+      });
+}
+
+void RankGroup::SendInTurn(v1::FromAgent message, Haste haste) {
+  turns_.Run([this, message = std::move(message), haste]() mutable {
+    Send(Lane::kControl, std::move(message), haste);
+  });
 }
 
 void RankGroup::AddLastWords(Rank rank, v1::RankEnded& ended) {

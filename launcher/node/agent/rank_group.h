@@ -10,12 +10,14 @@
 
 #include "dslaunch/v1/messages.pb.h"
 #include "launcher/node/agent/activity_reporter.h"
+#include "launcher/node/agent/collective_watch.h"
 #include "launcher/node/agent/input/rank_input.h"
 #include "launcher/node/agent/keeper_client.h"
 #include "launcher/node/agent/output/output_collector.h"
 #include "launcher/node/agent/own_command.h"
 #include "launcher/node/agent/plan/node_plan.h"
 #include "launcher/node/agent/rank_server.h"
+#include "launcher/node/agent/turns.h"
 #include "launcher/node/inspect/kernel_evidence.h"
 #include "launcher/node/inspect/stack_collector.h"
 #include "launcher/node/inspect/usage_meter.h"
@@ -46,8 +48,11 @@ class RankGroup {
   void Send(Lane lane, v1::FromAgent message, Haste haste = Haste::kNow);
   void SendOutput(v1::Output output);
   [[nodiscard]] bool HasRoomForOutput() const;
+  [[nodiscard]] std::vector<WatchedRank> RunningRanks() const;
   void OnSpawned(const internal::Spawned& spawned);
   void OnReaped(const internal::Reaped& reaped);
+  /// After the end of any rank whose last record is still being read.
+  void SendInTurn(v1::FromAgent message, Haste haste);
   void AddLastWords(Rank rank, v1::RankEnded& ended);
   [[nodiscard]] std::filesystem::path ErrorFile(Rank rank) const;
 
@@ -67,6 +72,8 @@ class RankGroup {
   StackCollector stacks_;
   UsageMeter usage_;
   ActivityReporter activity_;
+  Turns turns_;
+  CollectiveWatch collectives_;
   Rings rings_;
   OutputCollector output_;
   RankInput input_;

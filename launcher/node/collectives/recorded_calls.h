@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "dslaunch/v1/survey.pb.h"
+#include "launcher/node/collectives/plain_data.h"
+
+namespace dslaunch {
+
+enum class RecordedBackend : std::uint8_t { kGloo, kNccl };
+
+inline constexpr std::size_t kMostCallsOfAKind = 4;  ///< Done, or not done.
+inline constexpr std::size_t kMostCallFrames = 32;
+
+/// Sets `calls` and `last_called` from a group's entries in a dump, oldest first. `failed` may name
+/// one that Gloo retired, as it does with all, although it failed.
+void AddCalls(std::span<const Plain* const> entries, RecordedBackend backend, const Plain* failed,
+              v1::GroupRecord& group);
+
+/// The start of a name or path in a dump.
+[[nodiscard]] std::string_view ClippedText(const Plain& value);
+
+}  // namespace dslaunch
