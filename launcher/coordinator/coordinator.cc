@@ -20,6 +20,10 @@ Duration ProbeTimeout(std::size_t node_count) {
   return std::chrono::seconds(10) + Duration(4 * node_count);
 }
 
+std::string Indented(const std::string& text) {
+  return absl::StrReplaceAll(text, {{"\n", "\n  "}});
+}
+
 }  // namespace
 
 Coordinator::Coordinator(boost::asio::io_context& io, const JobDescription& description,
@@ -183,24 +187,24 @@ void Coordinator::Do(const action::StartRanks& action) {
 }
 
 void Coordinator::Do(const action::ReadStacks& action) {
-  surveys_.ReadStacks(v1::Survey::LAST_STACKS, [this, action](const StackVerdict& verdict) {
+  surveys_.Ask(action.kind, [this, action](const v1::Surveyed& found) {
     event::Event event;
     event.mutable_stacks_read()->set_attempt(action.attempt);
-    event.mutable_stacks_read()->set_text(verdict.text);
-    if (verdict.odd_rank) event.mutable_stacks_read()->set_odd_rank(*verdict.odd_rank);
+    event.mutable_stacks_read()->set_kind(action.kind);
+    *event.mutable_stacks_read()->mutable_found() = found;
     Tell(std::move(event));
   });
 }
 
-void Coordinator::Do(const action::Say& action) { spdlog::info("{}", action.text); }
+void Coordinator::Do(const action::Say& action) { spdlog::info("{}", Indented(action.text)); }
 
-void Coordinator::Do(const action::Warn& action) { spdlog::warn("{}", action.text); }
+void Coordinator::Do(const action::Warn& action) { spdlog::warn("{}", Indented(action.text)); }
 
 void Coordinator::Do(const action::AnnounceRestart& action) {
   const v1::Cause& cause = action.attempt.cause();
   std::string text = fmt::format("attempt {} ended: {}", action.attempt.attempt(), cause.message());
   if (!cause.last_lines().empty()) text += "\n| " + *cause.last_lines().rbegin();
-  text = absl::StrReplaceAll(text + "\n" + action.next, {{"\n", "\n  "}});
+  text = Indented(text + "\n" + action.next);
   spdlog::warn("{}", text);
   if (description_->method != LaunchMethod::kJoin) return;
   v1::FromCoordinator message;

@@ -10,19 +10,10 @@ void Surveys::MeasureUsage(std::function<void(std::vector<v1::RankUsage>)> done)
   });
 }
 
-void Surveys::ReadStacks(v1::Survey::Kind kind, std::function<void(StackVerdict)> done) {
-  Ask(kind, [this, done = std::move(done)](const v1::Surveyed& found) {
-    std::set<Rank> answered;
-    for (const v1::RankStack& stack : found.stacks()) answered.insert(stack.rank());
-    const auto without_a_stack = [&](v1::RankReport::State state) {
-      std::vector<Rank> ranks;
-      if (job_->Latest() != nullptr) ranks = job_->Latest()->RanksThatAre(state);
-      std::erase_if(ranks, [&](Rank rank) { return answered.contains(rank); });
-      return ranks;
-    };
-    done(JudgeStacks({found.stacks().begin(), found.stacks().end()},
-                     without_a_stack(v1::RankReport::RUNNING),
-                     without_a_stack(v1::RankReport::SUCCEEDED)));
+void Surveys::DescribeStacks(std::function<void(std::string)> done) {
+  Ask(v1::Survey::STACKS, [this, done = std::move(done)](const v1::Surveyed& found) {
+    const AttemptState* attempt = job_->Latest();
+    done(JudgeStacks(attempt == nullptr ? Evidence() : attempt->EvidenceFrom(found)).text);
   });
 }
 

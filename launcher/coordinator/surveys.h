@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "launcher/base/timer.h"
@@ -19,9 +20,10 @@ class Surveys {
   Surveys(boost::asio::io_context& io, Fleet& fleet, const Job& job)
       : io_(&io), fleet_(&fleet), job_(&job) {}
 
-  /// Both call back later, with what was answered in time.
+  /// All call back later, with what was answered in time.
+  void Ask(v1::Survey::Kind kind, std::function<void(const v1::Surveyed&)> done);
   void MeasureUsage(std::function<void(std::vector<v1::RankUsage>)> done);
-  void ReadStacks(v1::Survey::Kind kind, std::function<void(StackVerdict)> done);
+  void DescribeStacks(std::function<void(std::string)> done);
 
   void OnAnswer(NodeId node, std::uint64_t question, const v1::Surveyed& answer);
 
@@ -35,7 +37,6 @@ class Surveys {
     Timer deadline;
   };
 
-  void Ask(v1::Survey::Kind kind, std::function<void(const v1::Surveyed&)> done);
   void Close(std::uint64_t question);
 
   boost::asio::io_context* io_;

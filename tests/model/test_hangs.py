@@ -86,24 +86,22 @@ def test_a_hung_pytorch_job_names_the_odd_rank_with_no_tool(dslaunch, fault, sta
     script = python_rank(
         dslaunch,
         f"""
-        # Importing PyTorch may take longer than the timeout.
-        talker = subprocess.Popen(["/bin/sh", "-c", "while :; do echo .; /bin/sleep 0.1; done"])
         import torch, torch.distributed as dist
         def go_wrong():
             {fault}
         dist.init_process_group("gloo")
         dist.barrier()
-        talker.kill()
         if rank == 1:
             go_wrong()
         dist.all_reduce(torch.ones(1))
         """,
     )
-    flags = ("--nproc-per-node", 2, "--hang-timeout", 2, "--report", "report.json")
+    limits = ("--hang-timeout", 2, "--hang-timeout-startup", "2m")
+    flags = ("--nproc-per-node", 2, *limits, "--report", "report.json")
     result = dslaunch.run(*flags, script, env=path_with(dslaunch))
     assert result.code == 124, result.stderr
-    assert f"rank 1 is the odd one: it is {state} in go_wrong ({script}:" in result.stderr
-    assert "while rank 0 waits in a collective" in result.stderr
+    assert re.search(r"rank 0 waits in all_reduce #2 \(rank.py:\d+\); rank 1 ", result.stderr)
+    assert f"is {state} in `{fault}` (rank.py:" in result.stderr
     assert re.search(r"all_reduce \(\S+/distributed_c10d.py:\d+\)", result.stderr)
     cause = dslaunch.read_json("report.json")["cause"]
     assert (cause["kind"], cause["rank"]) == ("hang", 1)

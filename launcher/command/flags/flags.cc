@@ -179,8 +179,12 @@ constexpr auto kFlags = std::to_array<Flag>({
     {.name = "timeout", .value = "TIME", .group = kEndings,
      .help = "Stop the job after this long, with status 124"},
     {.name = "hang-timeout", .value = "TIME", .group = kEndings,
-     .help = "Call the job hung, with status 124, if no rank prints or makes progress for this "
-             "long"},
+     .help = "Call the job hung, with status 124, if no rank makes a step for this long (or "
+             "prints, where steps are not known)"},
+    {.name = "hang-timeout-startup", .value = "TIME", .group = kEndings,
+     .help = "In place of that, how long the ranks may take to reach their first collective"},
+    {.name = "hang-timeout-first-step", .value = "TIME", .group = kEndings,
+     .help = "And how long they may then take to begin stepping"},
     {.name = "start-timeout", .value = "TIME", .group = kEndings,
      .help = "How long the nodes may take to start (default 2m; 10m when joining)"},
     {.name = "heartbeat-timeout", .value = "TIME", .group = kEndings,

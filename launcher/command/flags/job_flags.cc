@@ -94,6 +94,12 @@ void ReadTimeouts(Arguments& arguments, const Environment& environment, Timeouts
   if (const auto time = arguments.Take("hang-timeout")) {
     timeouts.hang = ParsePositiveDuration(*time);
   }
+  if (const auto time = arguments.Take("hang-timeout-startup")) {
+    timeouts.start_up = ParsePositiveDuration(*time);
+  }
+  if (const auto time = arguments.Take("hang-timeout-first-step")) {
+    timeouts.first_step = ParsePositiveDuration(*time);
+  }
   if (const auto time = arguments.Take("start-timeout")) {
     timeouts.start = ParsePositiveDuration(*time);
   }

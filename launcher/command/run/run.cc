@@ -54,10 +54,7 @@ Listing::Questions QuestionsFor(std::optional<Coordinator>& coordinator) {
       .snapshot = [&] { return coordinator->Snapshot(); },
       .measure_usage = [&](auto done) { coordinator->GetSurveys().MeasureUsage(std::move(done)); },
       .collect_stacks =
-          [&](const auto& done) {
-            coordinator->GetSurveys().ReadStacks(
-                v1::Survey::STACKS, [done](const StackVerdict& verdict) { done(verdict.text); });
-          }};
+          [&](auto done) { coordinator->GetSurveys().DescribeStacks(std::move(done)); }};
 }
 
 }  // namespace

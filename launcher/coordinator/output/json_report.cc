@@ -40,6 +40,7 @@ Json ToJson(const v1::Progress& progress) {
 Json ToJson(const v1::Cause& cause) {
   return {{"kind", absl::AsciiStrToLower(v1::Cause::Kind_Name(cause.kind()))},
           {"rank", OrNull(cause.has_rank(), cause.rank())},
+          {"candidates", std::vector<Rank>(cause.candidates().begin(), cause.candidates().end())},
           {"host", TextOrNull(cause.host())},
           {"message", ToUtf8(cause.message())},
           {"last_lines", Texts(cause.last_lines())},

@@ -113,7 +113,9 @@ std::string FormatSummary(const v1::Report& report) {
     std::string_view separator = ": ";
     for (const std::string& line : ToLines(report.cause().message())) {
       if (line.empty()) continue;
-      const bool is_indented = separator != ": " && line.starts_with("  ");
+      // An error's further lines come indented already. A stack's frames keep their indent.
+      const bool is_indented =
+          separator != ": " && line.starts_with("  ") && report.cause().kind() != v1::Cause::HANG;
       out += std::exchange(separator, "\n  ");
       out += Printable(is_indented ? line.substr(2) : line);
     }

@@ -40,6 +40,8 @@ struct JoinOptions {
 struct Timeouts {
   std::optional<Duration> job;
   std::optional<Duration> hang;
+  std::optional<Duration> start_up;
+  std::optional<Duration> first_step;
   Duration shutdown = std::chrono::seconds(30);
   Duration background = std::chrono::minutes(10);
   Duration start = std::chrono::seconds(120);

@@ -5,8 +5,12 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <string>
 #include <vector>
+
+#include "launcher/base/errors.h"
+#include "launcher/model/diagnosis/watchdog_words.h"
 
 namespace dslaunch {
 namespace {
@@ -24,10 +28,18 @@ constexpr std::array kBrokenConnection = {"connection closed",
                                           "connection timed out",
                                           "communicator was aborted"};
 
-/// Each of these is a wait for another rank, and so says the same.
 constexpr std::array kWaitedInVain = {
-    "Watchdog caught collective operation timeout", "ms for recv operation to complete",
-    "ms for send operation to complete", "connectFullMesh failed"};
+    // NCCL
+    "Watchdog caught collective operation timeout",
+    // Gloo. Of two ranks whose sizes differ, the one that expected less fails.
+    "ms for recv operation to complete", "ms for send operation to complete",
+    "Application timeout caused pair closure", "connectFullMesh failed",
+    "failed to pass monitoredBarrier", "op.preamble.length <= op.nbytes",
+    "Received data size doesn't match expected size",
+    // The store
+    "seconds waiting for clients", "wait timeout after", "got error: Socket Timeout",
+    "DistStoreError: Socket Timeout",
+    "Timed out initializing process group in store based barrier"};
 
 constexpr std::array kCollectiveLibrary = {"gloo", "pair.cc",  "nccl",
                                            "c10d", "TCPStore", "torch.distributed"};
@@ -61,7 +73,10 @@ std::optional<Traceback> ExceptionOf(const v1::RankEnded& end) {
 Blame BlameOf(const v1::RankEnded& end) {
   const std::optional<Traceback> exception = ExceptionOf(end);
   const std::string text = exception ? exception->details : LastWords(end);
-  if (Mentions(text, kWaitedInVain)) return Blame::kLostPeer;
+  if (Mentions(text, kWaitedInVain)) return Blame::kWaitedInVain;
+  const bool was_aborted = end.was_stopped() || end.signal() == SIGABRT ||
+                           end.exit_code() == exit_status::ForSignal(SIGABRT);
+  if (!exception && was_aborted && WatchdogGaveUp(end)) return Blame::kWaitedInVain;
   if (!Mentions(text, kBrokenConnection)) return Blame::kOwn;
   return Mentions(text, kCollectiveLibrary) ? Blame::kLostPeer : Blame::kUnclear;
 }

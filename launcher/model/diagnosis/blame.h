@@ -16,8 +16,9 @@ inline constexpr Duration kCulpritWait = std::chrono::seconds(5);
 /// equals the first. When one rank fails its peers often print and exit before it does, and clocks
 /// differ between nodes, so neither order finds the culprit; what they say does.
 enum class Blame : std::uint8_t {
-  kLostPeer,  ///< Gloo, NCCL or a store says that another rank went away.
-  kUnclear,   ///< A hang, a resize, or some other broken connection.
+  kLostPeer,      ///< Gloo, NCCL or a store says that another rank went away.
+  kWaitedInVain,  ///< A collective or the store timed out, or brought what does not fit.
+  kUnclear,       ///< A hang, a resize, or some other broken connection.
   kOwn,
 };
 
@@ -25,6 +26,9 @@ enum class Blame : std::uint8_t {
 [[nodiscard]] std::optional<Traceback> ExceptionOf(const v1::RankEnded& end);
 
 [[nodiscard]] Blame BlameOf(const v1::RankEnded& end);
+
+/// Whether the fault lies with another rank, or with none.
+[[nodiscard]] constexpr bool IsVictim(Blame blame) { return blame < Blame::kUnclear; }
 
 /// For a rank that we stopped after a failure with the blame `rival`: whether it had raised an
 /// exception of its own, and was only slow to exit.

@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
+#include <csignal>
+
 namespace dslaunch {
 namespace {
 
@@ -37,7 +39,33 @@ TEST(Blame, GlooAndNcclCasualtiesHaveLostAPeer) {
       "terminate called after throwing an instance of 'c10::DistBackendError'\n"
       "  what():  [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5)\n";
   for (int frame = 0; frame < 40; ++frame) watchdog += "frame #1: c10d::Work\n";
-  EXPECT_EQ(BlameOf(Saying(watchdog)), Blame::kLostPeer);
+  EXPECT_EQ(BlameOf(Saying(watchdog)), Blame::kWaitedInVain);
+}
+
+TEST(Blame, AWaitInVainAndItsCrashDumpAreAVictimsWords) {
+  for (const char* words :
+       {"torch.distributed.DistStoreError: Timed out after 601 seconds waiting for clients. 3/4 "
+        "clients joined.\n",
+        "torch.distributed.DistBackendError: [1] is setting up NCCL communicator and retrieving "
+        "ncclUniqueId from [0] via c10d key-value store by key '0', but store->get('0') got error: "
+        "wait timeout after 600000ms, keys: /default_pg/0//cuda//0\n"}) {
+    EXPECT_EQ(BlameOf(Saying(kFrames + words)), Blame::kWaitedInVain) << words;
+  }
+  v1::RankEnded end = Saying("Fatal Python error: Aborted\n  File \"train.py\", line 9 in step\n");
+  end.set_signal(SIGABRT);
+  EXPECT_EQ(BlameOf(end), Blame::kOwn);
+  end.add_watchdog_lines("Terminating the process after attempting to dump debug info, due to");
+  EXPECT_EQ(BlameOf(end), Blame::kWaitedInVain);
+  end.set_signal(SIGSEGV);
+  EXPECT_EQ(BlameOf(end), Blame::kOwn);
+}
+
+TEST(Blame, AnErrorThatTheWatchdogOnlyPassesOnIsTheRanksOwn) {
+  EXPECT_EQ(
+      BlameOf(Saying("terminate called after throwing an instance of 'c10::DistBackendError'\n"
+                     "  what():  Process group watchdog thread terminated with exception: "
+                     "CUDA error: device-side assert triggered\n")),
+      Blame::kOwn);
 }
 
 TEST(Blame, AnotherBrokenConnectionOutranksThoseOfItsCasualties) {

@@ -3,68 +3,23 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <functional>
-#include <span>
+#include <iterator>
 #include <string_view>
 
 #include "launcher/base/text.h"
+#include "launcher/model/diagnosis/places.h"
 
 namespace dslaunch {
 namespace {
 
 using Stack = v1::RankStack;
 
-constexpr auto kCollectiveFiles = std::to_array<std::string_view>(
-    {"torch/distributed/distributed_c10d.py", "torch/distributed/rendezvous.py",
-     "torch/distributed/utils.py", "torch/distributed/_functional_collectives.py",
-     "torch/nn/parallel/distributed.py", "deepspeed/comm/", "horovod/"});
-constexpr auto kCollectiveFunctions = std::to_array<std::string_view>(
-    {"c10d::", "gloo::", "nccl", "MPI_", "PMPI_", "dslaunch_barrier", "dslaunch_broadcast",
-     "dslaunch_get", "dslaunch_wait", "dslaunch::client::ConnectionPool::Call",
-     "dslaunch::worker::Group::", "dslaunch::worker::SharedMemorySum::"});
-/// Where a rank waits for a collective that runs on another thread or on a GPU.
-constexpr auto kIndirectFiles =
-    std::to_array<std::string_view>({"torch/autograd/graph.py", "torch/autograd/__init__.py",
-                                     "torch/cuda/__init__.py", "torch/cuda/streams.py"});
-constexpr auto kIndirectFunctions = std::to_array<std::string_view>(
-    {"cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize"});
-
-bool Shows(const Stack& stack, std::span<const std::string_view> files,
-           std::span<const std::string_view> functions) {
-  if (stack.frames().empty()) return false;
-  // Python's outer frames say nothing: the user's own forward() is called from torch's files.
-  const std::string& innermost = stack.frames(0).file();
-  const auto holds = [&](std::string_view file) {
-    return innermost.find(file) != std::string::npos;
-  };
-  return std::ranges::any_of(files, holds) ||
-         std::ranges::any_of(stack.frames(), [&](const v1::StackFrame& frame) {
-           return !frame.file().ends_with(".py") &&
-                  std::ranges::any_of(functions, [&](std::string_view prefix) {
-                    return frame.function().starts_with(prefix);
-                  });
-         });
-}
-
-/// Waiting for a GPU keeps a core busy, so a running rank may be waiting too.
-bool WaitsForPeers(const Stack& stack) {
-  if (Shows(stack, kCollectiveFiles, kCollectiveFunctions)) return true;
-  return stack.state() != Stack::SLEEPING && Shows(stack, kIndirectFiles, kIndirectFunctions);
-}
-
-/// " in train (train.py:12)": the innermost frame that is likely to be the user's.
+/// " in train (train.py:12)".
 std::string Where(const Stack& stack) {
-  const auto is_users = [](const v1::StackFrame& frame) {
-    const std::string& file = frame.file();
-    return !frame.function().empty() && !frame.function().starts_with("std::") &&
-           !file.starts_with("../") && file.find("/lib/python") == std::string::npos &&
-           file.find("-packages/") == std::string::npos && file.find(".so") == std::string::npos;
-  };
-  auto frame = std::ranges::find_if(stack.frames(), is_users);
-  if (frame == stack.frames().end()) frame = stack.frames().begin();
-  return frame == stack.frames().end() || frame->function().empty() ? ""
-                                                                    : " in " + NameFrame(*frame);
+  if (stack.frames().empty()) return "";
+  const v1::StackFrame& frame = stack.frames(FindUsersFrame(stack.frames()));
+  return frame.function().empty() ? "" : " in " + NameFrame(frame);
 }
 
 /// Some of the ranks, and a stack of one of them.
@@ -96,12 +51,14 @@ std::pair<Side, Side> Split(const std::vector<StackGroup>& groups,
 }
 
 Finding Odd(const Stack& stack, const std::string& contrast) {
-  return {stack.rank(), fmt::format("rank {} is the odd one: it is {}{}, {}", stack.rank(),
-                                    NameState(stack.state()), Where(stack), contrast)};
+  return {{stack.rank()},
+          fmt::format("rank {} is the odd one: it is {}{}, {}", stack.rank(),
+                      NameState(stack.state()), Where(stack), contrast)};
 }
 
-Finding NoOdd(const std::string& why) {
-  return {std::nullopt, "no single rank stands out: " + why};
+Finding NoOdd(const std::string& why, std::vector<Rank> candidates = {}) {
+  if (candidates.size() == 1) candidates.clear();
+  return {std::move(candidates), "no single rank stands out: " + why};
 }
 
 std::string WhileWaiting(const Side& waiting) {
@@ -114,7 +71,7 @@ std::optional<Finding> ByStoppage(const std::vector<StackGroup>& groups) {
       Split(groups, [](const Stack& stack) { return stack.state() == Stack::STOPPED; });
   if (stopped.ranks.empty()) return std::nullopt;
   if (!stopped.IsOne() || others.ranks.empty()) {
-    return NoOdd(stopped.Does("is", "are") + " stopped, by a signal or a debugger");
+    return NoOdd(stopped.Does("is", "are") + " stopped, by a signal or a debugger", stopped.ranks);
   }
   const Side waiting = Split(groups, [](const Stack& stack) {
                          return stack.state() != Stack::STOPPED && WaitsForPeers(stack);
@@ -131,16 +88,11 @@ std::optional<Finding> BySilence(const std::vector<StackGroup>& groups,
   if (!others.ranks.empty()) return std::nullopt;
   if (unanswered.size() > 1) {
     return NoOdd(
-        fmt::format("no answer came for {}, {}", NameRanks(unanswered), WhileWaiting(waiting)));
+        fmt::format("no answer came for {}, {}", NameRanks(unanswered), WhileWaiting(waiting)),
+        unanswered);
   }
-  return Finding{unanswered[0], fmt::format("rank {} is the odd one: its node gave no answer, {}",
-                                            unanswered[0], WhileWaiting(waiting))};
-}
-
-bool IsLeaving(const Stack& stack) {
-  return std::ranges::any_of(stack.frames(), [](const v1::StackFrame& frame) {
-    return frame.function() == "destroy_process_group";
-  });
+  return Finding{unanswered, fmt::format("rank {} is the odd one: its node gave no answer, {}",
+                                         unanswered[0], WhileWaiting(waiting))};
 }
 
 /// NCCL need not tell its ranks that a peer has left, as one does whose data ran out first.
@@ -150,16 +102,19 @@ std::optional<Finding> ByDeparture(const std::vector<StackGroup>& groups,
   const auto [waiting, others] =
       Split(groups, [](const Stack& stack) { return !IsLeaving(stack) && WaitsForPeers(stack); });
   if (waiting.ranks.empty() || others.ranks != leaving.ranks) return std::nullopt;
-  if (finished.size() == 1 && leaving.ranks.empty()) {
-    return Finding{finished[0], fmt::format("rank {} is the odd one: it has already exited, {}",
-                                            finished[0], WhileWaiting(waiting))};
-  }
   if (!finished.empty()) {
-    return NoOdd(fmt::format("{} already exited, {}", Side{.ranks = finished}.Does("has", "have"),
-                             WhileWaiting(waiting)));
+    Finding finding =
+        finished.size() == 1 && leaving.ranks.empty()
+            ? Finding{finished, fmt::format("rank {} is the odd one: it has already exited, {}",
+                                            finished[0], WhileWaiting(waiting))}
+            : NoOdd(fmt::format("{} already exited, {}",
+                                Side{.ranks = finished}.Does("has", "have"), WhileWaiting(waiting)),
+                    finished);
+    finding.is_proof = Split(groups, IsInCollective).second.ranks.empty();
+    return finding;
   }
   if (!leaving.IsOne()) return std::nullopt;
-  return Finding{leaving.ranks[0],
+  return Finding{leaving.ranks,
                  fmt::format("rank {} is the odd one: it has called destroy_process_group(){}, "
                              "perhaps on its way out with an exception, {}",
                              leaving.ranks[0], Where(*leaving.stack), WhileWaiting(waiting))};
@@ -177,7 +132,33 @@ std::optional<Finding> ByCollective(const std::vector<StackGroup>& groups) {
   if (absent.ranks.empty()) {
     return NoOdd(others.Does("gave", "gave") + " no stack, " + WhileWaiting(waiting));
   }
-  return NoOdd(absent.Does("is", "are") + " elsewhere, " + WhileWaiting(waiting));
+  return NoOdd(absent.Does("is", "are") + " elsewhere, " + WhileWaiting(waiting), absent.ranks);
+}
+
+/// Those that have given up were waiting, wherever their stacks are by now.
+std::optional<Finding> ByVictims(const std::vector<StackGroup>& groups, const Evidence& evidence) {
+  if (evidence.victims.empty()) return std::nullopt;
+  const std::string gave_up = "while " + NameRanks(evidence.victims) + " gave up waiting";
+  const auto [waiting, others] = Split(groups, [](const Stack& stack) {
+    return stack.state() != Stack::STOPPED && !IsLeaving(stack) && WaitsForPeers(stack);
+  });
+  std::vector<Rank> silent;
+  std::ranges::merge(others.ranks, evidence.unanswered, std::back_inserter(silent));
+  if (others.IsOne() && silent.size() == 1) return Odd(*others.stack, gave_up);
+  if (silent.empty() && evidence.finished.size() == 1) {
+    return Finding{
+        evidence.finished,
+        fmt::format("rank {} exited with code 0 too early, {}", evidence.finished[0], gave_up),
+        /*is_proof=*/true};
+  }
+  if (!silent.empty()) return NoOdd(NameRanks(silent) + " stayed silent, " + gave_up, silent);
+  if (!evidence.finished.empty()) {
+    return NoOdd(NameRanks(evidence.finished) + " exited with code 0, " + gave_up,
+                 evidence.finished);
+  }
+  return NoOdd(
+      "every rank was waiting for others; suspect the network or a GPU, or calls that "
+      "differ between the ranks");
 }
 
 /// For waits that no frame gives away, such as work.wait(), and for ranks without stacks.
@@ -241,41 +222,15 @@ std::string WhyNone(const std::vector<StackGroup>& groups) {
 
 }  // namespace
 
-Finding FindOddRank(const std::vector<StackGroup>& groups, const std::vector<Rank>& unanswered,
-                    const std::vector<Rank>& finished) {
+Finding FindOddRank(const std::vector<StackGroup>& groups, const Evidence& evidence) {
+  if (auto finding = ByVictims(groups, evidence)) return *finding;
   if (auto finding = ByStoppage(groups)) return *finding;
-  if (auto finding = BySilence(groups, unanswered)) return *finding;
-  if (auto finding = ByDeparture(groups, finished)) return *finding;
+  if (auto finding = BySilence(groups, evidence.unanswered)) return *finding;
+  if (auto finding = ByDeparture(groups, evidence.finished)) return *finding;
   if (auto finding = ByCollective(groups)) return *finding;
   if (auto finding = ByState(groups)) return *finding;
   if (auto finding = groups.empty() ? std::nullopt : ByMajority(groups)) return *finding;
   return NoOdd(WhyNone(groups));
-}
-
-std::string_view NameState(Stack::State state) {
-  switch (state) {
-    case Stack::RUNNING:
-      return "busy on the CPU";
-    case Stack::SLEEPING:
-      return "sleeping";
-    case Stack::BLOCKED:
-      return "blocked";
-    case Stack::STOPPED:
-      return "stopped";
-    case Stack::UNINTERRUPTIBLE:
-      return "held in the kernel (by a disk, a file server or a driver)";
-    case Stack::EXITED:
-      return "gone";
-    default:
-      return "in an unknown state";
-  }
-}
-
-std::string NameFrame(const v1::StackFrame& frame) {
-  std::string name = frame.function().empty() ? "??" : frame.function();
-  if (frame.file().empty()) return name;
-  if (frame.line() == 0) return fmt::format("{} ({})", name, frame.file());
-  return fmt::format("{} ({}:{})", name, frame.file(), frame.line());
 }
 
 }  // namespace dslaunch

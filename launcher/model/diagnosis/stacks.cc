@@ -9,7 +9,9 @@
 #include <unordered_map>
 
 #include "launcher/base/text.h"
+#include "launcher/model/diagnosis/collectives.h"
 #include "launcher/model/diagnosis/odd_rank.h"
+#include "launcher/model/diagnosis/places.h"
 
 namespace dslaunch {
 namespace {
@@ -68,18 +70,18 @@ std::string Describe(const StackGroup& group) {
 
 }  // namespace
 
-StackVerdict JudgeStacks(const std::vector<v1::RankStack>& stacks,
-                         const std::vector<Rank>& unanswered, const std::vector<Rank>& finished) {
-  std::vector<Rank> silent = unanswered;
-  std::ranges::sort(silent);
-  std::vector<StackGroup> groups = Group(stacks);
-  const Finding finding = FindOddRank(groups, silent, finished);
+StackVerdict JudgeStacks(const Evidence& evidence) {
+  const std::vector<Rank>& silent = evidence.unanswered;
+  const std::vector<Rank>& finished = evidence.finished;
+  std::vector<StackGroup> groups = Group(evidence.stacks);
+  const std::optional<Finding> recorded = FindByRecords(evidence);
+  const Finding finding = recorded ? *recorded : FindOddRank(groups, evidence);
 
   // The rare ones are the interesting ones, but the commonest is always shown too.
   std::ranges::stable_sort(groups, {}, [&](const StackGroup& group) {
-    return std::tuple(group.ranks.front() != finding.odd_rank, group.ranks.size());
+    return std::tuple(group.ranks.front() != finding.OddRank(), group.ranks.size());
   });
-  StackVerdict verdict{.odd_rank = finding.odd_rank, .text = finding.sentence};
+  StackVerdict verdict{.finding = finding, .text = finding.sentence};
   std::vector<Rank> left_out;
   for (std::size_t i = 0; i < groups.size(); ++i) {
     if (i + 1 < kMostGroupsShown || i + 1 == groups.size()) {

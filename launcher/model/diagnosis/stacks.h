@@ -1,11 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <string>
-#include <vector>
 
-#include "dslaunch/v1/survey.pb.h"
-#include "launcher/base/types.h"
+#include "launcher/model/diagnosis/evidence.h"
 
 namespace dslaunch {
 
@@ -13,16 +10,12 @@ namespace dslaunch {
 inline constexpr Duration kLongestCollection = std::chrono::seconds(25);
 
 struct StackVerdict {
-  /// The one that the rest are waiting for, if the stacks show one.
-  std::optional<Rank> odd_rank;
-  /// A line with the verdict, then each distinct stack once, with its ranks.
+  Finding finding;
+  /// A line with the finding, then each distinct stack once, with its ranks.
   std::string text;
 };
 
-/// `unanswered` are running ranks whose node gave no answer. `finished`, which is ascending, are
-/// those that have exited with code 0.
-[[nodiscard]] StackVerdict JudgeStacks(const std::vector<v1::RankStack>& stacks,
-                                       const std::vector<Rank>& unanswered,
-                                       const std::vector<Rank>& finished = {});
+/// Goes by the records of collectives if they show a wait, and else by the stacks.
+[[nodiscard]] StackVerdict JudgeStacks(const Evidence& evidence);
 
 }  // namespace dslaunch

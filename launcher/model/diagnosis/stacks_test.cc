@@ -43,18 +43,18 @@ Stack InCollective(std::uint32_t line = 10, const std::string& packages = "/site
 StackVerdict Judge(std::vector<Stack> stacks, const std::vector<Rank>& unanswered = {},
                    const std::vector<Rank>& finished = {}) {
   for (Rank rank = 0; rank < stacks.size(); ++rank) stacks[rank].set_rank(rank);
-  return JudgeStacks(stacks, unanswered, finished);
+  return JudgeStacks({.stacks = stacks, .unanswered = unanswered, .finished = finished});
 }
 
 void ExpectNoOddRank(const StackVerdict& verdict, const std::string& why) {
-  EXPECT_EQ(verdict.odd_rank, std::nullopt);
+  EXPECT_EQ(verdict.finding.OddRank(), std::nullopt);
   EXPECT_THAT(verdict.text, StartsWith("no single rank stands out: " + why));
 }
 
 TEST(Stacks, ShowsTheOddRankFirstAndEachStackOnce) {
   const StackVerdict verdict =
       Judge({InCollective(), At(Stack::SLEEPING, 9), InCollective(10, "/another/node")});
-  EXPECT_EQ(verdict.odd_rank, 1);
+  EXPECT_EQ(verdict.finding.OddRank(), 1);
   EXPECT_EQ(verdict.text,
             "rank 1 is the odd one: it is sleeping in train (train.py:9), while ranks 0,2 wait in "
             "a collective\n"
@@ -68,19 +68,19 @@ TEST(Stacks, ShowsTheOddRankFirstAndEachStackOnce) {
 TEST(Stacks, FindsTheOddOneOfTwo) {
   for (const auto state :
        {Stack::SLEEPING, Stack::RUNNING, Stack::STOPPED, Stack::BLOCKED, Stack::UNINTERRUPTIBLE}) {
-    EXPECT_EQ(Judge({At(state, 9), InCollective()}).odd_rank, 0) << state;
+    EXPECT_EQ(Judge({At(state, 9), InCollective()}).finding.OddRank(), 0) << state;
   }
 }
 
 TEST(Stacks, ARankStoppedInsideTheCollectiveIsOdd) {
   Stack stopped = InCollective();
   stopped.set_state(Stack::STOPPED);
-  EXPECT_EQ(Judge({InCollective(), stopped}).odd_rank, 1);
+  EXPECT_EQ(Judge({InCollective(), stopped}).finding.OddRank(), 1);
   ExpectNoOddRank(Judge({stopped, InCollective(), stopped}), "ranks 0,2 are stopped");
 }
 
 TEST(Stacks, StatesAloneCanNameARank) {
-  EXPECT_EQ(Judge({Bare(Stack::BLOCKED), Bare(Stack::RUNNING)}).odd_rank, 1);
+  EXPECT_EQ(Judge({Bare(Stack::BLOCKED), Bare(Stack::RUNNING)}).finding.OddRank(), 1);
   ExpectNoOddRank(Judge({Bare(Stack::BLOCKED), Bare(Stack::BLOCKED)}), "all are blocked");
   ExpectNoOddRank(Judge({InCollective(), Bare(Stack::BLOCKED)}), "rank 1 gave no stack");
 }
@@ -88,14 +88,14 @@ TEST(Stacks, StatesAloneCanNameARank) {
 TEST(Stacks, RanksThatWaitForAGpuSpinAtOneLine) {
   Stack waiting = At(Stack::RUNNING, 20);
   waiting.set_uses_gpu(true);
-  EXPECT_EQ(Judge({waiting, waiting, At(Stack::BLOCKED, 5), waiting}).odd_rank, 2);
-  EXPECT_EQ(Judge({waiting, At(Stack::SLEEPING, 5)}).odd_rank, 1);
-  EXPECT_EQ(Judge({waiting, At(Stack::UNINTERRUPTIBLE, 5)}).odd_rank, 1);
+  EXPECT_EQ(Judge({waiting, waiting, At(Stack::BLOCKED, 5), waiting}).finding.OddRank(), 2);
+  EXPECT_EQ(Judge({waiting, At(Stack::SLEEPING, 5)}).finding.OddRank(), 1);
+  EXPECT_EQ(Judge({waiting, At(Stack::UNINTERRUPTIBLE, 5)}).finding.OddRank(), 1);
   ExpectNoOddRank(Judge({waiting, At(Stack::BLOCKED, 5)}), "they are at different places");
 }
 
 TEST(Stacks, ARankInAnotherCollectiveIsOddOnlyAgainstAMajority) {
-  EXPECT_EQ(Judge({InCollective(), InCollective(30), InCollective()}).odd_rank, 1);
+  EXPECT_EQ(Judge({InCollective(), InCollective(30), InCollective()}).finding.OddRank(), 1);
   ExpectNoOddRank(Judge({InCollective(), InCollective(30)}), "all wait in collectives, but not");
 }
 
@@ -113,8 +113,8 @@ TEST(Stacks, SaysWhenAllAreAlike) {
 }
 
 TEST(Stacks, ASilentNodeIsASuspect) {
-  EXPECT_EQ(Judge({InCollective()}, {1}).odd_rank, 1);
-  ExpectNoOddRank(Judge({InCollective()}, {2, 1}), "no answer came for ranks 1-2");
+  EXPECT_EQ(Judge({InCollective()}, {1}).finding.OddRank(), 1);
+  ExpectNoOddRank(Judge({InCollective()}, {1, 2}), "no answer came for ranks 1-2");
   EXPECT_THAT(Judge({InCollective(), At(Stack::SLEEPING, 9)}, {2}).text,
               HasSubstr("\nrank 2: no answer"));
 }
@@ -123,7 +123,7 @@ TEST(Stacks, ARankThatHasExitedIsOddOnlyIfTheRestWaitForIt) {
   EXPECT_THAT(Judge({InCollective(), InCollective()}, {}, {2}).text,
               StartsWith("rank 2 is the odd one: it has already exited, while ranks 0-1 wait in"));
   ExpectNoOddRank(Judge({InCollective()}, {}, {1, 2}), "ranks 1-2 have already exited");
-  EXPECT_EQ(Judge({InCollective(), At(Stack::SLEEPING, 9)}, {}, {2}).odd_rank, 1);
+  EXPECT_EQ(Judge({InCollective(), At(Stack::SLEEPING, 9)}, {}, {2}).finding.OddRank(), 1);
 
   const StackVerdict saving = Judge({At(Stack::RUNNING, 3)}, {}, {1});
   ExpectNoOddRank(saving, "rank 0 is the only one");
@@ -135,8 +135,8 @@ TEST(Stacks, ARankThatDestroysItsGroupAloneIsOdd) {
   leaving.mutable_frames(0)->set_function("destroy_process_group");
   EXPECT_THAT(Judge({InCollective(), leaving}).text,
               StartsWith("rank 1 is the odd one: it has called destroy_process_group() in train"));
-  EXPECT_EQ(Judge({At(Stack::BLOCKED, 9), leaving}).odd_rank, 0);
-  EXPECT_EQ(Judge({leaving, InCollective(), leaving}).odd_rank, 1);
+  EXPECT_EQ(Judge({At(Stack::BLOCKED, 9), leaving}).finding.OddRank(), 0);
+  EXPECT_EQ(Judge({leaving, InCollective(), leaving}).finding.OddRank(), 1);
 }
 
 TEST(Stacks, TextStaysShortForAHugeJob) {
@@ -158,10 +158,11 @@ TEST(Stacks, TheOrderOfAnswersDoesNotMatter) {
       const std::array kinds = {Bare(state), At(state, below(2)), InCollective(below(2))};
       stacks.emplace_back(kinds.at(below(3))).set_rank(rank);
     }
-    const StackVerdict verdict = JudgeStacks(stacks, {});
+    const StackVerdict verdict = JudgeStacks({.stacks = stacks});
     std::ranges::shuffle(stacks, random);
-    EXPECT_EQ(JudgeStacks(stacks, {}).text, verdict.text);
-    EXPECT_EQ(verdict.odd_rank.has_value(), verdict.text.starts_with("rank ")) << verdict.text;
+    EXPECT_EQ(JudgeStacks({.stacks = stacks}).text, verdict.text);
+    EXPECT_EQ(verdict.finding.OddRank().has_value(), verdict.text.starts_with("rank "))
+        << verdict.text;
   }
 }
 

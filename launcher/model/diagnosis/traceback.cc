@@ -1,6 +1,7 @@
 #include "launcher/model/diagnosis/traceback.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <string_view>
 
@@ -40,6 +41,14 @@ bool NamesException(std::string_view line) {
   });
 }
 
+/// A C++ stack, or what Python's fault handler prints of every thread when the process aborts.
+bool IsOfAStackDump(std::string_view line) {
+  constexpr auto kStarts = std::to_array<std::string_view>(
+      {"frame #", "Fatal Python error: Aborted", "Thread 0x", "Current thread ", "  File \"",
+       "  <no Python frame>", "  Binary file \"", "Extension modules: "});
+  return std::ranges::any_of(kStarts, [&](auto start) { return line.starts_with(start); });
+}
+
 /// Follows the lines, and remembers the latest exception of one language.
 class Scanner {
  public:
@@ -58,7 +67,7 @@ class Scanner {
       in_frames_ = false;
       in_first_message_ = found_->exception.empty();
       if (in_first_message_) found_->exception = Trim(line);
-    } else if (line.starts_with("frame #") || Trim(line).empty()) {
+    } else if (IsOfAStackDump(line) || Trim(line).empty()) {
       return;
     } else {
       ++found_->lines_after;

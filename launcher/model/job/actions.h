@@ -28,9 +28,10 @@ struct StopRanks {
   bool wants_last_lines;
 };
 
-/// Collect and judge the ranks' stacks, and answer with stacks_read.
+/// Collect the ranks' stacks and records, and answer with stacks_read.
 struct ReadStacks {
   Attempt attempt;
+  v1::Survey::Kind kind;
 };
 
 /// Dismiss the node if it can hear, and never listen to it again.

@@ -151,11 +151,19 @@ void AttemptState::Suspect(Failure failure, Blame blame, Clock::time_point usefu
   blame_ = blame;
 }
 
-void AttemptState::ExplainHang(std::optional<Rank> odd_rank, const std::string& text) {
-  cause_->AddLine(text);
-  if (!odd_rank || *odd_rank >= ranks_.size()) return;
-  cause_->cause.set_rank(*odd_rank);
-  cause_->cause.set_host(ranks_[*odd_rank].host());
+Evidence AttemptState::EvidenceFrom(const v1::Surveyed& found) const {
+  Evidence evidence{.world_size = static_cast<std::uint32_t>(ranks_.size()),
+                    .unanswered = RanksThatAre(v1::RankReport::RUNNING),
+                    .finished = RanksThatAre(v1::RankReport::SUCCEEDED)};
+  const auto may_run = [&](const auto& of) {
+    return of.rank() < ranks_.size() && ranks_[of.rank()].state() != v1::RankReport::SUCCEEDED;
+  };
+  std::ranges::copy_if(found.stacks(), std::back_inserter(evidence.stacks), may_run);
+  std::ranges::copy_if(found.records(), std::back_inserter(evidence.records), may_run);
+  std::set<Rank> answered;
+  for (const v1::RankStack& stack : found.stacks()) answered.insert(stack.rank());
+  std::erase_if(evidence.unanswered, [&](Rank rank) { return answered.contains(rank); });
+  return evidence;
 }
 
 void AttemptState::Conclude(bool was_cancelled, Clock::time_point now) {
@@ -165,16 +173,6 @@ void AttemptState::Conclude(bool was_cancelled, Clock::time_point now) {
     Suspect(MakeFailure(v1::Cause::LAUNCHER, exit_status::kLauncher,
                         "an agent ended its ranks without saying why"),
             Blame::kOwn, now);
-  } else if (cause_ && blame_ == Blame::kLostPeer) {
-    const std::vector<Rank> finished = RanksThatAre(v1::RankReport::SUCCEEDED);
-    cause_->AddLine(
-        finished.empty()
-            ? "It lost touch with a peer, yet no rank failed by itself: suspect the network, or a "
-              "rank that was stuck."
-            : fmt::format(
-                  "It lost touch with a peer, probably because {} had exited with code 0 too "
-                  "early.",
-                  NameRanks(finished)));
   }
   if (cause_) cause_->AddLine(DescribeSetbacks());
 }

@@ -5,11 +5,13 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "dslaunch/v1/messages.pb.h"
 #include "launcher/base/types.h"
 #include "launcher/model/diagnosis/blame.h"
+#include "launcher/model/diagnosis/evidence.h"
 #include "launcher/model/job/failure.h"
 
 namespace dslaunch {
@@ -73,9 +75,13 @@ class AttemptState {
   [[nodiscard]] bool HasSuccesses() const { return succeeded_ > 0; }
   [[nodiscard]] std::vector<Rank> RanksThatAre(v1::RankReport::State state) const;
 
+  /// A look at the ranks, with what has become of those that gave no stack.
+  [[nodiscard]] Evidence EvidenceFrom(const v1::Surveyed& found) const;
+
   /// Becomes the cause if it is more to blame than the present one.
   void Suspect(Failure failure, Blame blame, Clock::time_point useful_until);
-  void ExplainHang(std::optional<Rank> odd_rank, const std::string& text);
+  /// Puts a better account in its place, with the same blame.
+  void Restate(Failure failure) { cause_ = std::move(failure); }
   void ForgetCause() { cause_.reset(); }
   /// The cause is the whole job's, whatever else asks for its end.
   void MakeCauseFinal() { is_cause_final_ = true; }

@@ -237,7 +237,7 @@ void Job::ConcludeIfOver() {
   phase_ = Phase::kGathering;
   AttemptState& attempt = attempt_->State();
   const std::optional<Failure> suspected = attempt.Cause();
-  attempt.Conclude(/*was_cancelled=*/verdict_.has_value(), now_);
+  attempt_->Conclude();
   const std::optional<Failure>& cause = attempt.Cause();
   if (suspected && suspected->is_of_node && !cause) {
     actions_.emplace_back(action::Warn{suspected->cause.message() +

@@ -5,6 +5,8 @@
 
 #include <csignal>
 
+#include "launcher/model/diagnosis/test_ranks.h"
+
 namespace dslaunch {
 namespace {
 
@@ -13,6 +15,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 constexpr const char* kLostPeer = "gloo/transport/tcp/pair.cc: Connection closed by peer";
+constexpr const char* kTimedOut = "Watchdog caught collective operation timeout";
 
 /// Nodes a, b, c... of one rank each, which do at once what the job asks, except for exiting.
 class JobTest : public testing::Test {
@@ -80,6 +83,22 @@ class JobTest : public testing::Test {
     v1::FromAgent message;
     message.mutable_activity();
     Say(node, message);
+  }
+
+  void Show(const TestRanks& ranks, v1::Survey::Kind kind) {
+    event::Event event;
+    event.mutable_stacks_read()->set_attempt(attempt);
+    event.mutable_stacks_read()->set_kind(kind);
+    const std::vector<v1::RankStack>& stacks = ranks.evidence.stacks;
+    event.mutable_stacks_read()->mutable_found()->mutable_stacks()->Assign(stacks.begin(),
+                                                                           stacks.end());
+    Tell(event);
+  }
+
+  void ShowSleepers(const std::vector<Rank>& sleepers, v1::Survey::Kind kind = v1::Survey::STACKS) {
+    TestRanks ranks(3);
+    for (const Rank rank : sleepers) ranks.Put(rank, "load", 40);
+    Show(ranks, kind);
   }
 
   void Say(NodeId node, v1::FromAgent message) {
@@ -159,6 +178,7 @@ TEST_F(JobTest, ACulpritThatIsSlowToExitIsKnownByItsTraceback) {
   Begin(3);
   Exit(0, 1, {kLostPeer});
   Wait(kCulpritWait);
+  ShowSleepers({1, 2});
   EXPECT_THAT(signals, ElementsAre(SIGTERM));
   Exit(2, 143, {"Traceback (most recent call last):", "  File", "KeyError: 1"}, /*stopped=*/true);
   Drain();
@@ -181,7 +201,76 @@ TEST_F(JobTest, ARankThatLeftEarlyIsMentionedToItsCasualties) {
   Exit(1, 0);
   Exit(0, 1, {kLostPeer});
   Drain();
-  EXPECT_THAT(Report().cause().message(), HasSubstr("rank 1 had exited with code 0 too early"));
+  EXPECT_THAT(Report().cause().message(), HasSubstr("rank 1 exited with code 0 too early"));
+  EXPECT_EQ(Report().cause().rank(), 1);
+}
+
+TEST_F(JobTest, TheRankThatOutlivesThoseWhoTimedOutIsNamedWithItsStack) {
+  Begin(3);
+  Exit(0, 134, {kTimedOut});
+  Exit(2, 134, {kTimedOut});
+  Wait(kCulpritWait);
+  EXPECT_THAT(signals, ElementsAre());
+  ShowSleepers({1});
+  Drain();
+  EXPECT_EQ(Report().cause().rank(), 1);
+  EXPECT_EQ(Report().cause().kind(), v1::Cause::HANG);
+  EXPECT_EQ(Report().exit_code(), 134);
+}
+
+TEST_F(JobTest, AVictimIsNeverNamedForWantOfACulprit) {
+  Begin(3);
+  Exit(0, 134, {kTimedOut});
+  Wait(kCulpritWait);
+  ShowSleepers({1, 2});
+  Drain();
+  EXPECT_FALSE(Report().cause().has_rank());
+  EXPECT_THAT(Report().cause().candidates(), ElementsAre(1, 2));
+}
+
+TEST_F(JobTest, ARankThatIsOnlyLateHasBrokenNoConnection) {
+  Begin(3);
+  Exit(0, 1, {kLostPeer});
+  Exit(2, 1, {kLostPeer});
+  Wait(kCulpritWait);
+  ShowSleepers({1});
+  Drain();
+  EXPECT_FALSE(Report().cause().has_rank());
+  EXPECT_THAT(Report().cause().message(), HasSubstr("suspect the network"));
+}
+
+TEST_F(JobTest, OnceStepsAreReportedPrintingDoesNotPutOffTheHangTimeout) {
+  policy.hang_timeout = 60s;
+  Begin(3);
+  v1::FromAgent step;
+  (*step.mutable_activity()->mutable_progress())[0].set_step(1);
+  Say(0, step);
+  Wait(59s);
+  Print(1);
+  Wait(1s);
+  ShowSleepers({}, v1::Survey::LAST_STACKS);
+  Drain();
+  EXPECT_THAT(Report().cause().message(), HasSubstr("no rank has made a step for 1"));
+}
+
+TEST_F(JobTest, StartUpAndTheFirstStepHaveLimitsOfTheirOwn) {
+  policy.hang_timeout = 10s;
+  policy.start_up_timeout = 100s;
+  policy.first_step_timeout = 200s;
+  for (const bool meets : {false, true}) {
+    Begin(3);
+    Wait(99s);
+    v1::FromAgent message;
+    message.mutable_activity()->set_has_new_collectives(meets);
+    Say(0, message);
+    Wait(meets ? 199s : 0s);
+    ShowSleepers({}, v1::Survey::LAST_STACKS);
+    EXPECT_THAT(signals, ElementsAre());
+    Wait(1s);
+    ShowSleepers({}, v1::Survey::LAST_STACKS);
+    Drain();
+    EXPECT_THAT(Report().cause().message(), HasSubstr(meets ? "-first-step)" : "-startup)"));
+  }
 }
 
 TEST_F(JobTest, ASignalThatReachedARankFirstIsStillACancellation) {
@@ -279,13 +368,15 @@ TEST_F(JobTest, AHangIsTimedFromTheLastActivityAndNamesTheOddRank) {
   Begin(3);
   Wait(59s);
   Print(0);
-  EXPECT_EQ(job->NextDeadline(), now + 60s);
-  Wait(60s);
+  Wait(60s - 1ms);
+  EXPECT_EQ(job->NextDeadline(), now + 1ms);
+  Wait(1ms);
   EXPECT_THAT(signals, ElementsAre());
-  event::Event read;
-  read.mutable_stacks_read()->set_attempt(attempt);
-  read.mutable_stacks_read()->set_odd_rank(2);
-  Tell(read);
+  TestRanks ranks(3);
+  ranks.Wait(0, 5);
+  ranks.Wait(1, 5);
+  ranks.Put(2, "load", 40);
+  Show(ranks, v1::Survey::LAST_STACKS);
   Drain();
   EXPECT_EQ(Report().exit_code(), 124);
   EXPECT_EQ(Report().cause().kind(), v1::Cause::HANG);

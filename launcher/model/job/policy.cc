@@ -6,6 +6,8 @@ JobPolicy PolicyOf(const JobDescription& job) {
   const bool outlives_nodes = job.min_nodes < job.max_nodes || job.spares > 0;
   return {.timeout = job.timeouts.job,
           .hang_timeout = job.timeouts.hang,
+          .start_up_timeout = job.timeouts.start_up,
+          .first_step_timeout = job.timeouts.first_step,
           .shutdown_timeout = job.timeouts.shutdown,
           .background_timeout = job.timeouts.background,
           .start_timeout = job.timeouts.start,

@@ -14,6 +14,9 @@ namespace dslaunch {
 struct JobPolicy {
   std::optional<Duration> timeout;
   std::optional<Duration> hang_timeout;
+  /// Each limits that stage of an attempt, in place of the hang timeout.
+  std::optional<Duration> start_up_timeout;
+  std::optional<Duration> first_step_timeout;
   Duration shutdown_timeout{};
   /// How long work may go on in the background once every rank has succeeded.
   Duration background_timeout{};

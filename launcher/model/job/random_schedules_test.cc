@@ -231,7 +231,7 @@ class World {
     if (OneIn(3)) return;
     event::Event answer;
     answer.mutable_stacks_read()->set_attempt(read.attempt);
-    answer.mutable_stacks_read()->set_odd_rank(0);
+    answer.mutable_stacks_read()->set_kind(read.kind);
     answers_.emplace_back([this, answer] { Tell(answer); });
   }
 

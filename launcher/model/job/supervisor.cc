@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <csignal>
 #include <string>
 #include <utility>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/text.h"
+#include "launcher/model/job/hang_limit.h"
 
 namespace dslaunch {
 
@@ -17,20 +19,29 @@ Supervisor::Supervisor(const JobPolicy& policy, action::List& actions, Attempt n
       actions_(&actions),
       state_(number, std::move(members), now),
       now_(now),
-      last_activity_(now) {
+      rhythm_(now),
+      stalls_(rhythm_, static_cast<std::uint32_t>(state_.Ranks().size()),
+              policy.hang_timeout.value_or(kSilenceHint) / 2) {
   actions_->emplace_back(action::StartRanks{.attempt = number, .members = state_.Members()});
 }
 
 Supervisor::Overdue Supervisor::AdvanceTo(Clock::time_point now, Clock::time_point awake_since) {
   now_ = now;
-  last_activity_ = std::max(last_activity_, awake_since);
+  rhythm_.Excuse(awake_since);
+  CatchUpWithRhythm();
   if (const auto deadline = Deadline(); !deadline || now < *deadline) return Overdue::kNothing;
   switch (phase_) {
     case Phase::kRunning:
       if (state_.HasSucceeded()) return Overdue::kBackgroundWork;
-      OnSilence();
+      Watch();
       break;
     case Phase::kAwaitingCulprit:
+      if (HasOnlyVictims()) {
+        ReadStacks(v1::Survey::STACKS);
+      } else {
+        Stop(SIGTERM);
+      }
+      break;
     case Phase::kReadingStacks:
       Stop(SIGTERM);
       break;
@@ -48,9 +59,17 @@ Supervisor::Overdue Supervisor::AdvanceTo(Clock::time_point now, Clock::time_poi
 
 std::optional<Clock::time_point> Supervisor::Deadline() const {
   if (phase_ != Phase::kRunning) return phase_ends_at_;
-  if (state_.HasSucceeded()) return last_activity_ + policy_->background_timeout;
-  if (has_hinted_) return std::nullopt;
-  return last_activity_ + policy_->hang_timeout.value_or(kSilenceHint);
+  if (state_.HasSucceeded()) return rhythm_.LastSign() + policy_->background_timeout;
+  std::optional<Clock::time_point> deadline = stalls_.NextLook();
+  const auto also = [&](Clock::time_point time) {
+    deadline = std::min(deadline.value_or(time), time);
+  };
+  if (const auto limit = FindHangLimit(*policy_, rhythm_, stalls_)) {
+    also(limit->End());
+  } else if (!has_hinted_) {
+    also(rhythm_.LastSign() + kSilenceHint);
+  }
+  return deadline;
 }
 
 void Supervisor::OnNodeSaid(NodeId node, const v1::FromAgent& message) {
@@ -63,15 +82,23 @@ void Supervisor::OnNodeSaid(NodeId node, const v1::FromAgent& message) {
 }
 
 void Supervisor::OnStacksRead(const event::Event::StacksRead& read) {
+  if (read.kind() == v1::Survey::GLANCE) {
+    if (phase_ == Phase::kRunning) OnGlance(read.found());
+    return;
+  }
   if (phase_ != Phase::kReadingStacks) return;
-  state_.ExplainHang(read.has_odd_rank() ? std::optional(read.odd_rank()) : std::nullopt,
-                     read.text());
+  if (HasOnlyVictims()) {
+    inquest_.See(read.found());
+  } else if (Failure hang = *state_.Cause(); hang.cause.kind() == v1::Cause::HANG) {
+    Attribute(hang, JudgeStacks(state_.EvidenceFrom(read.found())), state_);
+    state_.Restate(std::move(hang));
+  }
   Stop(SIGTERM);
 }
 
 void Supervisor::Suspect(Failure failure, Blame blame) {
   if (is_cancelled_ && !state_.Cause()) return;
-  const Clock::time_point useful_until = failure.is_of_node ? last_activity_ : now_;
+  const Clock::time_point useful_until = failure.is_of_node ? rhythm_.LastSign() : now_;
   const bool is_final = blame == Blame::kOwn || failure.cause.kind() == v1::Cause::RESIZE;
   failure.noticed_at = now_;
   state_.Suspect(std::move(failure), blame, useful_until);
@@ -89,7 +116,9 @@ void Supervisor::Cancel(int signal) {
 }
 
 void Supervisor::Stop(int signal) {
-  const bool wants_last_lines = phase_ == Phase::kAwaitingCulprit && !state_.HasSureCause();
+  const bool wants_last_lines =
+      !state_.HasSureCause() &&
+      (phase_ == Phase::kAwaitingCulprit || (phase_ == Phase::kReadingStacks && HasOnlyVictims()));
   if (signal == SIGKILL) {
     Enter(Phase::kKilling, kUnkillableAfter);
   } else {
@@ -99,20 +128,29 @@ void Supervisor::Stop(int signal) {
       .nodes = state_.BusyNodes(), .signal = signal, .wants_last_lines = wants_last_lines});
 }
 
+void Supervisor::Conclude() {
+  if (HasOnlyVictims()) {
+    state_.Restate(inquest_.Conclude(state_, stalls_.Verdict()));
+  }
+  state_.Conclude(is_cancelled_, now_);
+}
+
 void Supervisor::OnRankEnded(NodeId node, const v1::RankEnded& end) {
   if (!state_.RecordEnd(node, end, now_)) return;
   const v1::RankReport& rank = state_.Ranks()[end.rank()];
+  if (rank.state() != v1::RankReport::SUCCEEDED) inquest_.Hear(end);
   if (rank.state() == v1::RankReport::FAILED) {
     Suspect(RankFailure(rank, end), BlameOf(end));
   } else if (rank.state() == v1::RankReport::SUCCEEDED) {
-    if (phase_ == Phase::kRunning) last_activity_ = now_;
+    if (phase_ == Phase::kRunning) rhythm_.NoteRankFinished(now_);
   } else if (WasAlreadyFailing(end, state_.BlameOfCause())) {
     Suspect(UnfinishedFailure(rank, end), Blame::kOwn);
   }
 }
 
 void Supervisor::OnActivity(NodeId node, const v1::Activity& activity) {
-  if (phase_ == Phase::kRunning && !state_.HasSucceeded()) last_activity_ = now_;
+  if (phase_ == Phase::kRunning && !state_.HasSucceeded()) rhythm_.Note(activity, now_);
+  CatchUpWithRhythm();
   for (const auto& [rank, progress] : activity.progress()) {
     state_.RecordProgress(node, rank, progress, now_);
   }
@@ -146,20 +184,64 @@ void Supervisor::OnRemark(NodeId node, const v1::Remark& remark) {
   }
 }
 
-void Supervisor::OnSilence() {
-  if (!policy_->hang_timeout) {
-    has_hinted_ = true;
-    actions_->emplace_back(action::HintAtSilence{kSilenceHint});
+void Supervisor::Watch() {
+  const auto limit = FindHangLimit(*policy_, rhythm_, stalls_);
+  if (limit && now_ >= limit->End()) {
+    SuspectHang(limit->Describe());
+    actions_->emplace_back(action::Warn{"the job looks hung; reading its stacks"});
+    ReadStacks(v1::Survey::LAST_STACKS);
     return;
   }
-  const std::string text =
-      fmt::format("hung: no rank has printed or reported progress for {} (--hang-timeout)",
-                  FormatDuration(*policy_->hang_timeout));
+  if (!limit && !has_hinted_ && now_ >= rhythm_.LastSign() + kSilenceHint) {
+    has_hinted_ = true;
+    actions_->emplace_back(action::HintAtSilence{kSilenceHint});
+  }
+  if (const auto look = stalls_.NextLook(); look && now_ >= *look) {
+    stalls_.BeginLook();
+    actions_->emplace_back(action::ReadStacks{state_.Number(), v1::Survey::GLANCE});
+  }
+}
+
+void Supervisor::OnGlance(const v1::Surveyed& found) {
+  const StallWatch::Outcome outcome = stalls_.EndLook(state_.EvidenceFrom(found), now_);
+  if (outcome == StallWatch::Outcome::kNothingNew) return;
+  const StackVerdict& verdict = *stalls_.Verdict();
+  const std::string stalled =
+      FormatDuration(std::chrono::round<std::chrono::seconds>(now_ - rhythm_.LastBeat()));
+  if (outcome == StallWatch::Outcome::kHopeless) {
+    SuspectHang("hung: the ranks cannot go on");
+    Failure hang = *state_.Cause();
+    Attribute(hang, verdict, state_);
+    state_.Restate(std::move(hang));
+    Stop(SIGTERM);
+  } else if (outcome == StallWatch::Outcome::kHung) {
+    has_hinted_ = true;
+    actions_->emplace_back(action::Warn{fmt::format(
+        "the job has stood still for {}: {}{}", stalled, verdict.text,
+        policy_->hang_timeout ? "" : "\nIt is left running; --hang-timeout would end it.")});
+  } else {
+    actions_->emplace_back(action::Say{
+        fmt::format("ranks have waited {} for others that seem to be at work: {}\nPyTorch gives up "
+                    "after the process group's timeout, which for NCCL is 10 min by default.",
+                    stalled, verdict.finding.sentence)});
+  }
+}
+
+void Supervisor::CatchUpWithRhythm() {
+  if (const auto lasted = stalls_.CatchUp()) {
+    const auto rounded = std::chrono::round<std::chrono::seconds>(*lasted);
+    actions_->emplace_back(action::Say{"the job goes on, after " + FormatDuration(rounded)});
+  }
+}
+
+void Supervisor::SuspectHang(const std::string& text) {
   state_.Suspect(MakeFailure(v1::Cause::HANG, exit_status::kTimeout, text), Blame::kUnclear,
-                 last_activity_);
-  actions_->emplace_back(action::Warn{"the job looks hung; reading its stacks"});
+                 rhythm_.LastBeat());
+}
+
+void Supervisor::ReadStacks(v1::Survey::Kind kind) {
   Enter(Phase::kReadingStacks, kStacksWait);
-  actions_->emplace_back(action::ReadStacks{state_.Number()});
+  actions_->emplace_back(action::ReadStacks{state_.Number(), kind});
 }
 
 void Supervisor::Enter(Phase phase, Duration at_most) {

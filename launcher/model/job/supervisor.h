@@ -1,22 +1,24 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
 #include <vector>
 
+#include "launcher/model/diagnosis/stall_watch.h"
 #include "launcher/model/job/actions.h"
 #include "launcher/model/job/attempt_state.h"
 #include "launcher/model/job/events.h"
+#include "launcher/model/job/inquest.h"
 #include "launcher/model/job/policy.h"
 
 namespace dslaunch {
 
 /// Watches one attempt's ranks, finds out why they have to stop, and stops them.
 ///
-///   running -> [awaiting culprit | reading stacks] -> stopping -> killing
+///   running -> [awaiting culprit] -> [reading stacks] -> stopping -> killing
 class Supervisor {
  public:
   /// What has run out of time, if it is for the whole job to deal with.
@@ -24,6 +26,8 @@ class Supervisor {
 
   Supervisor(const JobPolicy& policy, action::List& actions, Attempt number,
              std::vector<Member> members, Clock::time_point now);
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
 
   [[nodiscard]] AttemptState& State() { return state_; }
   [[nodiscard]] const AttemptState& State() const { return state_; }
@@ -44,6 +48,9 @@ class Supervisor {
   void Cancel(int signal);
   void Stop(int signal);
 
+  /// Settles the cause of an attempt that is over.
+  void Conclude();
+
  private:
   enum class Phase : std::uint8_t {
     kRunning,
@@ -56,7 +63,14 @@ class Supervisor {
   void OnRankEnded(NodeId node, const v1::RankEnded& end);
   void OnActivity(NodeId node, const v1::Activity& activity);
   void OnRemark(NodeId node, const v1::Remark& remark);
-  void OnSilence();
+  void Watch();
+  void OnGlance(const v1::Surveyed& found);
+  void CatchUpWithRhythm();
+  void SuspectHang(const std::string& text);
+  void ReadStacks(v1::Survey::Kind kind);
+  [[nodiscard]] bool HasOnlyVictims() const {
+    return state_.Cause() && IsVictim(state_.BlameOfCause());
+  }
   void Enter(Phase phase, Duration at_most);
 
   const JobPolicy* policy_;
@@ -65,7 +79,9 @@ class Supervisor {
   Clock::time_point now_;
   Phase phase_ = Phase::kRunning;
   Clock::time_point phase_ends_at_;
-  Clock::time_point last_activity_;  ///< Of a rank, so it stands still once all have succeeded.
+  Rhythm rhythm_;  ///< Of the ranks, so it stands still once all have succeeded.
+  StallWatch stalls_;
+  Inquest inquest_;
   std::map<v1::Remark::BodyCase, std::set<NodeId>> remarks_said_;
   bool has_hinted_ = false;
   bool is_cancelled_ = false;

@@ -48,11 +48,11 @@ const v1::Progress* ActivityReporter::Latest(Rank rank) const {
 }
 
 void ActivityReporter::Report() {
-  const bool has_other_news = std::exchange(has_news_, false) || is_held_back_();
-  if (!has_other_news && !has_new_collectives_) return;
+  const bool is_held_back = is_held_back_();
+  if (!std::exchange(has_news_, false) && !is_held_back && !has_new_collectives_) return;
   v1::Activity activity;
   activity.set_has_new_collectives(std::exchange(has_new_collectives_, false));
-  activity.set_only_collectives(!has_other_news);
+  activity.set_is_held_back(is_held_back);
   for (auto& [rank, track] : tracks_) {
     if (std::exchange(track.is_new, false)) (*activity.mutable_progress())[rank] = track.latest;
   }

@@ -167,13 +167,12 @@ void RankGroup::Survey(v1::Survey::Kind kind, std::function<void(v1::Surveyed)> 
     });
     return;
   }
-  const bool may_harm = kind == v1::Survey::LAST_STACKS;
-  is_doomed_ = is_doomed_ || may_harm;
+  is_doomed_ = is_doomed_ || kind == v1::Survey::LAST_STACKS;
   // The records come first, as a look at the stacks may stop or end a rank.
   const auto ranks = std::views::keys(running_);
-  collectives_.ReadRunning({ranks.begin(), ranks.end()}, [this, may_harm, done = std::move(done)](
+  collectives_.ReadRunning({ranks.begin(), ranks.end()}, [this, kind, done = std::move(done)](
                                                              CollectiveWatch::Records records) {
-    stacks_.Collect(RunningRanks(), may_harm,
+    stacks_.Collect(RunningRanks(), kind,
                     [this, done, records = std::move(records)](const auto& stacks) {
                       v1::Surveyed answer;
                       answer.mutable_stacks()->Assign(stacks.begin(), stacks.end());
@@ -290,6 +289,9 @@ void RankGroup::AddLastWords(Rank rank, v1::RankEnded& ended) {
   output_.CatchUp(rank);
   const OutputTail& tail = output_.TailOf(rank);
   for (std::string& line : tail.LastLines()) ended.add_last_lines(std::move(line));
+  for (std::string& line : output_.TailOf(rank).WatchdogLines()) {
+    ended.add_watchdog_lines(std::move(line));
+  }
   if (const auto raised_at = tail.TracebackTime()) {
     ended.set_traceback_age_seconds(
         std::chrono::duration<double>(Clock::now() - *raised_at).count());

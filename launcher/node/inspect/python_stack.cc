@@ -165,9 +165,11 @@ class Interpreter {
     const std::int64_t line =
         FindPythonLine(minor_, ReadBytes(table + kObjectRest, Read(table + kObjectLength)),
                        Read<std::int32_t>(code + at_[kCodeFirstLine]), offset);
-    return MakeFrame(ReadString(Read(code + at_[kCodeName])),
-                     ReadString(Read(code + at_[kCodeFile])),
-                     static_cast<std::uint32_t>(std::max<std::int64_t>(line, 0)));
+    v1::StackFrame read =
+        MakeFrame(ReadString(Read(code + at_[kCodeName])), ReadString(Read(code + at_[kCodeFile])),
+                  static_cast<std::uint32_t>(std::max<std::int64_t>(line, 0)));
+    read.set_offset(static_cast<std::uint32_t>(offset));
+    return read;
   }
 
   UniqueFd memory_;

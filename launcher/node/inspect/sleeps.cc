@@ -31,6 +31,8 @@ std::optional<Seconds> ReadTime(pid_t thread, std::uint64_t address) {
   return ToSeconds(time);
 }
 
+}  // namespace
+
 std::optional<Seconds> ReadSleep(pid_t thread) {
   std::istringstream call(ReadProc(thread, "syscall"));
   long number = -1;
@@ -53,8 +55,6 @@ std::optional<Seconds> ReadSleep(pid_t thread) {
   ::clock_gettime(static_cast<clockid_t>(arguments[0]), &now);
   return *time - ToSeconds(now);
 }
-
-}  // namespace
 
 std::vector<Seconds> ReadSleeps(pid_t pid) {
   std::vector<Seconds> sleeps;

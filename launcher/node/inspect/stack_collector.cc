@@ -131,7 +131,7 @@ void StackCollector::PrepareRank(Rank /*rank*/, Environment& variables) {
   variables[std::string(kStackFolderVariable)] = state_->backlog->context.folder;
 }
 
-void StackCollector::Collect(std::vector<WatchedRank> ranks, bool may_harm,
+void StackCollector::Collect(std::vector<WatchedRank> ranks, v1::Survey::Kind kind,
                              std::function<void(std::vector<v1::RankStack>)> done) {
   const auto request = state_->requests.emplace(state_->requests.end(), *state_->io);
   request->done = std::move(done);
@@ -139,7 +139,7 @@ void StackCollector::Collect(std::vector<WatchedRank> ranks, bool may_harm,
   const Clock::time_point tools_end = Clock::now() + kTimeForTools;
   for (const WatchedRank& rank : std::exchange(ranks, {})) {
     request->missing.emplace(rank.rank, rank.pid);
-    state_->Enqueue({.rank = rank, .may_harm = may_harm, .tools_end = tools_end});
+    state_->Enqueue({.rank = rank, .kind = kind, .tools_end = tools_end});
   }
 }
 

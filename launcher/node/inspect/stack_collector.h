@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "dslaunch/v1/survey.pb.h"
+#include "dslaunch/v1/messages.pb.h"
 #include "launcher/node/inspect/watched_rank.h"
 
 namespace boost::asio {
@@ -29,9 +29,8 @@ class StackCollector {
   /// Adds to a rank's own variables what it needs in order to be asked.
   void PrepareRank(Rank rank, Environment& variables);
 
-  /// Calls back within kLongestCollection, unless destroyed first. Calls may overlap. With
-  /// `may_harm`, the ranks are about to be stopped anyway.
-  void Collect(std::vector<WatchedRank> ranks, bool may_harm,
+  /// Calls back within kLongestCollection, unless destroyed first. Calls may overlap.
+  void Collect(std::vector<WatchedRank> ranks, v1::Survey::Kind kind,
                std::function<void(std::vector<v1::RankStack>)> done);
 
  private:

@@ -59,7 +59,7 @@ class StackCollectorTest : public testing::Test {
 
   std::vector<Stack> Collect() {
     std::vector<Stack> found;
-    collector->Collect(ranks, false, [&](std::vector<Stack> stacks) {
+    collector->Collect(ranks, v1::Survey::STACKS, [&](std::vector<Stack> stacks) {
       found = std::move(stacks);
       loop.Stop();
     });
@@ -103,7 +103,8 @@ TEST_F(StackCollectorTest, OverlappingRequestsShareOneLook) {
   WriteTool("gdb", "echo >> $0.runs; echo '#0  main () at a.c:3'");
   Start("exec sleep 600", Stack::SLEEPING);
   std::vector<Stack> first;
-  collector->Collect(ranks, false, [&](std::vector<Stack> stacks) { first = std::move(stacks); });
+  collector->Collect(ranks, v1::Survey::STACKS,
+                     [&](std::vector<Stack> stacks) { first = std::move(stacks); });
   EXPECT_EQ(Collect().at(0).frames_size(), 1);
   EXPECT_EQ(first.at(0).source(), "gdb");
   EXPECT_EQ(file_size(folder / "gdb.runs"), 1);
@@ -112,7 +113,8 @@ TEST_F(StackCollectorTest, OverlappingRequestsShareOneLook) {
 TEST_F(StackCollectorTest, DestructionEndsAndReapsAToolThatHangs) {
   WriteTool("gdb", "trap '' TERM; echo $$ > $0.pid; exec /bin/sleep 600");
   Start("exec sleep 600", Stack::SLEEPING);
-  collector->Collect(ranks, false, [](const auto&) { ADD_FAILURE() << "called back"; });
+  collector->Collect(ranks, v1::Survey::STACKS,
+                     [](const auto&) { ADD_FAILURE() << "called back"; });
   pid_t tool = 0;
   ASSERT_TRUE(Eventually([&] { return !(std::ifstream(folder / "gdb.pid") >> tool).fail(); }));
   collector.reset();

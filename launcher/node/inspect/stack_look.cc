@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <fstream>
 #include <functional>
 #include <map>
 #include <stdexcept>
@@ -12,8 +13,12 @@
 #include "launcher/base/proc.h"
 #include "launcher/base/process_stat.h"
 #include "launcher/base/system.h"
+#include "launcher/base/text.h"
+#include "launcher/model/diagnosis/places.h"
+#include "launcher/node/inspect/effort.h"
 #include "launcher/node/inspect/process_state.h"
 #include "launcher/node/inspect/python_stack.h"
+#include "launcher/node/inspect/sleeps.h"
 #include "launcher/node/inspect/stack_handler.h"
 #include "launcher/node/inspect/stack_tool.h"
 
@@ -65,6 +70,21 @@ Stack::State UsualState(pid_t pid) {
       ->first;
 }
 
+/// Adds the text of a Python frame's line, if it is short and its file can be read.
+void QuoteLine(pid_t pid, v1::StackFrame& frame) {
+  constexpr std::size_t kLongest = 80;
+  constexpr std::uintmax_t kLargestFile = 4U << 20U;
+  if (!frame.file().ends_with(".py") || frame.line() == 0) return;
+  const auto path = std::filesystem::path(fmt::format("/proc/{}/cwd", pid)) / frame.file();
+  if (std::error_code error; std::filesystem::file_size(path, error) > kLargestFile) return;
+  std::ifstream file(path);
+  std::string line;
+  for (std::uint32_t number = 0; number < frame.line(); ++number) {
+    if (!std::getline(file, line)) return;
+  }
+  if (Trim(line).size() <= kLongest) frame.set_code(Trim(line));
+}
+
 class Examination {
  public:
   Examination(const Look& look, LookContext& context)
@@ -88,22 +108,35 @@ class Examination {
       return AskStackHandler(context_->folder, pid_, mappings, is_stopped);
     };
 
+    const bool is_glance = look_->kind == v1::Survey::GLANCE;
     if (is_python) {
-      TryTool(kPySpy);
+      if (!is_glance) TryTool(kPySpy);
       Try("memory", [&] { return ReadPythonStack(pid_, mappings); });
+      if (is_glance) TryTool(kPySpy);
     }
     if (has_handler && !is_stopped && !is_held) Try("own handler", ask_handler);
-    if (!is_held) {
+    if (!is_held && !is_glance) {
       TryTool(kEuStack);
       TryTool(kGdb);
     }
-    if (has_handler && is_stopped && look_->may_harm) Try("own handler", ask_handler);
+    if (has_handler && is_stopped && look_->kind == v1::Survey::LAST_STACKS)
+      Try("own handler", ask_handler);
+    if (is_glance) {
+      CountWork(look_->rank.pid, stack_);
+      stack_.set_spins(is_python && stack_.state() == Stack::RUNNING &&
+                       SpinsInPython(pid_, mappings));
+      if (const auto sleep = ReadSleep(pid_)) stack_.set_sleep_seconds(sleep->count());
+    }
 
-    if (stack_.frames().empty()) {
+    if (!stack_.frames().empty()) {
+      QuoteLine(pid_, *stack_.mutable_frames(FindUsersFrame(stack_.frames())));
+    } else {
       if (is_held) {
         problems_.push_back("the kernel holds it in " + ReadProc(pid_, "wchan"));
       } else if (is_python && !has_handler) {
         problems_.emplace_back("install py-spy, or call dslaunch.enable_stacks() in the script");
+      } else if (is_glance) {
+        problems_.emplace_back("`dslaunch stacks` tries a debugger");
       } else if (!found_tool_) {
         problems_.emplace_back("install eu-stack (elfutils) or gdb on its node");
       }

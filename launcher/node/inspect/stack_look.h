@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <semaphore>
 
-#include "dslaunch/v1/survey.pb.h"
+#include "dslaunch/v1/messages.pb.h"
 #include "launcher/base/types.h"
 #include "launcher/node/inspect/watched_rank.h"
 
@@ -23,7 +23,7 @@ struct LookContext {
 
 struct Look {
   WatchedRank rank;
-  bool may_harm = false;
+  v1::Survey::Kind kind = v1::Survey::STACKS;
   Clock::time_point tools_end;
 };
 

@@ -1,5 +1,6 @@
 #include "launcher/node/inspect/tcp_traffic.h"
 
+#include <fmt/format.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
@@ -13,6 +14,9 @@
 #include <string_view>
 
 #include "launcher/base/fd.h"
+#include "launcher/base/proc.h"
+#include "launcher/base/process_stat.h"
+#include "launcher/base/text.h"
 
 // The messages are those of sock_diag(7).
 namespace dslaunch {
@@ -80,6 +84,18 @@ std::unordered_map<std::uint64_t, TcpTraffic> ReadTcpTraffic() {
   AddFamily(AF_INET, traffic);
   AddFamily(AF_INET6, traffic);
   return traffic;
+}
+
+std::vector<std::uint64_t> SocketsOf(pid_t pid) {
+  constexpr std::string_view kPrefix = "socket:[";
+  std::vector<std::uint64_t> inodes;
+  for (const int fd : ListIds(fmt::format("/proc/{}/fd", pid))) {
+    const std::string link = ReadProcLink(pid, fmt::format("fd/{}", fd));
+    if (!link.starts_with(kPrefix)) continue;
+    const std::string inode = link.substr(kPrefix.size(), link.size() - kPrefix.size() - 1);
+    inodes.push_back(ParseNumber<std::uint64_t>(inode).value_or(0));
+  }
+  return inodes;
 }
 
 }  // namespace dslaunch

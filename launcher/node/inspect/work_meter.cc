@@ -30,18 +30,6 @@ constexpr auto kLongestPoll = std::chrono::seconds(1);
 constexpr auto kLongestDelay = std::chrono::seconds(30);
 constexpr int kMostLooksOfDelay = 60;
 
-std::vector<std::uint64_t> SocketsOf(pid_t pid) {
-  constexpr std::string_view kPrefix = "socket:[";
-  std::vector<std::uint64_t> inodes;
-  for (const int fd : ListIds(fmt::format("/proc/{}/fd", pid))) {
-    const std::string link = ReadProcLink(pid, fmt::format("fd/{}", fd));
-    if (!link.starts_with(kPrefix)) continue;
-    const std::string inode = link.substr(kPrefix.size(), link.size() - kPrefix.size() - 1);
-    inodes.push_back(ParseNumber<std::uint64_t>(inode).value_or(0));
-  }
-  return inodes;
-}
-
 /// As a `tee` does while the job's output waits for its reader.
 bool SleepsInAWrite(pid_t pid) {
   constexpr std::array kWrites = {SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendfile};

@@ -5,11 +5,13 @@
 
 #include "launcher/base/text.h"
 #include "launcher/model/diagnosis/traceback.h"
+#include "launcher/model/diagnosis/watchdog_words.h"
 
 namespace dslaunch {
 namespace {
 
-constexpr std::size_t kKeptBytes = 16U << 10U;
+/// Of stdout and stderr. A crash prints the stack of every thread after its reason.
+constexpr std::array<std::size_t, 2> kKeptBytes = {16U << 10U, 64U << 10U};
 
 std::string AsShown(std::string_view line) {
   while (line.ends_with('\r')) line.remove_suffix(1);
@@ -25,7 +27,8 @@ std::string AsShown(std::string_view line) {
 
 void OutputTail::Add(Stream stream, std::string_view bytes, Clock::time_point now) {
   Kept& kept = streams_[static_cast<std::size_t>(stream)];
-  bytes.remove_prefix(bytes.size() - std::min(bytes.size(), kKeptBytes));
+  const std::size_t room = kKeptBytes[static_cast<std::size_t>(stream)];
+  bytes.remove_prefix(bytes.size() - std::min(bytes.size(), room));
   if (!kept.chunks.empty() && kept.chunks.back().order + 1 == next_order_ &&
       kept.chunks.back().bytes.size() < kLineSize &&
       now - kept.chunks.back().added_at < std::chrono::seconds(1)) {
@@ -34,19 +37,19 @@ void OutputTail::Add(Stream stream, std::string_view bytes, Clock::time_point no
     kept.chunks.push_back({.order = next_order_++, .added_at = now, .bytes = std::string(bytes)});
   }
   kept.size += bytes.size();
-  while (kept.size - kept.chunks.front().bytes.size() >= kKeptBytes) {
+  while (kept.size - kept.chunks.front().bytes.size() >= room) {
     kept.size -= kept.chunks.front().bytes.size();
     kept.chunks.pop_front();
   }
 }
 
-std::deque<OutputTail::Chunk> OutputTail::LinesOf(Stream stream) const {
+std::deque<OutputTail::Chunk> OutputTail::LinesOf(Stream stream, std::size_t most) const {
   std::deque<Chunk> lines;
   Chunk open{};
   const auto close = [&] {
     open.bytes = AsShown(open.bytes);
     if (!Trim(open.bytes).empty()) lines.push_back(open);
-    if (lines.size() > kTracebackLines) lines.pop_front();
+    if (lines.size() > most) lines.pop_front();
     open.bytes.clear();
   };
   for (const Chunk& chunk : streams_[static_cast<std::size_t>(stream)].chunks) {
@@ -80,6 +83,17 @@ std::vector<std::string> OutputTail::LastLines() const {
   std::vector<std::string> lines;
   lines.reserve(merged.size());
   for (Chunk& line : merged) lines.push_back(std::move(line.bytes));
+  return lines;
+}
+
+std::vector<std::string> OutputTail::WatchdogLines() const {
+  constexpr std::size_t kMost = 8;
+  std::vector<std::string> lines;
+  for (Chunk& line : LinesOf(Stream::kStderr, kKeptBytes.back())) {
+    if (!IsWatchdogLine(line.bytes)) continue;
+    if (lines.size() == kMost) lines.erase(lines.begin());
+    lines.push_back(std::move(line.bytes));
+  }
   return lines;
 }
 

@@ -27,6 +27,9 @@ class OutputTail {
   /// a final traceback is kept whole.
   [[nodiscard]] std::vector<std::string> LastLines() const;
 
+  /// The last few that NCCL's watchdog has printed, from further back.
+  [[nodiscard]] std::vector<std::string> WatchdogLines() const;
+
   /// When the latest traceback that ends either stream was printed, to within a second.
   [[nodiscard]] std::optional<Clock::time_point> TracebackTime() const;
 
@@ -42,7 +45,7 @@ class OutputTail {
   };
 
   /// The stream's last lines, each with the order and time of the chunk that ended it.
-  [[nodiscard]] std::deque<Chunk> LinesOf(Stream stream) const;
+  [[nodiscard]] std::deque<Chunk> LinesOf(Stream stream, std::size_t most = kTracebackLines) const;
 
   std::array<Kept, 2> streams_;
   std::uint64_t next_order_ = 0;

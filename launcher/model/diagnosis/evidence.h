@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dslaunch/v1/survey.pb.h"
+#include "launcher/base/types.h"
+
+namespace dslaunch {
+
+/// What is known of a job's ranks at one moment. The lists of ranks are ascending.
+struct Evidence {
+  std::uint32_t world_size = 0;
+  std::vector<v1::RankStack> stacks;
+  std::vector<v1::RankRecord> records;
+  std::vector<Rank> unanswered;  ///< They run, but their node gave no answer.
+  std::vector<Rank> finished;    ///< They have exited with code 0.
+  std::vector<Rank> victims;     ///< They have said that they gave up on a peer.
+};
+
+/// Who holds up the rest.
+struct Finding {
+  /// Ascending. Empty if the evidence points at no rank.
+  std::vector<Rank> suspects;
+  std::string sentence;
+  /// The evidence is more than a likelihood: the job cannot go on from here.
+  bool is_proof = false;
+
+  /// A wrong name is worse than none, so several suspects give none.
+  [[nodiscard]] std::optional<Rank> OddRank() const {
+    return suspects.size() == 1 ? std::optional(suspects.front()) : std::nullopt;
+  }
+};
+
+}  // namespace dslaunch

@@ -1,0 +1,168 @@
+#include "launcher/model/diagnosis/stall_watch.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "launcher/model/diagnosis/collectives.h"
+#include "launcher/model/diagnosis/places.h"
+
+namespace dslaunch {
+namespace {
+
+/// Three looks.
+constexpr Duration kShortestStillness = 2 * StallWatch::kLookInterval;
+/// How many times as long as usual a gap or a known pause may last.
+constexpr int kLeeway = 3;
+
+// Loggers, heartbeats and polling stay below these.
+constexpr double kWorkingCores = 0.05;
+constexpr double kWorkingBytesPerSecond = 1 << 20;
+
+std::string PlaceOf(const v1::RankStack& stack) {
+  return stack.frames().empty() ? "" : NameFrame(stack.frames(FindUsersFrame(stack.frames())));
+}
+
+/// A loop that spins or polls is seen at several of its function's lines.
+bool InSameFunction(const v1::RankStack& a, const v1::RankStack& b) {
+  if (a.frames().empty() || b.frames().empty()) return a.frames_size() == b.frames_size();
+  const auto rest = [](const v1::RankStack& stack) {
+    return std::ranges::subrange(stack.frames().begin() + 1, stack.frames().end());
+  };
+  return a.frames(0).function() == b.frames(0).function() &&
+         std::ranges::equal(rest(a), rest(b), {}, NameFrame, NameFrame);
+}
+
+bool HasWorked(const v1::RankStack& before, const v1::RankStack& after, double seconds) {
+  const double moved = std::abs(static_cast<double>(after.moved_bytes()) -
+                                static_cast<double>(before.moved_bytes()));
+  // On a crowded machine, work may get little of a CPU.
+  const bool computes =
+      after.cpu_seconds() - before.cpu_seconds() >= kWorkingCores * seconds ||
+      (before.state() == v1::RankStack::RUNNING && after.state() == v1::RankStack::RUNNING);
+  return moved >= kWorkingBytesPerSecond * seconds ||
+         (computes && !before.spins() && !after.spins() && after.state() != v1::RankStack::STOPPED);
+}
+
+}  // namespace
+
+StallWatch::StallWatch(const Rhythm& rhythm, std::uint32_t world_size, Duration first_look)
+    // A look brings every rank's stack to one process.
+    : rhythm_(&rhythm),
+      interval_(kLookInterval + Duration(2 * world_size)),
+      first_look_(first_look),
+      stall_{.since = rhythm.LastBeat()} {}
+
+std::optional<Duration> StallWatch::CatchUp() {
+  if (rhythm_->LastBeat() == stall_.since) return std::nullopt;
+  const Stall over = std::exchange(stall_, {.since = rhythm_->LastBeat()});
+  const auto lasted = std::chrono::round<Duration>(stall_.since - over.since);
+  for (const std::string& place : over.places) {
+    known_pauses_[place] = std::max(known_pauses_[place], lasted);
+  }
+  return over.announced == Outcome::kNothingNew ? std::nullopt : std::optional(lasted);
+}
+
+std::optional<Clock::time_point> StallWatch::NextLook() const {
+  if (looking_for_) return std::nullopt;
+  if (!stall_.looked_at) {
+    return stall_.since + std::min(first_look_, std::max(interval_, 2 * rhythm_->UsualGap()));
+  }
+  const auto fifth = std::chrono::round<Duration>((*stall_.looked_at - stall_.since) / 5);
+  return *stall_.looked_at + std::max(interval_, std::min(fifth, kLongestLookInterval));
+}
+
+void StallWatch::BeginLook() { looking_for_ = stall_.since; }
+
+StallWatch::Outcome StallWatch::EndLook(const Evidence& evidence, Clock::time_point now) {
+  if (std::exchange(looking_for_, std::nullopt) != stall_.since) return Outcome::kNothingNew;
+  for (const v1::RankStack& stack : evidence.stacks) Follow(stack, now);
+  StackVerdict verdict = JudgeStacks(evidence);
+  const Outcome outcome = Judge(evidence, verdict.finding, now);
+  stall_.looked_at = now;
+  stall_.verdict = std::move(verdict);
+  if (outcome <= stall_.announced) return Outcome::kNothingNew;
+  return stall_.announced = outcome;
+}
+
+void StallWatch::Follow(const v1::RankStack& stack, Clock::time_point now) {
+  const std::chrono::duration<double> sleep(std::min(stack.sleep_seconds(), 1e6));
+  const Clock::time_point wakes_at = now + std::chrono::round<Duration>(sleep);
+  const auto [place, is_new] = stall_.tracks.try_emplace(stack.rank());
+  Track& track = place->second;
+  const std::chrono::duration<double> elapsed = now - stall_.looked_at.value_or(now);
+  if (is_new || !InSameFunction(track.stack, stack) ||
+      HasWorked(track.stack, stack, elapsed.count())) {
+    track.still_since = now;
+    track.wakes_at = wakes_at;
+  }
+  if (track.wakes_at && now > *track.wakes_at + kLookInterval) track.wakes_at.reset();
+  track.stack = stack;
+}
+
+StallWatch::Outcome StallWatch::Judge(const Evidence& evidence, const Finding& finding,
+                                      Clock::time_point now) {
+  const std::vector<Rank> with_open_calls = RanksWithOpenCalls(evidence.records);
+  std::vector<Rank> others;
+  std::vector<Rank> all;
+  stall_.has_waiters = !with_open_calls.empty();
+  for (const v1::RankStack& stack : evidence.stacks) {
+    all.push_back(stack.rank());
+    stall_.has_waiters = stall_.has_waiters || IsInCollective(stack);
+    if (!std::ranges::binary_search(with_open_calls, stack.rank()) && !IsInCollective(stack)) {
+      others.push_back(stack.rank());
+    }
+  }
+  const auto are_stuck = [&](const std::vector<Rank>& ranks) {
+    return std::ranges::all_of(ranks, [&](Rank rank) { return IsStuck(rank, now); });
+  };
+  const bool was_proven = stall_.verdict && stall_.verdict->finding.is_proof &&
+                          stall_.verdict->finding.sentence == finding.sentence;
+  // Stacks alone cannot show that a collective is the one that they waited in at the last look.
+  if (finding.is_proof && was_proven && (!with_open_calls.empty() || are_stuck(all))) {
+    return Outcome::kHopeless;
+  }
+  if (all.empty()) return Outcome::kNothingNew;
+
+  // Stacks alone show only that one rank differs, which means nothing unless the rest stand still.
+  const bool has_suspects = !finding.suspects.empty() && !with_open_calls.empty();
+  const std::vector<Rank>& suspects = has_suspects ? finding.suspects : all;
+  for (const Rank rank : has_suspects ? suspects : others) {
+    const auto track = stall_.tracks.find(rank);
+    if (track != stall_.tracks.end()) stall_.places.insert(PlaceOf(track->second.stack));
+  }
+  if (!stall_.has_waiters && rhythm_->CurrentStage() != Rhythm::Stage::kStepping) {
+    return Outcome::kNothingNew;
+  }
+  const auto stalled = now - stall_.since;
+  if (stalled < kLeeway * rhythm_->UsualGap()) return Outcome::kNothingNew;
+  const bool is_early = rhythm_->CurrentStage() == Rhythm::Stage::kStartUp;
+  if (stalled >= (is_early ? kUnclearHang : kShortestHang) && are_stuck(suspects)) {
+    return Outcome::kHung;
+  }
+  // Ranks that wait for a GPU keep a core busy, so their work shows nothing.
+  const bool waits_as_before =
+      stall_.verdict && stall_.verdict->finding.sentence == finding.sentence;
+  if (stalled >= kUnclearHang && waits_as_before && !with_open_calls.empty() && others.empty()) {
+    return Outcome::kHung;
+  }
+  const bool is_long = stalled >= kLongestPause && stall_.has_waiters && waits_as_before;
+  return is_long || (stalled >= kLongestPause && has_suspects) ? Outcome::kLongWait
+                                                               : Outcome::kNothingNew;
+}
+
+bool StallWatch::IsStuck(Rank rank, Clock::time_point now) const {
+  const auto found = stall_.tracks.find(rank);
+  if (found == stall_.tracks.end()) return true;  // It has exited, or its node is silent.
+  const Track& track = found->second;
+  if (now - track.still_since < kShortestStillness) return false;
+  if (track.stack.state() == v1::RankStack::STOPPED) return true;
+  const auto stalled = now - stall_.since;
+  const auto known = known_pauses_.find(PlaceOf(track.stack));
+  if (known != known_pauses_.end() && stalled < kLeeway * known->second) return false;
+  const bool will_wake = track.wakes_at && *track.wakes_at < stall_.since + kLongestPause;
+  return stalled >= kLongestPause || !(will_wake || IsInLongTask(track.stack));
+}
+
+}  // namespace dslaunch
