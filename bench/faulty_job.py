@@ -22,11 +22,11 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, IterableDataset
 
-PAUSE_SECONDS = 25
 kind, culprit, bad_step = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 backend = sys.argv[4] if len(sys.argv) > 4 else "gloo"
 timeout = timedelta(seconds=float(os.environ.get("GROUP_TIMEOUT", 600)))
 rank = int(os.environ["RANK"])
+pause_seconds = 70 if bad_step % 5 == 0 else 25
 uses_ddp = os.environ.get("USE_DDP") == "1"
 
 
@@ -81,10 +81,10 @@ def evaluate(model: torch.nn.Module, batch: torch.Tensor, end: float) -> None:
 
 def pause(step: int, model: torch.nn.Module, batch: torch.Tensor) -> None:
     """Only the first says by its name what it does."""
-    end = time.monotonic() + PAUSE_SECONDS
+    end = time.monotonic() + pause_seconds
     if strikes(step, "evaluation") or (kind, step) == ("evaluation-on-all", bad_step):
         evaluate(model, batch, end)
-    if strikes(step, "computing"):
+    if strikes(step, "computing", "others-finish"):
         os.nice(10)
         square = torch.ones(300, 300)
         while time.monotonic() < end:
@@ -96,9 +96,21 @@ def pause(step: int, model: torch.nn.Module, batch: torch.Tensor) -> None:
                 time.sleep(0.1)
     if strikes(step, "subprocess"):
         feed = "while :; do head -c 1000000 /dev/zero; sleep 0.1; done"
-        subprocess.run(["sh", "-c", f"timeout {PAUSE_SECONDS} sh -c '{feed}' | cksum"], check=True)
+        subprocess.run(["sh", "-c", f"timeout {pause_seconds} sh -c '{feed}' | cksum"], check=True)
     if strikes(step, "sleep") or (kind, step) == ("slow-first-step", 0):
-        time.sleep(PAUSE_SECONDS * (rank == culprit))
+        time.sleep(pause_seconds * (rank == culprit))
+
+
+def pass_messages() -> None:
+    """The culprit feeds the others, with no collective."""
+    message = torch.ones(1)
+    for _ in range(pause_seconds * 2):
+        if rank != culprit:
+            dist.recv(message, culprit)
+            continue
+        time.sleep(0.5)
+        for peer in set(range(dist.get_world_size())) - {rank}:
+            dist.send(message, peer)
 
 
 def reduce_metrics(step: int, metrics: torch.Tensor) -> None:
@@ -138,6 +150,10 @@ def train(device: torch.device) -> None:
         batch = next(loader).to(device)
         go_wrong(step)
         pause(step, model, batch)
+        if (kind, step) == ("others-finish", bad_step):
+            return
+        if (kind, step) == ("sends-only", bad_step):
+            pass_messages()
         if subgroup is not None and rank in pair:
             dist.all_reduce(batch, group=subgroup)
         loss = forward(batch).square().mean()

@@ -1,6 +1,7 @@
 """Injects faults into real PyTorch jobs, and counts how often each launcher names the right rank.
 
-With --healthy the jobs only pause, and it counts dslaunch's false alarms.
+With --healthy the jobs only pause, and it counts dslaunch's false alarms. It fails on a false alarm
+or a wrong name of dslaunch's.
 """
 
 import argparse
@@ -27,14 +28,15 @@ HANGS = ("stuck-loader", "deadlock", "chatty-polling", "endless-loop", "sigstop"
 FAULTS = (*CRASHES, *DEPARTURES, *MISMATCHES, *HANGS, "stuck-in-subgroup", "stuck-before-init")
 PAUSES = (
     *("evaluation", "evaluation-on-all", "computing", "writing", "subprocess"),
-    *("sleep", "slow-first-step"),
+    *("sleep", "slow-first-step", "others-finish", "sends-only"),
 )
 # Without a timeout of PyTorch's own, torchrun would never end a hung job.
 GROUP_TIMEOUT = 35
 # DistributedDataParallel doubles a job's imports, so the rest average their gradients by hand.
 DDP_SHARE = 0.25
 ALARM = re.compile(r"dslaunch: (warning: )?(the job has stood still|ranks have waited).*")
-NAMED_IN_ALARM = re.compile(r"rank (\d+) (never called|is the odd one|is stopped)")
+NAMED_IN_ALARM = re.compile(r"\brank (\d+) (?:never called|is |has |disagrees|exited)")
+LONGEST_RUN_SECONDS = 600
 
 
 @dataclass
@@ -50,14 +52,14 @@ class Outcome:
     code: int
     log: str
     named: int | None = None
-    alarm: str | None = None
+    alarms: str = ""
     seconds_to_alarm: float | None = None
 
     @property
     def names(self) -> set[int]:
-        """The verdict's, and that of an alarm before it."""
-        in_alarm = NAMED_IN_ALARM.search(self.alarm or "")
-        return {int(name) for name in (self.named, in_alarm and in_alarm[1]) if name is not None}
+        """The verdict's, and those of the alarms before it."""
+        names = (self.named, *NAMED_IN_ALARM.findall(self.alarms))
+        return {int(name) for name in names if name is not None}
 
 
 def run(launcher: list[str], trial: Trial, ranks: int, **variables: str) -> Outcome:
@@ -68,7 +70,7 @@ def run(launcher: list[str], trial: Trial, ranks: int, **variables: str) -> Outc
         variables["GROUP_TIMEOUT"] = str(GROUP_TIMEOUT)
     outcome, struck_at = Outcome(0, ""), None
     with subprocess.Popen(
-        [*launcher, "--nproc-per-node", str(ranks), *job],
+        ["timeout", str(LONGEST_RUN_SECONDS), *launcher, "--nproc-per-node", str(ranks), *job],
         env=os.environ | variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -79,9 +81,10 @@ def run(launcher: list[str], trial: Trial, ranks: int, **variables: str) -> Outc
             outcome.log += line
             if not struck_at and (struck := re.search(rf"{trial.kind} at ([\d.]+)", line)):
                 struck_at = float(struck[1])
-            if not outcome.alarm and ALARM.match(line):
-                outcome.alarm = line
-                outcome.seconds_to_alarm = time.time() - struck_at if struck_at else None
+            if ALARM.match(line):
+                if struck_at and not outcome.alarms:
+                    outcome.seconds_to_alarm = time.time() - struck_at
+                outcome.alarms += line
     outcome.code = process.returncode
     return outcome
 
@@ -156,7 +159,7 @@ def main() -> None:
         outcome = LAUNCHERS[launcher](trial, options.ranks)
         print(f"{launcher}: {trial}: {outcome.names or 'no name'}", file=sys.stderr, flush=True)
         is_right = outcome.named == trial.culprit and len(outcome.names) == 1
-        is_quiet = outcome.code == 0 and not outcome.alarm
+        is_quiet = outcome.code == 0 and not outcome.alarms
         if launcher == "dslaunch" and not (is_quiet if options.healthy else is_right):
             print(outcome.log[outcome.log.find("dslaunch: ") :], file=sys.stderr, flush=True)
         return trial, outcome
@@ -168,10 +171,11 @@ def main() -> None:
         }
     if not options.healthy:
         print_faults(results)
-        return
+        sys.exit(any(o.names - {t.culprit} for t, o in results.get("dslaunch", [])))
     outcomes = [outcome for _, outcome in results["dslaunch"]]
-    alarms, failures = sum(bool(o.alarm) for o in outcomes), sum(o.code != 0 for o in outcomes)
+    alarms, failures = sum(bool(o.alarms) for o in outcomes), sum(o.code != 0 for o in outcomes)
     print(f"{len(outcomes)} healthy jobs: {alarms} false alarms, {failures} did not succeed.")
+    sys.exit(alarms + failures > 0)
 
 
 if __name__ == "__main__":

@@ -69,13 +69,17 @@ class WaitGraph {
     for (const StuckCall& call : stuck_) missing_.push_back(FindMissing(call));
   }
 
-  [[nodiscard]] Finding Judge() const {
+  [[nodiscard]] std::optional<Finding> Judge() const {
     for (std::size_t i = 0; i < stuck_.size(); ++i) {
       if (stuck_[i].callers.size() > 1 && missing_[i].empty()) return Mismatch(stuck_[i]);
     }
     if (const std::vector<Rank> roots = FindRoots(); !roots.empty()) return Absence(roots);
     for (std::size_t i = 0; i < stuck_.size(); ++i) {
-      if (missing_[i].empty()) return AllArrived(stuck_[i]);
+      if (!missing_[i].empty()) continue;
+      const auto lives_on = [&](Rank rank) { return StackOf(rank) != nullptr; };
+      const bool has_survivors =
+          !evidence_->victims.empty() && std::ranges::any_of(stuck_[i].unrecorded, lives_on);
+      return has_survivors ? std::nullopt : std::optional(AllArrived(stuck_[i]));
     }
     return Circle();
   }
@@ -93,11 +97,26 @@ class WaitGraph {
             WaitsForPeers(*stack));
   }
 
+  [[nodiscard]] bool IsInsideCall(Rank rank) const {
+    return StackOf(rank) != nullptr && IsInCollective(*StackOf(rank));
+  }
+
+  /// A send or receive may have been posted long before it is needed.
+  [[nodiscard]] bool Blocks(const StuckCall& stuck) const {
+    return !stuck.call->is_p2p() || IsInsideCall(stuck.waiting.front());
+  }
+
+  /// A rank that waits for its GPU keeps a core busy, at any line.
+  [[nodiscard]] bool MayWaitForGpu(Rank rank) const {
+    const v1::RankStack* stack = StackOf(rank);
+    return stack != nullptr && stack->uses_gpu() && stack->state() == v1::RankStack::RUNNING;
+  }
+
   /// The ranks that the call waits for.
   [[nodiscard]] std::vector<Rank> FindMissing(const StuckCall& call) const {
     std::vector<Rank> missing = call.absent;
     std::ranges::copy_if(call.unrecorded, std::back_inserter(missing), [&](Rank rank) {
-      return !SeemsToWait(rank) && !Holds(evidence_->finished, rank);
+      return !SeemsToWait(rank) && !MayWaitForGpu(rank) && !Holds(evidence_->finished, rank);
     });
     // One that has exited may have done its part first, as a broadcast's root does.
     if (missing.empty()) {
@@ -120,8 +139,9 @@ class WaitGraph {
                          [&](Rank rank) { return !SeemsToWait(rank); });
     if (ends.empty() || !roots.empty()) return roots;
     // Gloo's sends and receives leave no record, so the chain may go on to any other rank.
+    const bool goes_on = std::ranges::all_of(ends, [&](Rank rank) { return IsInsideCall(rank); });
     for (const auto& [rank, stack] : stacks_) {
-      if (!waiting_.contains(rank) && !SeemsToWait(rank)) roots.push_back(rank);
+      if (goes_on && !waiting_.contains(rank) && !SeemsToWait(rank)) roots.push_back(rank);
     }
     return roots.empty() ? std::vector(ends.begin(), ends.end()) : roots;
   }
@@ -144,9 +164,11 @@ class WaitGraph {
     const auto is_root = [&](Rank rank) { return Holds(roots, rank); };
     std::vector<std::string> clauses;
     std::vector<std::string> nearest;
+    bool is_blocked = false;
     for (std::size_t i = 0; i < stuck_.size(); ++i) {
       if (std::ranges::any_of(missing_[i], is_root)) {
         nearest.push_back(DescribeWait(stuck_[i]));
+        is_blocked = is_blocked || Blocks(stuck_[i]);
       } else if (!missing_[i].empty()) {
         clauses.push_back(DescribeWait(stuck_[i]) + " for " + NameRanks(missing_[i]));
       }
@@ -164,7 +186,7 @@ class WaitGraph {
                           are_absent ? never : "may all be missing");
     return {.suspects = roots,
             .sentence = JoinClauses(std::move(clauses)) + "; " + last,
-            .is_proof = std::ranges::includes(evidence_->finished, roots)};
+            .is_proof = is_blocked && std::ranges::includes(evidence_->finished, roots)};
   }
 
   [[nodiscard]] const v1::Collective& CallOf(Rank rank, const StuckCall& stuck) const {
@@ -186,7 +208,7 @@ class WaitGraph {
     std::ranges::stable_sort(sides, std::greater(), [](const auto& side) { return side.size(); });
     const bool has_majority = sides[0].size() * 2 > members;
 
-    Finding finding{.is_proof = true};
+    Finding finding{.is_proof = true, .is_mismatch = true};
     std::vector<std::string> clauses;
     for (const std::vector<Rank>& side : sides) {
       const v1::Collective& call = CallOf(side[0], stuck);
@@ -234,7 +256,8 @@ class WaitGraph {
     }
     // A rank may have left its call running, and be about to make the other.
     const bool all_wait =
-        std::ranges::all_of(waiting_, [&](Rank rank) { return SeemsToWait(rank); });
+        std::ranges::all_of(waiting_, [&](Rank rank) { return SeemsToWait(rank); }) &&
+        std::ranges::all_of(stuck_, [&](const StuckCall& stuck) { return Blocks(stuck); });
     return {.suspects = {suspects.begin(), suspects.end()},
             .sentence = (suspects.size() == 1
                              ? fmt::format("rank {} is in another group's call than the rest: ",
@@ -270,6 +293,15 @@ std::vector<Rank> RanksWithOpenCalls(const std::vector<v1::RankRecord>& records)
   }
   std::ranges::sort(ranks);
   return ranks;
+}
+
+bool HasOpenCollective(const std::vector<v1::RankRecord>& records) {
+  const auto is_open = [](const v1::Collective& call) { return !call.is_done() && !call.is_p2p(); };
+  return std::ranges::any_of(records, [&](const v1::RankRecord& record) {
+    return std::ranges::any_of(record.groups(), [&](const v1::GroupRecord& group) {
+      return std::ranges::any_of(group.calls(), is_open);
+    });
+  });
 }
 
 }  // namespace dslaunch

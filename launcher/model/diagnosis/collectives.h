@@ -8,10 +8,13 @@
 namespace dslaunch {
 
 /// Follows who waits for whom in the ranks' records, across process groups. Nothing if no record
-/// shows a collective that is unfinished.
+/// shows a collective that is unfinished, or the stacks can tell more.
 [[nodiscard]] std::optional<Finding> FindByRecords(const Evidence& evidence);
 
 /// The ranks that have called a collective which has not finished, ascending.
 [[nodiscard]] std::vector<Rank> RanksWithOpenCalls(const std::vector<v1::RankRecord>& records);
+
+/// Sends and receives do not count, as a program may leave one open for as long as it likes.
+[[nodiscard]] bool HasOpenCollective(const std::vector<v1::RankRecord>& records);
 
 }  // namespace dslaunch

@@ -105,6 +105,32 @@ TEST(Collectives, AWaitThatLeavesNoRecordIsFollowedByTheStacks) {
   EXPECT_THAT(FindingOf(ranks).suspects, ElementsAre(2));
 }
 
+TEST(Collectives, ABystanderIsNotBlamedForARankThatIsStuckInBackward) {
+  TestRanks ranks(3);
+  ranks.Wait(0, 5, "pair", {0, 1});
+  ranks.Reach(1, 4, "pair", {0, 1});
+  ranks.Put(1, "backward", 1).mutable_frames(0)->set_file("/site-packages/torch/autograd/graph.py");
+  ranks.Put(2, "serve", 40);
+  EXPECT_THAT(FindingOf(ranks).suspects, ElementsAre(1));
+}
+
+TEST(Collectives, ARankThatMayWaitForItsGpuIsNotBlamedForWantOfARecord) {
+  TestRanks ranks(2);
+  ranks.Wait(0, 5);
+  v1::RankStack& stack = ranks.Put(1, "step", 9);
+  stack.set_state(v1::RankStack::RUNNING);
+  stack.set_uses_gpu(true);
+  EXPECT_THAT(FindingOf(ranks).suspects, IsEmpty());
+}
+
+TEST(Collectives, SiblingGroupsMayShareAName) {
+  TestRanks ranks(4);
+  for (const Rank rank : {0, 1}) ranks.Reach(rank, 9, "split", {0, 1});
+  ranks.Wait(2, 5, "split", {2, 3});
+  ranks.Reach(3, 4, "split", {2, 3});
+  EXPECT_THAT(FindingOf(ranks).suspects, ElementsAre(3));
+}
+
 TEST(Collectives, AReceiveWaitsForItsPeer) {
   TestRanks ranks(8);
   v1::Collective& call = ranks.Wait(6, 3, "stages", {2, 6});

@@ -9,6 +9,9 @@
 
 namespace dslaunch {
 
+/// Every member of a group of up to this many ranks lists them in its record.
+inline constexpr int kMostListedByAll = 64;
+
 /// What is known of a job's ranks at one moment. The lists of ranks are ascending.
 struct Evidence {
   std::uint32_t world_size = 0;
@@ -24,8 +27,10 @@ struct Finding {
   /// Ascending. Empty if the evidence points at no rank.
   std::vector<Rank> suspects;
   std::string sentence;
-  /// The evidence is more than a likelihood: the job cannot go on from here.
+  /// The job cannot go on from here, unless a rank is still at work.
   bool is_proof = false;
+  /// The ranks have made calls that do not fit, which no further work can mend.
+  bool is_mismatch = false;
 
   /// A wrong name is worse than none, so several suspects give none.
   [[nodiscard]] std::optional<Rank> OddRank() const {

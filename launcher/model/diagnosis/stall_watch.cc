@@ -34,15 +34,17 @@ bool InSameFunction(const v1::RankStack& a, const v1::RankStack& b) {
          std::ranges::equal(rest(a), rest(b), {}, NameFrame, NameFrame);
 }
 
-bool HasWorked(const v1::RankStack& before, const v1::RankStack& after, double seconds) {
+bool HasMovedData(const v1::RankStack& before, const v1::RankStack& after, double seconds) {
   const double moved = std::abs(static_cast<double>(after.moved_bytes()) -
                                 static_cast<double>(before.moved_bytes()));
+  return moved >= kWorkingBytesPerSecond * seconds;
+}
+
+bool HasComputed(const v1::RankStack& before, const v1::RankStack& after, double seconds) {
+  if (before.spins() || after.spins() || after.state() == v1::RankStack::STOPPED) return false;
   // On a crowded machine, work may get little of a CPU.
-  const bool computes =
-      after.cpu_seconds() - before.cpu_seconds() >= kWorkingCores * seconds ||
-      (before.state() == v1::RankStack::RUNNING && after.state() == v1::RankStack::RUNNING);
-  return moved >= kWorkingBytesPerSecond * seconds ||
-         (computes && !before.spins() && !after.spins() && after.state() != v1::RankStack::STOPPED);
+  return after.cpu_seconds() - before.cpu_seconds() >= kWorkingCores * seconds ||
+         (before.state() == v1::RankStack::RUNNING && after.state() == v1::RankStack::RUNNING);
 }
 
 }  // namespace
@@ -92,10 +94,13 @@ void StallWatch::Follow(const v1::RankStack& stack, Clock::time_point now) {
   const auto [place, is_new] = stall_.tracks.try_emplace(stack.rank());
   Track& track = place->second;
   const std::chrono::duration<double> elapsed = now - stall_.looked_at.value_or(now);
-  if (is_new || !InSameFunction(track.stack, stack) ||
-      HasWorked(track.stack, stack, elapsed.count())) {
+  const bool has_moved = is_new || !InSameFunction(track.stack, stack) ||
+                         HasMovedData(track.stack, stack, elapsed.count());
+  if (has_moved || HasComputed(track.stack, stack, elapsed.count())) {
     track.still_since = now;
     track.wakes_at = wakes_at;
+    const bool may_wait = stack.uses_gpu() && stack.state() == v1::RankStack::RUNNING;
+    if (has_moved || !may_wait) track.waits_since = now;
   }
   if (track.wakes_at && now > *track.wakes_at + kLookInterval) track.wakes_at.reset();
   track.stack = stack;
@@ -104,52 +109,57 @@ void StallWatch::Follow(const v1::RankStack& stack, Clock::time_point now) {
 StallWatch::Outcome StallWatch::Judge(const Evidence& evidence, const Finding& finding,
                                       Clock::time_point now) {
   const std::vector<Rank> with_open_calls = RanksWithOpenCalls(evidence.records);
-  std::vector<Rank> others;
   std::vector<Rank> all;
-  stall_.has_waiters = !with_open_calls.empty();
+  std::vector<Rank> not_waiting;
   for (const v1::RankStack& stack : evidence.stacks) {
     all.push_back(stack.rank());
-    stall_.has_waiters = stall_.has_waiters || IsInCollective(stack);
     if (!std::ranges::binary_search(with_open_calls, stack.rank()) && !IsInCollective(stack)) {
-      others.push_back(stack.rank());
+      not_waiting.push_back(stack.rank());
     }
   }
-  const auto are_stuck = [&](const std::vector<Rank>& ranks) {
-    return std::ranges::all_of(ranks, [&](Rank rank) { return IsStuck(rank, now); });
-  };
-  const bool was_proven = stall_.verdict && stall_.verdict->finding.is_proof &&
-                          stall_.verdict->finding.sentence == finding.sentence;
-  // Stacks alone cannot show that a collective is the one that they waited in at the last look.
-  if (finding.is_proof && was_proven && (!with_open_calls.empty() || are_stuck(all))) {
-    return Outcome::kHopeless;
-  }
+  stall_.is_held_up = !finding.suspects.empty() && HasOpenCollective(evidence.records);
   if (all.empty()) return Outcome::kNothingNew;
 
+  const auto stalled = now - stall_.since;
+  const bool is_as_before = stall_.verdict && stall_.verdict->finding.sentence == finding.sentence;
+  const bool is_frozen = is_as_before && stalled >= kShortestHang && DoAllWait(evidence, now);
+  if ((finding.is_mismatch && is_as_before) || (finding.is_proof && is_frozen)) {
+    return Outcome::kHopeless;
+  }
+
   // Stacks alone show only that one rank differs, which means nothing unless the rest stand still.
-  const bool has_suspects = !finding.suspects.empty() && !with_open_calls.empty();
+  const bool has_suspects =
+      !with_open_calls.empty() && !std::ranges::includes(evidence.finished, finding.suspects);
   const std::vector<Rank>& suspects = has_suspects ? finding.suspects : all;
-  for (const Rank rank : has_suspects ? suspects : others) {
+  for (const Rank rank : has_suspects ? suspects : not_waiting) {
     const auto track = stall_.tracks.find(rank);
     if (track != stall_.tracks.end()) stall_.places.insert(PlaceOf(track->second.stack));
   }
-  if (!stall_.has_waiters && rhythm_->CurrentStage() != Rhythm::Stage::kStepping) {
+  const Rhythm::Stage stage = rhythm_->CurrentStage();
+  const bool has_waiters = not_waiting.size() < all.size();
+  if ((!has_waiters && stage != Rhythm::Stage::kStepping) ||
+      stalled < kLeeway * rhythm_->UsualGap()) {
     return Outcome::kNothingNew;
   }
-  const auto stalled = now - stall_.since;
-  if (stalled < kLeeway * rhythm_->UsualGap()) return Outcome::kNothingNew;
-  const bool is_early = rhythm_->CurrentStage() == Rhythm::Stage::kStartUp;
-  if (stalled >= (is_early ? kUnclearHang : kShortestHang) && are_stuck(suspects)) {
+  const bool are_stuck =
+      std::ranges::all_of(suspects, [&](Rank rank) { return IsStuck(rank, now); });
+  if (are_stuck && stalled >= (stage == Rhythm::Stage::kStartUp ? kUnclearHang : kShortestHang)) {
     return Outcome::kHung;
   }
-  // Ranks that wait for a GPU keep a core busy, so their work shows nothing.
-  const bool waits_as_before =
-      stall_.verdict && stall_.verdict->finding.sentence == finding.sentence;
-  if (stalled >= kUnclearHang && waits_as_before && !with_open_calls.empty() && others.empty()) {
-    return Outcome::kHung;
-  }
-  const bool is_long = stalled >= kLongestPause && stall_.has_waiters && waits_as_before;
-  return is_long || (stalled >= kLongestPause && has_suspects) ? Outcome::kLongWait
-                                                               : Outcome::kNothingNew;
+  if (is_frozen && not_waiting.empty() && stalled >= kUnclearHang) return Outcome::kHung;
+  return stall_.is_held_up && stalled >= kLongestPause ? Outcome::kLongWait : Outcome::kNothingNew;
+}
+
+// CUDA graphs replay without a trace, and leave their captured calls open for ever. So a record
+// alone does not show that a rank is waiting.
+bool StallWatch::DoAllWait(const Evidence& evidence, Clock::time_point now) const {
+  return now - rhythm_->LastSign() >= kShortestStillness &&
+         std::ranges::all_of(evidence.stacks, [&](const v1::RankStack& stack) {
+           const bool may_pause = stack.state() == v1::RankStack::SLEEPING ||
+                                  (IsInLongTask(stack) && !IsInCollective(stack));
+           return !may_pause &&
+                  now - stall_.tracks.at(stack.rank()).waits_since >= kShortestStillness;
+         });
 }
 
 bool StallWatch::IsStuck(Rank rank, Clock::time_point now) const {

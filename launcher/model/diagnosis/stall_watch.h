@@ -28,7 +28,7 @@ class StallWatch {
     kNothingNew,
     kLongWait,  ///< Ranks have waited kLongestPause for others that seem to work.
     kHung,
-    kHopeless,  ///< Two looks in a row prove that the job cannot go on.
+    kHopeless,  ///< Looks in a row prove that the job cannot go on.
   };
 
   /// `rhythm` must outlive it. `first_look` is how soon a look is needed at the latest.
@@ -44,14 +44,16 @@ class StallWatch {
   /// Each outcome but the first comes at most once in a stall.
   [[nodiscard]] Outcome EndLook(const Evidence& evidence, Clock::time_point now);
 
-  /// Both are of the present stall's latest look.
+  /// These are of the present stall's latest look.
   [[nodiscard]] const std::optional<StackVerdict>& Verdict() const { return stall_.verdict; }
-  [[nodiscard]] bool SeesRanksWait() const { return stall_.has_waiters; }
+  /// Whether a collective waits for some rank.
+  [[nodiscard]] bool SeesRanksWait() const { return stall_.is_held_up; }
 
  private:
   struct Track {
     v1::RankStack stack;
     Clock::time_point still_since;
+    Clock::time_point waits_since;  ///< The same, but a core that may wait for a GPU is no work.
     /// The end of the sleep that it was first seen in here, while it is in that one.
     std::optional<Clock::time_point> wakes_at;
   };
@@ -61,13 +63,14 @@ class StallWatch {
     std::map<Rank, Track> tracks;
     std::set<std::string> places;  ///< Of the suspects.
     std::optional<StackVerdict> verdict;
-    bool has_waiters = false;
+    bool is_held_up = false;
     Outcome announced = Outcome::kNothingNew;
   };
 
   void Follow(const v1::RankStack& stack, Clock::time_point now);
   [[nodiscard]] Outcome Judge(const Evidence& evidence, const Finding& finding,
                               Clock::time_point now);
+  [[nodiscard]] bool DoAllWait(const Evidence& evidence, Clock::time_point now) const;
   [[nodiscard]] bool IsStuck(Rank rank, Clock::time_point now) const;
 
   const Rhythm* rhythm_;

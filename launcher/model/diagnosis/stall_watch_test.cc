@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "launcher/model/diagnosis/test_ranks.h"
@@ -129,6 +130,29 @@ TEST_F(StallWatchTest, ProofTakesTwoLooksAtOneStall) {
   EXPECT_EQ(watch.EndLook(ranks.evidence, now), Outcome::kNothingNew);
   EXPECT_EQ(Look(ranks), Outcome::kNothingNew);
   EXPECT_EQ(Look(ranks), Outcome::kHopeless);
+}
+
+TEST_F(StallWatchTest, AnExitIsProofOnlyWhileTheRestDoNothingElse) {
+  enum Doing : std::uint8_t { kWaiting, kWaitingForGpu, kComputing, kSaving, kPrinting, kPosted };
+  for (const Doing doing : {kWaiting, kWaitingForGpu, kComputing, kSaving, kPrinting, kPosted}) {
+    Step(1);
+    Outcome worst = Outcome::kNothingNew;
+    for (int look = 0; look < 8; ++look) {
+      now = *watch.NextLook();
+      TestRanks ranks(2);
+      ranks.evidence.finished = {1};
+      v1::Collective& call = ranks.Wait(0, 5);
+      call.set_is_p2p(doing == kPosted);
+      call.set_name(doing == kPosted ? "recv 0<-1" : "all_reduce");
+      ranks.evidence.stacks.clear();
+      v1::RankStack& stack = ranks.Put(0, doing == kSaving ? "save" : "step", 9);
+      if (doing == kWaitingForGpu || doing == kComputing) stack.set_state(v1::RankStack::RUNNING);
+      stack.set_uses_gpu(doing != kComputing);
+      if (doing == kPrinting) rhythm.Note({}, now);
+      worst = std::max(worst, Look(ranks));
+    }
+    EXPECT_EQ(worst == Outcome::kHopeless, doing <= kWaitingForGpu) << int{doing};
+  }
 }
 
 TEST_F(StallWatchTest, RanksThatRestWithoutEverHavingSteppedAreLeftAlone) {

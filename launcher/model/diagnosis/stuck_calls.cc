@@ -130,12 +130,14 @@ void AddStuckTransfers(const GroupViews& views, const std::vector<Rank>& members
 }  // namespace
 
 std::vector<StuckCall> FindStuckCalls(const Evidence& evidence) {
-  std::map<std::string_view, GroupViews> groups;
+  std::map<std::pair<std::string_view, Rank>, GroupViews> groups;
   std::set<Rank> recorded;
   for (const v1::RankRecord& record : evidence.records) {
     if (!record.groups().empty()) recorded.insert(record.rank());
     for (const v1::GroupRecord& group : record.groups()) {
-      groups[group.name()][record.rank()] = &group;
+      // split_group may give siblings one name. Only a small group's ranks all list its members.
+      const bool is_listed = !group.ranks().empty() && group.ranks_size() <= kMostListedByAll;
+      groups[{group.name(), is_listed ? group.ranks(0) : 0}][record.rank()] = &group;
     }
   }
   std::vector<StuckCall> all;

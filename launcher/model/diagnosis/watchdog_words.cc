@@ -48,7 +48,12 @@ std::optional<v1::RankRecord> RecordFromWatchdog(const v1::RankEnded& end) {
   const auto status = std::find_if(lines.rbegin(), lines.rend(), [](const std::string& line) {
     return absl::StrContains(line, kLastEnqueued) && absl::StrContains(line, "(default_pg)");
   });
-  if (status == lines.rend()) return std::nullopt;
+  // Sends and receives are numbered by each rank for itself.
+  const bool is_p2p = std::ranges::any_of(lines, [](const std::string& line) {
+    const std::string_view type = WordAfter(line, "OpType", '=');
+    return type == "SEND" || type == "RECV" || type == "COALESCED";
+  });
+  if (status == lines.rend() || is_p2p) return std::nullopt;
   // Both are -1 before the first collective.
   const auto number_after = [&](std::string_view label) {
     const auto number = ParseNumber<std::int64_t>(WordAfter(*status, label, ':'));
