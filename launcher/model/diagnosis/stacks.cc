@@ -70,7 +70,7 @@ std::string Describe(const StackGroup& group) {
 
 }  // namespace
 
-StackVerdict JudgeStacks(const Evidence& evidence) {
+Diagnosis JudgeStacks(const Evidence& evidence) {
   const std::vector<Rank>& silent = evidence.unanswered;
   const std::vector<Rank>& finished = evidence.finished;
   std::vector<StackGroup> groups = Group(evidence.stacks);
@@ -81,25 +81,25 @@ StackVerdict JudgeStacks(const Evidence& evidence) {
   std::ranges::stable_sort(groups, {}, [&](const StackGroup& group) {
     return std::tuple(group.ranks.front() != finding.OddRank(), group.ranks.size());
   });
-  StackVerdict verdict{.finding = finding, .text = finding.sentence};
+  Diagnosis diagnosis{.finding = finding, .text = finding.sentence};
   std::vector<Rank> left_out;
   for (std::size_t i = 0; i < groups.size(); ++i) {
     if (i + 1 < kMostGroupsShown || i + 1 == groups.size()) {
-      verdict.text += '\n' + Describe(groups[i]);
+      diagnosis.text += '\n' + Describe(groups[i]);
     } else {
       left_out.insert(left_out.end(), groups[i].ranks.begin(), groups[i].ranks.end());
     }
   }
   if (!left_out.empty()) {
     std::ranges::sort(left_out);
-    verdict.text += fmt::format("\n{}: {}, not shown", NameRanks(left_out),
-                                Count(groups.size() - kMostGroupsShown, "other stack"));
+    diagnosis.text += fmt::format("\n{}: {}, not shown", NameRanks(left_out),
+                                  Count(groups.size() - kMostGroupsShown, "other stack"));
   }
-  if (!silent.empty()) verdict.text += fmt::format("\n{}: no answer", NameRanks(silent));
+  if (!silent.empty()) diagnosis.text += fmt::format("\n{}: no answer", NameRanks(silent));
   if (!finished.empty()) {
-    verdict.text += fmt::format("\n{}: exited with code 0", NameRanks(finished));
+    diagnosis.text += fmt::format("\n{}: exited with code 0", NameRanks(finished));
   }
-  return verdict;
+  return diagnosis;
 }
 
 }  // namespace dslaunch

@@ -40,22 +40,22 @@ Stack InCollective(std::uint32_t line = 10, const std::string& packages = "/site
 }
 
 /// Numbers the ranks in order.
-StackVerdict Judge(std::vector<Stack> stacks, const std::vector<Rank>& unanswered = {},
-                   const std::vector<Rank>& finished = {}) {
+Diagnosis Judge(std::vector<Stack> stacks, const std::vector<Rank>& unanswered = {},
+                const std::vector<Rank>& finished = {}) {
   for (Rank rank = 0; rank < stacks.size(); ++rank) stacks[rank].set_rank(rank);
   return JudgeStacks({.stacks = stacks, .unanswered = unanswered, .finished = finished});
 }
 
-void ExpectNoOddRank(const StackVerdict& verdict, const std::string& why) {
-  EXPECT_EQ(verdict.finding.OddRank(), std::nullopt);
-  EXPECT_THAT(verdict.text, StartsWith("no single rank stands out: " + why));
+void ExpectNoOddRank(const Diagnosis& diagnosis, const std::string& why) {
+  EXPECT_EQ(diagnosis.finding.OddRank(), std::nullopt);
+  EXPECT_THAT(diagnosis.text, StartsWith("no single rank stands out: " + why));
 }
 
 TEST(Stacks, ShowsTheOddRankFirstAndEachStackOnce) {
-  const StackVerdict verdict =
+  const Diagnosis diagnosis =
       Judge({InCollective(), At(Stack::SLEEPING, 9), InCollective(10, "/another/node")});
-  EXPECT_EQ(verdict.finding.OddRank(), 1);
-  EXPECT_EQ(verdict.text,
+  EXPECT_EQ(diagnosis.finding.OddRank(), 1);
+  EXPECT_EQ(diagnosis.text,
             "rank 1 is the odd one: it is sleeping in train (train.py:9), while ranks 0,2 wait in "
             "a collective\n"
             "rank 1: sleeping\n"
@@ -125,7 +125,7 @@ TEST(Stacks, ARankThatHasExitedIsOddOnlyIfTheRestWaitForIt) {
   ExpectNoOddRank(Judge({InCollective()}, {}, {1, 2}), "ranks 1-2 have already exited");
   EXPECT_EQ(Judge({InCollective(), At(Stack::SLEEPING, 9)}, {}, {2}).finding.OddRank(), 1);
 
-  const StackVerdict saving = Judge({At(Stack::RUNNING, 3)}, {}, {1});
+  const Diagnosis saving = Judge({At(Stack::RUNNING, 3)}, {}, {1});
   ExpectNoOddRank(saving, "rank 0 is the only one");
   EXPECT_THAT(saving.text, testing::EndsWith("\nrank 1: exited with code 0"));
 }
@@ -143,9 +143,9 @@ TEST(Stacks, TextStaysShortForAHugeJob) {
   std::vector<Stack> stacks;
   stacks.reserve(16000);
   for (std::uint32_t i = 0; i < 16000; ++i) stacks.push_back(At(Stack::RUNNING, i % 500));
-  const StackVerdict verdict = Judge(stacks);
-  EXPECT_THAT(verdict.text, HasSubstr("484 other stacks, not shown"));
-  EXPECT_LT(verdict.text.size(), 8000);
+  const Diagnosis diagnosis = Judge(stacks);
+  EXPECT_THAT(diagnosis.text, HasSubstr("484 other stacks, not shown"));
+  EXPECT_LT(diagnosis.text.size(), 8000);
 }
 
 TEST(Stacks, TheOrderOfAnswersDoesNotMatter) {
@@ -158,11 +158,11 @@ TEST(Stacks, TheOrderOfAnswersDoesNotMatter) {
       const std::array kinds = {Bare(state), At(state, below(2)), InCollective(below(2))};
       stacks.emplace_back(kinds.at(below(3))).set_rank(rank);
     }
-    const StackVerdict verdict = JudgeStacks({.stacks = stacks});
+    const Diagnosis diagnosis = JudgeStacks({.stacks = stacks});
     std::ranges::shuffle(stacks, random);
-    EXPECT_EQ(JudgeStacks({.stacks = stacks}).text, verdict.text);
-    EXPECT_EQ(verdict.finding.OddRank().has_value(), verdict.text.starts_with("rank "))
-        << verdict.text;
+    EXPECT_EQ(JudgeStacks({.stacks = stacks}).text, diagnosis.text);
+    EXPECT_EQ(diagnosis.finding.OddRank().has_value(), diagnosis.text.starts_with("rank "))
+        << diagnosis.text;
   }
 }
 

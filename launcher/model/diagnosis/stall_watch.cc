@@ -80,10 +80,10 @@ void StallWatch::BeginLook() { looking_for_ = stall_.since; }
 StallWatch::Outcome StallWatch::EndLook(const Evidence& evidence, Clock::time_point now) {
   if (std::exchange(looking_for_, std::nullopt) != stall_.since) return Outcome::kNothingNew;
   for (const v1::RankStack& stack : evidence.stacks) Follow(stack, now);
-  StackVerdict verdict = JudgeStacks(evidence);
-  const Outcome outcome = Judge(evidence, verdict.finding, now);
+  Diagnosis diagnosis = JudgeStacks(evidence);
+  const Outcome outcome = Judge(evidence, diagnosis.finding, now);
   stall_.looked_at = now;
-  stall_.verdict = std::move(verdict);
+  stall_.diagnosis = std::move(diagnosis);
   if (outcome <= stall_.announced) return Outcome::kNothingNew;
   return stall_.announced = outcome;
 }
@@ -121,7 +121,8 @@ StallWatch::Outcome StallWatch::Judge(const Evidence& evidence, const Finding& f
   if (all.empty()) return Outcome::kNothingNew;
 
   const auto stalled = now - stall_.since;
-  const bool is_as_before = stall_.verdict && stall_.verdict->finding.sentence == finding.sentence;
+  const bool is_as_before =
+      stall_.diagnosis && stall_.diagnosis->finding.sentence == finding.sentence;
   const bool is_frozen = is_as_before && stalled >= kShortestHang && DoAllWait(evidence, now);
   if ((finding.is_mismatch && is_as_before) || (finding.is_proof && is_frozen)) {
     return Outcome::kHopeless;

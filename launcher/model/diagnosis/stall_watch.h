@@ -45,7 +45,7 @@ class StallWatch {
   [[nodiscard]] Outcome EndLook(const Evidence& evidence, Clock::time_point now);
 
   /// These are of the present stall's latest look.
-  [[nodiscard]] const std::optional<StackVerdict>& Verdict() const { return stall_.verdict; }
+  [[nodiscard]] const std::optional<Diagnosis>& Latest() const { return stall_.diagnosis; }
   /// Whether a collective waits for some rank.
   [[nodiscard]] bool SeesRanksWait() const { return stall_.is_held_up; }
 
@@ -62,7 +62,7 @@ class StallWatch {
     std::optional<Clock::time_point> looked_at;
     std::map<Rank, Track> tracks;
     std::set<std::string> places;  ///< Of the suspects.
-    std::optional<StackVerdict> verdict;
+    std::optional<Diagnosis> diagnosis;
     bool is_held_up = false;
     Outcome announced = Outcome::kNothingNew;
   };

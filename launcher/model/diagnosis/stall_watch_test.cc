@@ -59,7 +59,7 @@ class StallWatchTest : public testing::Test {
 TEST_F(StallWatchTest, ARankThatRestsIsNamedOnceWithinTwentySeconds) {
   Step(3);
   EXPECT_EQ(Stall(20s, Rest), Outcome::kHung);
-  EXPECT_EQ(watch.Verdict()->finding.OddRank(), 1);
+  EXPECT_EQ(watch.Latest()->finding.OddRank(), 1);
   EXPECT_EQ(Stall(1h, Rest), Outcome::kNothingNew);
 }
 

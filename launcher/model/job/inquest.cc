@@ -32,9 +32,9 @@ std::string WordsOf(const v1::Cause& victim) {
 
 }  // namespace
 
-void Attribute(Failure& failure, const StackVerdict& verdict, const AttemptState& attempt) {
-  const Finding& finding = verdict.finding;
-  failure.AddLine(verdict.text);
+void Attribute(Failure& failure, const Diagnosis& diagnosis, const AttemptState& attempt) {
+  const Finding& finding = diagnosis.finding;
+  failure.AddLine(diagnosis.text);
   failure.cause.clear_rank();
   failure.cause.clear_host();
   if (const auto odd = finding.OddRank(); odd && *odd < attempt.Ranks().size()) {
@@ -56,23 +56,24 @@ void Inquest::Hear(const v1::RankEnded& end) {
 }
 
 Failure Inquest::Conclude(const AttemptState& attempt,
-                          const std::optional<StackVerdict>& earlier) const {
+                          const std::optional<Diagnosis>& earlier) const {
   const Failure& first = *attempt.Cause();
   if (attempt.Ranks().size() == 1) return first;
   const Evidence evidence = Gather(attempt);
-  StackVerdict verdict = JudgeStacks(evidence);
+  Diagnosis diagnosis = JudgeStacks(evidence);
   const bool has_waited = attempt.BlameOfCause() == Blame::kWaitedInVain;
   const std::optional<Rank> earlier_odd = earlier ? earlier->finding.OddRank() : std::nullopt;
-  if (has_waited && earlier_odd && !verdict.finding.is_proof &&
-      verdict.finding.OddRank().value_or(*earlier_odd) == *earlier_odd) {
-    verdict = *earlier;  // The victims were alive then, so it has their stacks too.
-  } else if (!has_waited && !ExplainsBrokenConnection(verdict.finding, evidence) &&
-             verdict.finding.OddRank()) {
-    verdict.finding.suspects.clear();
-    verdict.text = "no rank is known to have broken it, so suspect the network\n" + verdict.text;
+  if (has_waited && earlier_odd && !diagnosis.finding.is_proof &&
+      diagnosis.finding.OddRank().value_or(*earlier_odd) == *earlier_odd) {
+    diagnosis = *earlier;  // The victims were alive then, so it has their stacks too.
+  } else if (!has_waited && !ExplainsBrokenConnection(diagnosis.finding, evidence) &&
+             diagnosis.finding.OddRank()) {
+    diagnosis.finding.suspects.clear();
+    diagnosis.text =
+        "no rank is known to have broken it, so suspect the network\n" + diagnosis.text;
   }
 
-  const std::optional<Rank> odd = verdict.finding.OddRank();
+  const std::optional<Rank> odd = diagnosis.finding.OddRank();
   const std::string what = has_waited ? "a collective could not finish" : "a connection broke";
   Failure failure = first;
   failure.cause.set_message(odd ? fmt::format("rank {} on {} {}", *odd,
@@ -82,7 +83,7 @@ Failure Inquest::Conclude(const AttemptState& attempt,
                                                   : "did not keep step with the other ranks")
                                 : what + ", and no rank failed by itself");
   if (has_waited) failure.cause.set_kind(v1::Cause::HANG);
-  Attribute(failure, verdict, attempt);
+  Attribute(failure, diagnosis, attempt);
   const std::string& account = first.cause.message();
   if (odd && odd != first.cause.rank()) {
     failure.AddLine("The first to give up: " + account.substr(0, account.find('\n')));

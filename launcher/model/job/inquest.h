@@ -9,8 +9,8 @@
 
 namespace dslaunch {
 
-/// Adds the verdict to the failure, and makes it about the odd rank, or about none.
-void Attribute(Failure& failure, const StackVerdict& verdict, const AttemptState& attempt);
+/// Adds the diagnosis to the failure, and makes it about the odd rank, or about none.
+void Attribute(Failure& failure, const Diagnosis& diagnosis, const AttemptState& attempt);
 
 /// Finds the cause of an attempt in which only victims have failed, as when NCCL's watchdog aborts
 /// every rank but the one that never arrived.
@@ -23,7 +23,7 @@ class Inquest {
   /// For an attempt that is over. `earlier` is from the stall that led to its end, if that was
   /// seen.
   [[nodiscard]] Failure Conclude(const AttemptState& attempt,
-                                 const std::optional<StackVerdict>& earlier) const;
+                                 const std::optional<Diagnosis>& earlier) const;
 
  private:
   [[nodiscard]] Evidence Gather(const AttemptState& attempt) const;

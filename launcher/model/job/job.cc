@@ -173,7 +173,9 @@ void Job::OnRendezvousFound(std::uint64_t search) {
     }
   }
   phase_ = Phase::kAttempt;
+  const bool has_hinted = attempt_ && attempt_->HasHinted();
   attempt_.emplace(policy_, actions_, number, std::move(members), now_);
+  if (has_hinted) attempt_->ForgoHint();
 }
 
 void Job::Gather() {

@@ -357,7 +357,11 @@ TEST_F(JobTest, ANodeThatIsLostAfterSuccessFailsTheJobOnlyIfItHadWork) {
 }
 
 TEST_F(JobTest, SilenceEarnsOneHintAndNoKill) {
+  policy.max_restarts = 1;
   Begin(3);
+  Wait(1h);
+  Exit(0, 5);
+  Drain();
   for (int hour = 0; hour < 3; ++hour) Wait(1h);
   EXPECT_EQ(hints, 1);
   EXPECT_THAT(signals, ElementsAre());

@@ -130,7 +130,7 @@ void Supervisor::Stop(int signal) {
 
 void Supervisor::Conclude() {
   if (HasOnlyVictims()) {
-    state_.Restate(inquest_.Conclude(state_, stalls_.Verdict()));
+    state_.Restate(inquest_.Conclude(state_, stalls_.Latest()));
   }
   state_.Conclude(is_cancelled_, now_);
 }
@@ -205,25 +205,25 @@ void Supervisor::Watch() {
 void Supervisor::OnGlance(const v1::Surveyed& found) {
   const StallWatch::Outcome outcome = stalls_.EndLook(state_.EvidenceFrom(found), now_);
   if (outcome == StallWatch::Outcome::kNothingNew) return;
-  const StackVerdict& verdict = *stalls_.Verdict();
+  const Diagnosis& diagnosis = *stalls_.Latest();
   const std::string stalled =
       FormatDuration(std::chrono::round<std::chrono::seconds>(now_ - rhythm_.LastBeat()));
   if (outcome == StallWatch::Outcome::kHopeless) {
     SuspectHang("hung: the ranks cannot go on");
     Failure hang = *state_.Cause();
-    Attribute(hang, verdict, state_);
+    Attribute(hang, diagnosis, state_);
     state_.Restate(std::move(hang));
     Stop(SIGTERM);
   } else if (outcome == StallWatch::Outcome::kHung) {
     has_hinted_ = true;
     actions_->emplace_back(action::Warn{fmt::format(
-        "the job has stood still for {}: {}{}", stalled, verdict.text,
+        "the job has stood still for {}: {}{}", stalled, diagnosis.text,
         policy_->hang_timeout ? "" : "\nIt is left running; --hang-timeout would end it.")});
   } else {
     actions_->emplace_back(action::Say{
         fmt::format("ranks have waited {} for others that seem to be at work: {}\nPyTorch gives up "
                     "after the process group's timeout, which for NCCL is 10 min by default.",
-                    stalled, verdict.finding.sentence)});
+                    stalled, diagnosis.finding.sentence)});
   }
 }
 

@@ -29,6 +29,10 @@ class Supervisor {
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
 
+  /// A job gets one hint at silence, whichever attempt earns it.
+  [[nodiscard]] bool HasHinted() const { return has_hinted_; }
+  void ForgoHint() { has_hinted_ = true; }
+
   [[nodiscard]] AttemptState& State() { return state_; }
   [[nodiscard]] const AttemptState& State() const { return state_; }
   [[nodiscard]] bool IsUndisturbed() const { return phase_ == Phase::kRunning; }

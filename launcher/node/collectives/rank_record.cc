@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "launcher/base/text.h"
+#include "launcher/model/diagnosis/evidence.h"
 #include "launcher/node/collectives/recorded_calls.h"
 
 namespace dslaunch {
@@ -70,14 +71,14 @@ std::vector<Rank> ParseRankList(std::string_view text) {
 /// False if the group is of some other job, as when each rank trains on its own.
 bool SetMembers(Rank rank, std::uint32_t world_size, const NotedGroup& noted,
                 v1::GroupRecord& group) {
-  constexpr std::size_t kMostListedByAll = 64;
   const std::vector<Rank> ranks = ParseRankList(noted.ranks);
   const bool is_default = noted.description == "default_pg";
   group.set_is_whole_job(is_default || ranks.size() == world_size);
   if (ranks.empty()) return true;
   if (!std::ranges::binary_search(ranks, rank) || ranks.back() >= world_size) return false;
   if (group.is_whole_job()) return ranks.size() == world_size;
-  if (ranks.size() <= kMostListedByAll || rank <= ranks[1] || rank >= ranks[ranks.size() - 2]) {
+  if (std::ssize(ranks) <= kMostListedByAll || rank <= ranks[1] ||
+      rank >= ranks[ranks.size() - 2]) {
     group.mutable_ranks()->Assign(ranks.begin(), ranks.end());
   }
   return true;

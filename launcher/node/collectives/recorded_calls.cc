@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -135,9 +136,15 @@ void AddCalls(std::span<const Plain* const> entries, RecordedBackend backend, co
   if (backend == RecordedBackend::kNccl) FinishThoseBeforeTheLastDone(calls);
   auto done_left = static_cast<std::size_t>(std::ranges::count_if(calls, &Call::is_done));
   std::size_t open_so_far = 0;
+  constexpr std::size_t kMostTransfers = 256;
+  std::set<std::string_view> transfers;
   for (const Call& call : calls) {
     const std::size_t place = call.is_done ? done_left-- : ++open_so_far;
-    if (place <= kMostCallsOfAKind) *group.add_calls() = Describe(call);
+    // Without one of each open send and receive, its peer would seem to wait in vain.
+    const bool is_new_transfer = call.is_p2p && !call.is_done &&
+                                 transfers.size() < kMostTransfers &&
+                                 transfers.insert(NameOf(*call.entries.front())).second;
+    if (place <= kMostCallsOfAKind || is_new_transfer) *group.add_calls() = Describe(call);
   }
 }
 
