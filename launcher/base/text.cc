@@ -74,6 +74,14 @@ std::string FormatDuration(Duration duration) {
   return fmt::format("{} h {} min", seconds / 3600, seconds / 60 % 60);
 }
 
+std::string FormatBytes(std::uint64_t bytes) {
+  if (bytes >= 1U << 30U) {
+    return fmt::format("{:.1f} GiB", static_cast<double>(bytes) / (1U << 30U));
+  }
+  return bytes >= 1U << 20U ? fmt::format("{} MiB", bytes >> 20U)
+                            : fmt::format("{} KiB", bytes >> 10U);
+}
+
 std::string SignalName(int signal) {
   const auto* known = std::ranges::find(kSignals, signal, &NamedSignal::number);
   return known == kSignals.end() ? fmt::format("signal {}", signal)

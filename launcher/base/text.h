@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -48,6 +49,9 @@ template <typename Number>
 
 /// "250 ms", "4.2 s", "3 min 5 s", "2 h 10 min".
 [[nodiscard]] std::string FormatDuration(Duration duration);
+
+/// "512 KiB", "20 MiB", "1.5 GiB".
+[[nodiscard]] std::string FormatBytes(std::uint64_t bytes);
 
 /// "SIGSEGV", or "signal 40" for one without a name.
 [[nodiscard]] std::string SignalName(int signal);

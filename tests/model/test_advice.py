@@ -1,12 +1,15 @@
 """What dslaunch says about why a rank failed."""
 
+import mmap
 import os
+import pwd
 import socket
 import subprocess
 import uuid
 from pathlib import Path
 
 import pytest
+from support.gpus import gpus
 from support.jobs import DSLAUNCH, wait_until
 from support.ranks import python_rank
 
@@ -119,7 +122,7 @@ def test_a_full_dev_shm_is_recognised(dslaunch):
     )
     result = dslaunch.run(script, command=(*container, DSLAUNCH))
     assert result.code == 135
-    assert "/dev/shm is full (0 MiB free of 1 MiB)" in result.stderr
+    assert "/dev/shm is full (0 KiB free of 1 MiB)" in result.stderr
 
 
 @pytest.mark.full_build
@@ -138,6 +141,86 @@ def test_pytorchs_port_in_use_is_recognised(dslaunch):
     assert "A port that it tried to listen on is in use" in result.stderr
 
 
-def test_cuda_out_of_memory_is_recognised_by_its_message(dslaunch):
-    script = python_rank(dslaunch, "raise RuntimeError('CUDA out of memory. Tried to allocate')")
-    assert "The GPU ran out of memory. Try a smaller batch" in dslaunch.run(script).stderr
+def fail(dslaunch, body, *flags, **options):
+    """Runs a script that fails, and returns its exit code and the report's cause."""
+    script = python_rank(dslaunch, body)
+    result = dslaunch.run("--report", "report.json", *flags, script, **options)
+    return result.code, dslaunch.read_json("report.json")["cause"]
+
+
+def test_a_gpu_out_of_memory_is_told_with_who_else_holds_it(dslaunch):
+    body = """
+        import mmap
+        if rank == 1:
+            # In a container, this is how a pid of NVML's is known to be the same process.
+            with open("libcuda.so.1", "rb") as file:
+                driver = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            with open("holders", "a") as file:
+                print(os.getpid(), file=file)
+            Path("held").touch()
+            linger()
+        wait_for("held")
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total")
+    """
+    holders = dslaunch.write("holders", f"{os.getpid()}\n")
+    env = gpus("ggg") | {"STAND_IN_GPU_USER": str(holders), "CUDA_VISIBLE_DEVICES": "2,1"}
+    with (
+        dslaunch.write("libcuda.so.1", "stand-in").open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ),
+    ):
+        _, cause = fail(dslaunch, body, env=env)
+    name = Path("/proc/self/comm").read_text().strip()
+    stranger = f"pid {os.getpid()} ({name}, user {pwd.getpwuid(os.getuid()).pw_name}) with 512 MiB"
+    assert cause["rank"] == 0
+    assert f"GPU 2 is also held by {stranger}, rank 1 of this job" in cause["message"]
+
+
+def test_a_driver_that_never_answers_does_not_hold_up_the_verdict(dslaunch):
+    body = "raise RuntimeError('CUDA out of memory. Tried to allocate')"
+    code, cause = fail(dslaunch, body, "--nproc-per-node", 1, env=gpus("g", status=-1))
+    assert (code, cause["rank"]) == (1, 0)
+    assert "The GPU ran out of memory. Try a smaller batch" in cause["message"]
+
+
+def test_a_kernels_assertion_is_quoted_from_above_the_last_lines(dslaunch):
+    assertion = "Loss.cu:250: block: [0,0,0], thread: [3,0,0] Assertion `t < n_classes` failed."
+    body = f"""
+        print({assertion!r}, *range(200), sep="\\n", file=sys.stderr)
+        raise RuntimeError("CUDA error: device-side assert triggered")
+    """
+    assert f"The kernel said: {assertion}" in fail(dslaunch, body)[1]["message"]
+
+
+@pytest.mark.full_build
+def test_gloo_is_told_the_interface_that_works(dslaunch):
+    body = "import torch.distributed as dist; dist.init_process_group('gloo')"
+    _, cause = fail(dslaunch, body, env={"GLOO_SOCKET_IFNAME": "nosuch0"})
+    assert "(GLOO_SOCKET_IFNAME is nosuch0)" in cause["message"]
+    assert "set GLOO_SOCKET_IFNAME=lo." in cause["message"]
+
+
+@pytest.mark.parametrize(("visible", "rank"), [("0,1", None), ("0", 0)])
+def test_a_lost_gpu_that_the_rank_could_use_is_the_nodes_fault(dslaunch, visible, rank):
+    env = gpus("gl") | {"CUDA_VISIBLE_DEVICES": visible}
+    body = "raise RuntimeError('CUDA error: unknown error')"
+    code, cause = fail(dslaunch, body, "--nproc-per-node", 1, env=env)
+    assert (code, cause["kind"], cause["rank"]) == (1, "exit", rank)
+    lead = f"node {cause['host']} is at fault: its driver cannot reach GPU 1"
+    assert cause["message"].startswith(lead) == (rank is None)
+    assert cause["last_lines"][-1].endswith("unknown error")
+
+
+def test_in_a_container_an_xid_names_the_node_of_a_rank_that_hangs(dslaunch):
+    dslaunch.write("kmsg", "")
+    namespaces = unshared("--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc")
+    container = (*namespaces, "sh", "-c", 'mount --bind kmsg /dev/kmsg && exec "$@"', "sh")
+    body = """
+        xid = "NVRM: Xid (PCI:f00d:a1:00): 79, pid='<unknown>', GPU has fallen off the bus."
+        Path("kmsg").write_text(f"4,90,{time.monotonic_ns() // 1000},-;{xid}\\n")
+        print("logged")
+        linger()
+    """
+    flags = ("--nproc-per-node", 1, "--hang-timeout", "2s")
+    code, cause = fail(dslaunch, body, *flags, env=gpus("gg"), command=(*container, DSLAUNCH))
+    assert (code, cause["kind"], cause["rank"]) == (124, "hang", None)
+    assert "is at fault: GPU 1 fell off the bus (Xid 79)\nIt showed when rank 0" in cause["message"]

@@ -24,12 +24,4 @@ std::string FormatTable(const std::vector<TableRow>& rows) {
   return table;
 }
 
-std::string FormatBytes(std::uint64_t bytes) {
-  if (bytes >= 1U << 30U) {
-    return fmt::format("{:.1f} GiB", static_cast<double>(bytes) / (1U << 30U));
-  }
-  return bytes >= 1U << 20U ? fmt::format("{} MiB", bytes >> 20U)
-                            : fmt::format("{} KiB", bytes >> 10U);
-}
-
 }  // namespace dslaunch

@@ -4,61 +4,18 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
-#include <ranges>
+#include <iterator>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "launcher/base/text.h"
+#include "launcher/model/diagnosis/gpu_faults.h"
+#include "launcher/model/diagnosis/known_errors.h"
 
 namespace dslaunch {
 namespace {
-
-/// A failure that shows in a line holding both texts of one of its signs.
-struct KnownError {
-  std::vector<std::array<std::string_view, 2>> signs;
-  std::string_view advice;
-};
-
-const std::array<KnownError, 5> kKnownErrors = {{
-    {{{"CUDA out of memory"},
-      {"CUDA error: out of memory"},
-      {"Cuda failure", "out of memory"},
-      {"cudaErrorMemoryAllocation"},
-      {"CUBLAS_STATUS_ALLOC_FAILED"}},
-     "The GPU ran out of memory. Try a smaller batch with gradient accumulation, activation "
-     "checkpointing or a higher ZeRO stage, and look in nvidia-smi for another process on that "
-     "GPU."},
-    {{{"insufficient shared memory"},
-      {"out of shared memory"},
-      {"/dev/shm", "No space left on device"},
-      {"</torch_", "No space left on device"},
-      {"shared memory", "No space left on device"},
-      {"Error while creating shared memory segment"}},
-     "Shared memory (/dev/shm) seems to be full. Enlarge it (docker run --shm-size=8g, or "
-     "--ipc=host), or use fewer data-loader workers."},
-    {{{"EADDRINUSE"}, {"Address already in use"}, {"address already in use"}},
-     "A port that it tried to listen on is in use; `ss -ltnp` shows by what. If it is the master "
-     "port, choose another, or set none (neither --master-port nor in the script) and dslaunch "
-     "picks a free one."},
-    {{{"EOFError: EOF when reading a line"}, {"BdbQuit"}, {"GetPassWarning"}},
-     "It seems to have asked for input and got none. At a terminal any rank can be answered; a "
-     "file "
-     "or a pipe goes to rank 0 alone, or to --stdin RANK."},
-    {{{"/dev/tty", "No such device or address"},
-      {"could not read", "No such device or address"},
-      {"a terminal is required"}},
-     "It wanted to ask on /dev/tty, which ranks do not have. Let it read standard input, or give "
-     "it the answer in a variable or a file."},
-}};
-
-bool ShowsSignOf(const KnownError& error, std::string_view line) {
-  return std::ranges::any_of(error.signs, [&](const auto& sign) {
-    return line.find(sign[0]) != std::string_view::npos &&
-           line.find(sign[1]) != std::string_view::npos;
-  });
-}
 
 std::string_view MeaningOf(int signal) {
   switch (signal) {
@@ -108,21 +65,13 @@ std::string_view MeaningOf(int signal) {
 std::string AdviseOn(const v1::RankEnded& end) {
   if (!end.was_stopped() && end.signal() == 0 && end.exit_code() == 0) return "";
 
-  std::vector<std::string_view> lines(end.last_lines().begin(), end.last_lines().end());
-  for (const auto line : std::views::split(end.traceback(), '\n')) {
-    lines.emplace_back(line.begin(), line.end());
-  }
   std::vector<std::string> advice;
   if (const auto evidence = Trim(end.evidence()); !evidence.empty()) advice.emplace_back(evidence);
-  for (const KnownError& error : kKnownErrors) {
-    if (std::ranges::any_of(lines,
-                            [&](std::string_view line) { return ShowsSignOf(error, line); })) {
-      advice.emplace_back(error.advice);
-    }
-  }
+  std::ranges::move(DescribeGpuReports(end), std::back_inserter(advice));
+  for (Sighting& sighting : FindKnownErrors(end)) advice.push_back(std::move(sighting.advice));
   // These two follow from the known errors, so what they mean in general would only distract.
   const bool is_explained =
-      !end.evidence().empty() ||
+      !end.evidence().empty() || FindNodeFault(end).has_value() ||
       (!advice.empty() && (end.signal() == SIGABRT || end.signal() == SIGBUS));
   const int signal = end.has_signal() ? end.signal() : end.exit_code() - 128;
   if (!is_explained && !end.was_stopped() && !MeaningOf(signal).empty()) {

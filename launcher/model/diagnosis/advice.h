@@ -6,7 +6,7 @@
 
 namespace dslaunch {
 
-/// The kernel's evidence, then what a failed rank's signal and last lines mean and what to try, a
+/// The node's evidence, then what a failed rank's signal and last lines mean and what to try, a
 /// point a line. Empty if there is nothing to say.
 [[nodiscard]] std::string AdviseOn(const v1::RankEnded& end);
 

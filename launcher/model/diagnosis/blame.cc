@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "launcher/base/errors.h"
+#include "launcher/model/diagnosis/gpu_faults.h"
 #include "launcher/model/diagnosis/watchdog_words.h"
 
 namespace dslaunch {
@@ -71,6 +72,7 @@ std::optional<Traceback> ExceptionOf(const v1::RankEnded& end) {
 }
 
 Blame BlameOf(const v1::RankEnded& end) {
+  if (LostItsGpu(end)) return Blame::kOwn;
   const std::optional<Traceback> exception = ExceptionOf(end);
   const std::string text = exception ? exception->details : LastWords(end);
   if (Mentions(text, kWaitedInVain)) return Blame::kWaitedInVain;

@@ -14,6 +14,7 @@
 #include "launcher/base/text.h"
 #include "launcher/model/diagnosis/advice.h"
 #include "launcher/model/diagnosis/blame.h"
+#include "launcher/model/diagnosis/gpu_faults.h"
 
 namespace dslaunch {
 namespace {
@@ -59,8 +60,14 @@ std::string NameOf(const v1::RankReport& rank) {
 
 Failure OfRank(Failure failure, const v1::RankReport& rank, v1::RankEnded end) {
   if (end.was_stopped()) end.clear_end();  // Our own signal needs no explaining.
+  if (const auto fault = FindNodeFault(end)) {
+    failure.cause.set_message(fmt::format("node {} is at fault: {}\nIt showed when {}", rank.host(),
+                                          *fault, failure.cause.message()));
+    failure.rank_on_faulty_node = rank.rank();
+  } else {
+    failure.cause.set_rank(rank.rank());
+  }
   failure.AddLine(AdviseOn(end));
-  failure.cause.set_rank(rank.rank());
   failure.cause.set_host(rank.host());
   *failure.cause.mutable_last_lines() = end.last_lines();
   failure.cause.set_traceback(end.traceback());
@@ -107,6 +114,16 @@ Failure UnfinishedFailure(const v1::RankReport& rank, const v1::RankEnded& end) 
   return OfRank(MakeFailure(v1::Cause::EXIT, /*exit_code=*/1,
                             NameOf(rank) + " raised an exception, and had not yet exited when its "
                                            "peers failed and it was stopped"),
+                rank, end);
+}
+
+std::optional<Failure> TraceToNode(const Failure& symptom, const v1::RankReport& rank,
+                                   const v1::RankEnded& end) {
+  if (symptom.cause.kind() == v1::Cause::RESIZE || !FindNodeFault(end)) return std::nullopt;
+  const std::string& message = symptom.cause.message();
+  return OfRank(MakeFailure(symptom.cause.kind(), symptom.exit_code,
+                            fmt::format("{} had to be stopped, after this: {}", NameOf(rank),
+                                        message.substr(0, message.find('\n')))),
                 rank, end);
 }
 

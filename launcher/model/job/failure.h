@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,9 @@ namespace dslaunch {
 struct Failure {
   v1::Cause cause;
   int exit_code = 0;
-  bool is_of_node = false;
+  bool is_of_node = false;  ///< The node is lost, or cannot take part.
+  /// The rank that a fault of its node's GPUs or driver showed in. The cause then names no rank.
+  std::optional<Rank> rank_on_faulty_node;
   int outside_signal = 0;  ///< The signal behind it, if someone else may have sent one.
   Clock::time_point noticed_at;
 
@@ -38,6 +41,11 @@ struct NodeFault {
 
 /// For a rank that had raised an exception, and was stopped before it got as far as exiting.
 [[nodiscard]] Failure UnfinishedFailure(const v1::RankReport& rank, const v1::RankEnded& end);
+
+/// For a rank that was stopped after a hang or a victim's failure, the `symptom`. Nothing unless
+/// its node has a fault that explains that.
+[[nodiscard]] std::optional<Failure> TraceToNode(const Failure& symptom, const v1::RankReport& rank,
+                                                 const v1::RankEnded& end);
 
 /// For a node that fails while the job runs.
 [[nodiscard]] Failure NodeFailure(const NodeFault& fault);

@@ -276,6 +276,7 @@ void Job::Restart(const Failure& failure) {
                                             ? std::optional(Latest()->NodeOf(failure.cause.rank()))
                                             : std::nullopt;
   if (std::exchange(last_culprit_, culprit) == culprit && culprit) seating_.Demote(*culprit);
+  if (failure.rank_on_faulty_node) seating_.Demote(Latest()->NodeOf(*failure.rank_on_faulty_node));
 
   const Duration pause = budget_.Spend(failure, Latest()->Lasted(now_));
   gathering_.HoldUntil(now_ + pause);

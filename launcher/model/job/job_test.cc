@@ -464,6 +464,26 @@ TEST_F(JobTest, ANodeThatFailsTwiceInARowIsReplaced) {
   }
 }
 
+TEST_F(JobTest, ANodeWithAFaultyGpuIsNamedAndReplacedAtOnce) {
+  policy.outlives_nodes = true;
+  policy.max_restarts = 1;
+  Begin(4);
+  Exit(0, 1, {kLostPeer});
+  Exit(1, 7, {"CUDA error: uncorrectable ECC error encountered"});
+  Drain();
+  EXPECT_EQ(Seats(), "adc");
+  const v1::AttemptReport first = Report().history(0);
+  EXPECT_EQ(first.exit_code(), 7);
+  EXPECT_EQ(first.cause().kind(), v1::Cause::EXIT);
+  EXPECT_EQ(first.cause().host(), "b");
+  EXPECT_FALSE(first.cause().has_rank());
+
+  // It is no free restart, or a job with no good node would never end.
+  Exit(1, 7, {"CUDA error: uncorrectable ECC error encountered"});
+  Drain();
+  EXPECT_EQ(Report().status(), v1::Report::FAILED);
+}
+
 TEST_F(JobTest, AnElasticJobStartsAtLastCallThenGrowsAndShrinksForFree) {
   policy.min_nodes = 2;
   policy.outlives_nodes = policy.is_open = true;

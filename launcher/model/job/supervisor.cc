@@ -145,6 +145,9 @@ void Supervisor::OnRankEnded(NodeId node, const v1::RankEnded& end) {
     if (phase_ == Phase::kRunning) rhythm_.NoteRankFinished(now_);
   } else if (WasAlreadyFailing(end, state_.BlameOfCause())) {
     Suspect(UnfinishedFailure(rank, end), Blame::kOwn);
+  } else if (state_.Cause() && !state_.HasSureCause()) {
+    if (auto fault = TraceToNode(*state_.Cause(), rank, end))
+      Suspect(std::move(*fault), Blame::kOwn);
   }
 }
 

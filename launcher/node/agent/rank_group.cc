@@ -11,6 +11,7 @@
 #include "launcher/base/text.h"
 #include "launcher/client/preload/store_handover.h"
 #include "launcher/client/shield/shield.h"
+#include "launcher/model/diagnosis/known_errors.h"
 #include "launcher/node/agent/error_file.h"
 
 namespace dslaunch {
@@ -59,6 +60,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
       first_rank_(start.assignment().first_rank()),
       sends_output_(start.send_output()),
       output_window_(start.output_window_bytes()),
+      witness_(io, plan, start.assignment()),
       stacks_(io, keeper.RuntimeFolder(), plan.BaseEnvironment()),
       usage_(io),
       activity_(
@@ -100,6 +102,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
     command.variables[kStoreVariable] = rank == 0 ? store_handover : "";
     const bool gets_terminal = GetsTerminal(rank, setup, start.assignment());
     command.variables[kRingVariable] = gets_terminal ? "" : rings_.NameOf(index);
+    witness_.PrepareRank(rank, command.variables);
     stacks_.PrepareRank(rank, command.variables);
     collectives_.PrepareRank(rank, command.variables);
 
@@ -153,6 +156,7 @@ void RankGroup::OnStoreReply(const v1::StoreReply& reply) { server_->Answer(repl
 
 void RankGroup::Stop(const v1::Stop& order) {
   if (order.wants_last_lines()) {
+    witness_.NoteUnknownCause();
     for (const auto& [rank, pid] : running_) AddLastWords(rank, words_before_stop_[rank]);
   }
   keeper_->Stop(order.signal());
@@ -167,7 +171,10 @@ void RankGroup::Survey(v1::Survey::Kind kind, std::function<void(v1::Surveyed)> 
     });
     return;
   }
-  is_doomed_ = is_doomed_ || kind == v1::Survey::LAST_STACKS;
+  if (kind == v1::Survey::LAST_STACKS) {
+    is_doomed_ = true;
+    witness_.NoteUnknownCause();
+  }
   // The records come first, as a look at the stacks may stop or end a rank.
   const auto ranks = std::views::keys(running_);
   collectives_.ReadRunning({ranks.begin(), ranks.end()}, [this, kind, done = std::move(done)](
@@ -227,6 +234,7 @@ void RankGroup::OnSpawned(const internal::Spawned& spawned) {
                     spawned.rank()));
   }
   running_.emplace(spawned.rank(), spawned.pid());
+  witness_.OnStarted({.rank = spawned.rank(), .pid = spawned.pid()});
   started_at_.push_back(Clock::now());
   output_.Add(spawned.rank(), std::move(out), std::move(err),
               rings_.ReaderOf(spawned.rank() - first_rank_));
@@ -240,8 +248,7 @@ void RankGroup::OnSpawned(const internal::Spawned& spawned) {
 }
 
 void RankGroup::OnReaped(const internal::Reaped& reaped) {
-  v1::FromAgent message;
-  v1::RankEnded& ended = *message.mutable_rank_ended();
+  v1::RankEnded ended;
   const Rank rank = reaped.rank();
   const int status = reaped.wait_status();
   const std::chrono::duration<double> lasted = Clock::now() - started_at_.at(rank - first_rank_);
@@ -251,8 +258,6 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
     ended.set_was_stopped(true);
   } else if (status != 0) {
     AddLastWords(rank, ended);
-    ended.set_evidence(
-        evidence_.About({.rank = rank, .pid = pid}, status, output_.TailOf(rank).LastLines()));
   }
   ended.set_rank(rank);
   ended.set_seconds(lasted.count());
@@ -264,19 +269,32 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
   input_.OnRankEnded(rank);
   server_->CatchUp(rank);
   if (const v1::Progress* progress = activity_.Latest(rank)) *ended.mutable_progress() = *progress;
-  const bool has_failed = status != 0 && !reaped.was_stopped();
-  if (!has_failed || ended.was_stopped()) {
-    SendInTurn(std::move(message), has_failed ? Haste::kNow : Haste::kSoon);
-    return;
+  const Haste haste = status != 0 && !reaped.was_stopped() ? Haste::kNow : Haste::kSoon;
+  witness_.Testify(std::move(ended), pid, status,
+                   [this, haste, in_turn = turns_.Take()](v1::RankEnded explained) {
+                     SendEnd(std::move(explained), haste, in_turn);
+                   });
+}
+
+void RankGroup::SendEnd(v1::RankEnded ended, Haste haste,
+                        const std::function<void(Turns::Action)>& in_turn) {
+  const Rank rank = ended.rank();
+  const bool has_failed = !ended.was_stopped() && (ended.has_signal() || ended.exit_code() != 0);
+  std::vector<std::string> last_lines(ended.last_lines().begin(), ended.last_lines().end());
+  v1::FromAgent message;
+  *message.mutable_rank_ended() = std::move(ended);
+  auto send = [this, message = std::move(message), haste,
+               in_turn](CollectiveWatch::Records records) mutable {
+    if (!records.empty()) {
+      *message.mutable_rank_ended()->mutable_record() = std::move(records.front());
+    }
+    in_turn([this, message, haste] { Send(Lane::kControl, message, haste); });
+  };
+  if (has_failed) {
+    collectives_.ReadFailed(rank, std::move(last_lines), std::move(send));
+  } else {
+    send({});
   }
-  collectives_.ReadFailed(
-      rank, {ended.last_lines().begin(), ended.last_lines().end()},
-      [this, message, in_turn = turns_.Take()](CollectiveWatch::Records records) mutable {
-        if (!records.empty()) {
-          *message.mutable_rank_ended()->mutable_record() = std::move(records.front());
-        }
-        in_turn([this, message] { Send(Lane::kControl, message); });
-      });
 }
 
 void RankGroup::SendInTurn(v1::FromAgent message, Haste haste) {
@@ -297,6 +315,9 @@ void RankGroup::AddLastWords(Rank rank, v1::RankEnded& ended) {
         std::chrono::duration<double>(Clock::now() - *raised_at).count());
   }
   ended.set_traceback(ReadTraceback(ErrorFile(rank)));
+  for (std::string& line : PickTellingLines(tail.AllLines())) {
+    ended.add_telling_lines(std::move(line));
+  }
 }
 
 std::filesystem::path RankGroup::ErrorFile(Rank rank) const {

@@ -13,12 +13,12 @@
 #include "launcher/node/agent/collective_watch.h"
 #include "launcher/node/agent/input/rank_input.h"
 #include "launcher/node/agent/keeper_client.h"
+#include "launcher/node/agent/node_witness.h"
 #include "launcher/node/agent/output/output_collector.h"
 #include "launcher/node/agent/own_command.h"
 #include "launcher/node/agent/plan/node_plan.h"
 #include "launcher/node/agent/rank_server.h"
 #include "launcher/node/agent/turns.h"
-#include "launcher/node/inspect/kernel_evidence.h"
 #include "launcher/node/inspect/stack_collector.h"
 #include "launcher/node/inspect/usage_meter.h"
 #include "launcher/wire/streams/link.h"
@@ -51,7 +51,8 @@ class RankGroup {
   [[nodiscard]] std::vector<WatchedRank> RunningRanks() const;
   void OnSpawned(const internal::Spawned& spawned);
   void OnReaped(const internal::Reaped& reaped);
-  /// After the end of any rank whose last record is still being read.
+  void SendEnd(v1::RankEnded ended, Haste haste, const std::function<void(Turns::Action)>& in_turn);
+  /// After the end of any rank that is still being looked into.
   void SendInTurn(v1::FromAgent message, Haste haste);
   void AddLastWords(Rank rank, v1::RankEnded& ended);
   [[nodiscard]] std::filesystem::path ErrorFile(Rank rank) const;
@@ -68,7 +69,7 @@ class RankGroup {
   std::map<Rank, pid_t> running_;
   std::map<Rank, v1::RankEnded> words_before_stop_;
   bool is_doomed_ = false;  ///< A look at the stacks may itself have ended a rank.
-  KernelEvidence evidence_;
+  NodeWitness witness_;
   StackCollector stacks_;
   UsageMeter usage_;
   ActivityReporter activity_;

@@ -148,11 +148,13 @@ void AppendProcesses(const Nvml& nvml, Device device, std::vector<GpuProcess>& f
   }
   if (status != kSuccess) return;
   processes.resize(count);
+  const std::string uuid = nvml.GetText("nvmlDeviceGetUUID", device);
   Utilization load{};
   const bool has_load = nvml.Call("nvmlDeviceGetUtilizationRates", device, &load) == kSuccess;
   for (const ProcessInfo& process : processes) {
     GpuProcess& entry = found.emplace_back(static_cast<pid_t>(process.pid));
     if (process.memory_bytes != kUnknownMemory) entry.memory_bytes = process.memory_bytes;
+    entry.gpu_uuid = uuid;
     if (has_load) entry.gpu_percent = load.gpu_percent;
   }
 }

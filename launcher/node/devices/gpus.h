@@ -27,6 +27,7 @@ struct GpuProcess {
   pid_t pid = 0;
   std::optional<std::uint64_t> memory_bytes;
   std::optional<std::uint32_t> gpu_percent;  ///< Of the whole GPU, whoever keeps it busy.
+  std::string gpu_uuid;
 };
 
 /// Empty if there is no working driver. A failing GPU can block it for long.

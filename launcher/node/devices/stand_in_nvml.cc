@@ -1,8 +1,10 @@
 // A libnvidia-ml for tests, on machines with or without a GPU. Variables say what it reports:
 //   STAND_IN_GPUS         a letter for each GPU: g works, l is lost, p belongs to another cgroup,
 //                         o is of another model, m has two MIG instances
-//   STAND_IN_NVML_STATUS  what nvmlInit returns
-//   STAND_IN_GPU_USER     a file with the pid of a process that holds 512 MiB on each GPU
+//   STAND_IN_NVML_STATUS  what nvmlInit returns; if negative, it never does
+//   STAND_IN_GPU_USER     a file with the pids of processes that each hold 512 MiB on each GPU
+
+#include <unistd.h>
 
 #include <cstdint>
 #include <cstdio>
@@ -33,7 +35,9 @@ int Write(char* text, unsigned size, const char* value) {
 extern "C" {
 
 int nvmlInit_v2() {
-  return static_cast<int>(std::strtol(Setting("STAND_IN_NVML_STATUS"), nullptr, 10));
+  const auto status = static_cast<int>(std::strtol(Setting("STAND_IN_NVML_STATUS"), nullptr, 10));
+  if (status >= 0) return status;
+  for (;;) ::pause();
 }
 
 int nvmlShutdown() { return 0; }
@@ -85,11 +89,14 @@ int nvmlDeviceGetMemoryInfo(const char* /*device*/, std::uint64_t* total) {
   return 0;
 }
 
-// An entry starts with the pid, padded to 8 bytes, and then has the memory.
+// An entry is three words: the pid, the memory, and the MIG instance.
 int nvmlDeviceGetComputeRunningProcesses_v3(const char* /*device*/, unsigned* count,
                                             std::uint64_t* words) {
-  *count = std::ifstream(Setting("STAND_IN_GPU_USER")) >> words[0] ? 1 : 0;
-  words[1] = std::uint64_t{512} << 20U;
+  std::ifstream pids(Setting("STAND_IN_GPU_USER"));
+  const unsigned room = *count;
+  for (*count = 0; *count < room && pids >> words[0]; ++*count, words += 3) {
+    words[1] = std::uint64_t{512} << 20U;
+  }
   return 0;
 }
 

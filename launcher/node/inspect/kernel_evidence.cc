@@ -4,7 +4,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,6 +12,8 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <map>
+#include <utility>
 #include <vector>
 
 #include "launcher/base/errors.h"
@@ -32,12 +33,6 @@ constexpr std::string_view kMemoryAdvice =
 
 /// A process can take this long to die, if it has much memory to give back.
 constexpr std::chrono::seconds kLongestDeath{30};
-
-std::string FormatBytes(std::uint64_t bytes) {
-  const double mebibytes = static_cast<double>(bytes) / (1U << 20U);
-  return mebibytes < 1024 ? fmt::format("{:.0f} MiB", mebibytes)
-                          : fmt::format("{:.1f} GiB", mebibytes / 1024);
-}
 
 /// The memory cgroup that we share with the ranks.
 class MemoryCgroup {
@@ -85,14 +80,8 @@ class MemoryCgroup {
   fs::path path_;
 };
 
-/// The log from now on, if we may read it and its pids are ours.
+/// The log from now on, if we may read it.
 UniqueFd OpenKernelLog(const fs::path& root) {
-  constexpr ino_t kFirstPidNamespace = 0xEFFFFFFC;
-  struct stat pids{};
-  if (::stat((root / "proc/self/ns/pid").c_str(), &pids) == 0 &&
-      pids.st_ino != kFirstPidNamespace) {
-    return {};
-  }
   UniqueFd log(::open((root / "dev/kmsg").c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   if (log) ::lseek(log.Get(), 0, SEEK_END);
   return log;
@@ -127,7 +116,8 @@ struct KernelEvidence::State {
       : root(std::move(root_folder)),
         cgroup(root),
         kills_accounted_for(cgroup.Kills()),
-        log(OpenKernelLog(root)) {}
+        log(OpenKernelLog(root)),
+        log_has_our_pids(HasHostPids(root)) {}
 
   void CatchUpWithLog() {
     std::array<char, 8192> buffer{};
@@ -137,7 +127,11 @@ struct KernelEvidence::State {
       if (size <= 0) return;
       const std::string_view records(buffer.data(), static_cast<std::size_t>(size));
       for (const std::string_view record : SplitLines(records)) {
-        if (auto kill = ParseOomKill(record)) logged.push_back({*kill, TimeOf(record)});
+        if (const auto xid = ParseXid(record)) {
+          xids.insert_or_assign({xid->pci_address, xid->code}, LoggedXid{*xid, TimeOf(record)});
+        } else if (const auto kill = ParseOomKill(record); kill && log_has_our_pids) {
+          logged.push_back({*kill, TimeOf(record)});
+        }
       }
     }
   }
@@ -188,7 +182,9 @@ struct KernelEvidence::State {
   MemoryCgroup cgroup;
   std::uint64_t kills_accounted_for;
   UniqueFd log;
+  bool log_has_our_pids;
   std::vector<LoggedKill> logged;
+  std::map<std::pair<std::string, std::uint32_t>, LoggedXid> xids;
 };
 
 KernelEvidence::KernelEvidence() : KernelEvidence("/") {}
@@ -205,6 +201,14 @@ std::string KernelEvidence::About(const WatchedRank& rank, int wait_status,
     return AboutSharedMemory(state_->root);
   }
   return evidence;
+}
+
+std::vector<LoggedXid> KernelEvidence::Xids() {
+  state_->CatchUpWithLog();
+  std::vector<LoggedXid> xids;
+  xids.reserve(state_->xids.size());
+  for (const auto& [key, xid] : state_->xids) xids.push_back(xid);
+  return xids;
 }
 
 }  // namespace dslaunch

@@ -110,4 +110,12 @@ std::optional<Clock::time_point> OutputTail::TracebackTime() const {
   return latest;
 }
 
+std::vector<std::string> OutputTail::AllLines() const {
+  std::vector<std::string> lines;
+  for (const Stream stream : {Stream::kStdout, Stream::kStderr}) {
+    for (Chunk& line : LinesOf(stream, SIZE_MAX)) lines.push_back(std::move(line.bytes));
+  }
+  return lines;
+}
+
 }  // namespace dslaunch

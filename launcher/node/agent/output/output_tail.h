@@ -33,6 +33,9 @@ class OutputTail {
   /// When the latest traceback that ends either stream was printed, to within a second.
   [[nodiscard]] std::optional<Clock::time_point> TracebackTime() const;
 
+  /// All that are kept, stdout's first.
+  [[nodiscard]] std::vector<std::string> AllLines() const;
+
  private:
   struct Chunk {
     std::uint64_t order;

@@ -6,6 +6,7 @@
 
 #include "dslaunch/v1/setup.pb.h"
 #include "launcher/base/types.h"
+#include "launcher/model/placement/hardware.h"
 #include "launcher/model/placement/rank_setup.h"
 #include "launcher/node/devices/binding.h"
 #include "launcher/node/devices/node_problem.h"
@@ -34,6 +35,9 @@ class NodePlan {
 
   /// What all of this node's ranks inherit.
   [[nodiscard]] const Environment& BaseEnvironment() const { return environment_; }
+
+  /// All of the node's. Empty also if the plan had no need to ask the driver.
+  [[nodiscard]] const std::vector<Gpu>& Gpus() const { return hardware_.gpus; }
 
   /// For the node's `index`th rank. The agent adds DSLAUNCH_SOCKET and TORCHELASTIC_ERROR_FILE.
   [[nodiscard]] RankCommand CommandFor(const v1::Assignment& assignment, std::uint32_t index) const;
