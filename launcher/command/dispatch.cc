@@ -19,6 +19,7 @@
 #include "launcher/base/signal_watcher.h"
 #include "launcher/base/spawn.h"
 #include "launcher/base/system.h"
+#include "launcher/command/attach.h"
 #include "launcher/command/check/check.h"
 #include "launcher/command/flags/command_line.h"
 #include "launcher/command/records/commands.h"
@@ -76,6 +77,7 @@ struct CommandRunner {
   }
   int operator()(const AgentCommand& /*agent*/) const { return RunAgentCommand(RunAgent); }
   int operator()(const JobsCommand& jobs) const {
+    if (jobs.verb == JobsCommand::Verb::kAttach) return RunAttach(jobs, CurrentEnvironment());
     return RunJobsCommand(jobs, CurrentEnvironment());
   }
 };

@@ -44,6 +44,7 @@ AttemptService::AttemptService(Means means, const std::string& job_id,
   }
   means_.console->BeginAttempt(number_, static_cast<std::uint32_t>(order.members.size()),
                                std::move(shown));
+  means_.debug_sessions->Open(world_size_);
   SendStarts(job_id, order.members, rendezvous);
   if (const auto rank = means_.description->stdin_rank; rank >= world_size_) {
     spdlog::warn("--stdin {} names no rank, as the job has {}", *rank, Count(world_size_, "rank"));
@@ -54,6 +55,11 @@ bool AttemptService::Serve(NodeId node, const std::string& host, v1::FromAgent& 
   switch (message.body_case()) {
     case v1::FromAgent::kOutput:
       means_.console->Write(message.output());
+      means_.debug_sessions->OnOutput(message.output());
+      if (means_.console->IsFull()) means_.fleet->HoldOutput(node);
+      return false;
+    case v1::FromAgent::kDebuggerNews:
+      means_.debug_sessions->OnNews(node, message.debugger_news());
       if (means_.console->IsFull()) means_.fleet->HoldOutput(node);
       return false;
     case v1::FromAgent::kStoreRequest:
@@ -87,6 +93,7 @@ bool AttemptService::Serve(NodeId node, const std::string& host, v1::FromAgent& 
 }
 
 void AttemptService::Stop(const action::StopRanks& order) {
+  means_.debug_sessions->Close();
   means_.input->Disconnect();
   means_.console->StopHoldingBack();
   means_.fleet->ReleaseOutput();
@@ -112,6 +119,7 @@ void AttemptService::SendStarts(const std::string& job_id, const std::vector<Mem
   v1::Start& start = *message.mutable_start();
   if (job.stdin_rank) start.set_stdin_rank(*job.stdin_rank);
   start.set_input_is_typed(is_typed);
+  start.set_may_debug(is_typed || job.detach);
   start.set_output_window_bytes(OutputWindow(node_count));
   start.set_activity_interval_ms(
       static_cast<std::uint32_t>(ActivityInterval(job.timeouts).count()));

@@ -5,6 +5,7 @@
 
 #include "launcher/base/timer.h"
 #include "launcher/coordinator/fleet.h"
+#include "launcher/coordinator/input/debug_sessions.h"
 #include "launcher/coordinator/input/stdin_relay.h"
 #include "launcher/coordinator/output/console.h"
 #include "launcher/coordinator/rendezvous.h"
@@ -25,6 +26,7 @@ class AttemptService {
     Fleet* fleet;
     Console* console;
     StdinRelay* input;
+    DebugSessions* debug_sessions;
   };
 
   AttemptService(Means means, const std::string& job_id, const action::StartRanks& order,

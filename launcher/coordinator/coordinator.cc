@@ -48,6 +48,7 @@ Coordinator::Coordinator(boost::asio::io_context& io, const JobDescription& desc
                        {.reason = reason, .exit_code = exit_status::kLauncher, .is_lost = true}}});
                }}),
       surveys_(io, fleet_, job_),
+      debug_sessions_(io, job_id_, console, DebugEvents()),
       stdin_(MakeStdinRelay()) {
   Tell({});
 }
@@ -91,6 +92,21 @@ v1::Report Coordinator::Snapshot() {
   return report;
 }
 
+DebugSessions::Events Coordinator::DebugEvents() {
+  const auto send = [this](NodeId node, v1::DebuggerKeys keys) {
+    v1::FromCoordinator message;
+    message.set_attempt(attempt_->Number());
+    *message.mutable_debugger_keys() = std::move(keys);
+    fleet_.Send(node, Lane::kLogs, std::move(message));
+  };
+  const auto tell = [this](event::Event::Debugging debugging) {
+    event::Event event;
+    event.set_debugging(debugging);
+    Tell(std::move(event));
+  };
+  return {.send = send, .on_debugging = tell};
+}
+
 std::unique_ptr<StdinRelay> Coordinator::MakeStdinRelay() {
   const auto send = [this](NodeId node, v1::Input input) {
     v1::FromCoordinator message;
@@ -99,7 +115,7 @@ std::unique_ptr<StdinRelay> Coordinator::MakeStdinRelay() {
     fleet_.Send(node, Lane::kLogs, std::move(message));
   };
   if (!description_->stdin_rank || ::isatty(STDIN_FILENO) == 0) return MakeStreamRelay(*io_, send);
-  return MakeKeyboardRelay(*io_, *console_, description_->names_stdin_rank, send);
+  return MakeKeyboardRelay(*io_, *console_, debug_sessions_, description_->names_stdin_rank, send);
 }
 
 void Coordinator::OnAdmitted(NodeId node, const v1::Greeting& agent) {
@@ -182,7 +198,8 @@ void Coordinator::Do(const action::StartRanks& action) {
                                          .description = description_,
                                          .fleet = &fleet_,
                                          .console = console_,
-                                         .input = stdin_.get()},
+                                         .input = stdin_.get(),
+                                         .debug_sessions = &debug_sessions_},
                    job_id_, action, rendezvous_);
 }
 
@@ -220,6 +237,7 @@ void Coordinator::Do(const action::HintAtSilence& action) {
 }
 
 void Coordinator::Do(const action::Finish& /*action*/) {
+  debug_sessions_.Close();
   stdin_->Disconnect();
   v1::Report report = job_.MakeReport();
   report.set_job_id(job_id_);

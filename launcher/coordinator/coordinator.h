@@ -36,8 +36,10 @@ class Coordinator {
   [[nodiscard]] v1::Report Snapshot();
 
   [[nodiscard]] Surveys& GetSurveys() { return surveys_; }
+  [[nodiscard]] DebugSessions& GetDebugSessions() { return debug_sessions_; }
 
  private:
+  [[nodiscard]] DebugSessions::Events DebugEvents();
   [[nodiscard]] std::unique_ptr<StdinRelay> MakeStdinRelay();
   [[nodiscard]] Clock::time_point JobTime(Clock::time_point time) const {
     return Clock::time_point(time - began_at_);
@@ -73,6 +75,7 @@ class Coordinator {
   Rendezvous rendezvous_;
   Fleet fleet_;
   Surveys surveys_;
+  DebugSessions debug_sessions_;
   std::unique_ptr<StdinRelay> stdin_;
   std::optional<AttemptService> attempt_;
 };

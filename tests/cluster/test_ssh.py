@@ -1,8 +1,10 @@
 """Reaching nodes with the user's ssh, and bringing them what they lack."""
 
 import signal
+import sys
 
 from support.jobs import DSLAUNCH, wait_until
+from support.terminals import Terminal
 
 from cluster.bed import GUEST_HOME, OTHER_SSH_PORT
 from cluster.ranks import MEET, SAY_HOSTNAME, STAY, said, shell
@@ -26,6 +28,22 @@ def test_slots_become_ranks_in_hostfile_order(cluster):
     )
 
     assert said(result) == ["node3 0/2 0", "node3 1/2 0", "node1 0/1 1"]
+
+
+def test_a_remote_rank_is_debugged_with_line_editing(cluster):
+    script = "import os\nif os.environ['RANK'] == '1':\n    breakpoint()\n    print('on')\n"
+    cluster.write("rank.py", script)
+    commands = f"$DSLAUNCH --hostfile {cluster.hostfile('node1', 'node2')} {sys.executable} rank.py"
+
+    with Terminal(cluster.login, commands) as terminal:
+        terminal.wait_for("(Pdb) ")
+        terminal.type("os.uname().nodename + 'é日\x7f'\x01p \r")  # Backspace and Ctrl-A.
+        terminal.wait_for("'node2é'\n(Pdb) ")
+        terminal.type("\x1b[A * 2\r")  # The up arrow.
+        terminal.wait_for("'node2éé'\n(Pdb) ")
+        terminal.type("c\r")
+        assert terminal.wait() == 0
+        assert terminal.is_restored()
 
 
 def test_this_machine_is_used_without_ssh(cluster):

@@ -29,22 +29,6 @@ def test_any_rank_is_answered_however_it_asks(dslaunch, way):
         assert terminal.screen.count("Ada") == 2
 
 
-def test_ranks_in_pdb_take_turns(dslaunch):
-    python_rank(dslaunch, "wait_for(f'go-{rank}'); mine = 100 + rank; breakpoint()\npass")
-    with Terminal(dslaunch, "touch go-0; $DSLAUNCH --nproc-per-node 2 rank.py") as terminal:
-        terminal.wait_for("[rank 0] (Pdb) ")
-        dslaunch.write("go-1", "")
-        terminal.wait_for("[rank 1] (Pdb) ")
-        terminal.type("p mine\n")
-        terminal.wait_for("[rank 1] 101\n[rank 1] (Pdb) ")
-        terminal.type("c\n")
-        terminal.wait_for("what you type goes to rank 0, which asks: (Pdb) ")
-        terminal.type("p mine\n")
-        terminal.wait_for("[rank 0] 100\n[rank 0] (Pdb) ")
-        terminal.type("c\n")
-        assert terminal.wait() == 0
-
-
 @pytest.mark.parametrize("redirection", ["", "> console 2>&1"])
 @pytest.mark.parametrize(
     "program",

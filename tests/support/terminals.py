@@ -14,6 +14,7 @@ class Terminal:
     def __init__(self, dslaunch, commands, env=None):
         self._ours, self._theirs = pty.openpty()
         termios.tcsetwinsize(self._ours, (24, 80))
+        self._first_mode = termios.tcgetattr(self._theirs)
         self._seen = 0
         self.screen = ""
         self.job = dslaunch.start(
@@ -44,6 +45,9 @@ class Terminal:
 
     def echoes(self):
         return bool(termios.tcgetattr(self._theirs)[3] & termios.ECHO)
+
+    def is_restored(self):
+        return termios.tcgetattr(self._theirs) == self._first_mode
 
     def wait(self):
         wait_until(lambda: self._read() or self.job.process.poll() is not None, "the shell ends")

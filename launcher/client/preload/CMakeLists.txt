@@ -1,10 +1,10 @@
 # The loader puts it into every program of a rank, so it needs libc alone.
-add_library(preload MODULE flood.cc inheritance.cc preload.cc python.cc recorder_service.cc
-  stdio_functions.cc store_handover.cc torch_recorder.cc)
+add_library(preload MODULE debugger_hook.cc flood.cc inheritance.cc preload.cc python.cc
+  recorder_service.cc stdio_functions.cc store_handover.cc torch_recorder.cc)
 set_target_properties(preload PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} CXX_VISIBILITY_PRESET hidden
   SKIP_BUILD_RPATH ON)
-target_include_directories(preload PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(preload PRIVATE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_options(preload PRIVATE
   -fno-exceptions -fno-threadsafe-statics -fno-sanitize=all -U_FORTIFY_SOURCE
   -U_GLIBCXX_ASSERTIONS -D_GLIBCXX_NO_ASSERTIONS)
@@ -12,6 +12,11 @@ set_source_files_properties(torch_recorder.cc PROPERTIES COMPILE_OPTIONS -fexcep
 target_link_options(preload PRIVATE -fno-sanitize=all -nostdlib++ -static-libgcc -s
   LINKER:-z,defs,-Bsymbolic-functions)
 target_link_libraries(preload PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS debugger_hook.py)
+file(READ debugger_hook.py hook)
+file(CONFIGURE OUTPUT debugger_hook_source.h @ONLY
+  CONTENT "inline constexpr const char* kDebuggerHookSource = R\"py(@hook@)py\";\n")
 
 # It travels inside dslaunch, and so reaches every node that an agent does.
 set(image ${CMAKE_CURRENT_BINARY_DIR}/image.cc)

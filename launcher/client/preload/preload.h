@@ -9,6 +9,9 @@ namespace dslaunch {
 /// Names that pipe or terminal, as DEVICE:INODE.
 inline constexpr const char* kStdoutVariable = "DSLAUNCH_STDOUT";
 
+/// Where the agent serves debuggers. Empty if nobody could answer one.
+inline constexpr const char* kDebuggerVariable = "DSLAUNCH_DEBUGGER_SOCKET";
+
 /// The library's file.
 [[nodiscard]] std::string_view PreloadImage();
 

@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <string_view>
 
+#include "launcher/client/preload/debugger_hook.h"
 #include "launcher/client/preload/libc.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -144,7 +145,7 @@ ssize_t write(int fd, const void* bytes, size_t size) {
 int isatty(int fd) noexcept {
   if (IsMakingStreams()) {
     if (fd == STDOUT_FILENO && WritesToLauncher()) return 1;
-    if (fd == STDERR_FILENO) has_made_streams = true;
+    if (fd == STDERR_FILENO && !has_made_streams.exchange(true)) WatchForDebugger();
   }
   return Next<isatty>("isatty")(fd);
 }

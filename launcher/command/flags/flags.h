@@ -25,7 +25,7 @@ enum class FlagGroup : std::uint8_t {
 };
 
 /// The part of the grammar that a flag belongs to. `dslaunch check` takes the flags of a job.
-/// kJobs is that of ps, status, logs, wait, stop and stacks.
+/// kJobs is that of ps, status, logs, wait, stop, stacks and attach.
 enum class FlagScope : std::uint8_t { kJob, kKeygen, kDaemon, kJobs };
 
 enum class Handling : std::uint8_t {

@@ -23,6 +23,7 @@ constexpr auto kVerbs = std::to_array<std::pair<std::string_view, JobsCommand::V
     {"wait", kWait},
     {"stop", kStop},
     {"stacks", kStacks},
+    {"attach", kAttach},
 });
 
 void TakeFlags(Arguments& arguments, JobsCommand& command) {
@@ -37,6 +38,9 @@ void TakeFlags(Arguments& arguments, JobsCommand& command) {
   for (const Setting& setting : arguments.TakeAll("rank")) {
     if (!command.ranks) command.ranks.emplace();
     std::ranges::copy(ParseRankRanges(setting), std::back_inserter(*command.ranks));
+    if (command.verb == kAttach && command.ranks->front().first != command.ranks->back().second) {
+      Reject(setting, "one rank");
+    }
   }
 }
 

@@ -14,7 +14,7 @@ namespace dslaunch {
 
 /// A subcommand about jobs that were started earlier.
 struct JobsCommand {
-  enum class Verb : std::uint8_t { kPs, kStatus, kLogs, kWait, kStop, kStacks };
+  enum class Verb : std::uint8_t { kPs, kStatus, kLogs, kWait, kStop, kStacks, kAttach };
 
   Verb verb = Verb::kPs;
   std::string job;  ///< An id, or a part of one. Empty for ps.
@@ -25,7 +25,7 @@ struct JobsCommand {
   bool timestamps = false;
   bool no_tag = false;
   std::optional<std::uint32_t> tail;                        ///< Lines.
-  std::optional<std::vector<std::pair<Rank, Rank>>> ranks;  ///< Inclusive ranges.
+  std::optional<std::vector<std::pair<Rank, Rank>>> ranks;  ///< Inclusive; one rank for attach.
 };
 
 [[nodiscard]] std::optional<JobsCommand::Verb> FindJobsVerb(std::string_view word);

@@ -23,6 +23,7 @@ TEST_F(JobsCommandTest, SubcommandsRefuseWhatIsNotTheirs) {
   EXPECT_THAT(Mistake("dslaunch stop a b"), HasSubstr(R"(does not take "b")"));
   EXPECT_THAT(Mistake("dslaunch status a -f"), HasSubstr(R"(does not take "-f")"));
   EXPECT_THAT(Mistake("dslaunch logs a --folow"), HasSubstr("did you mean --follow"));
+  EXPECT_THAT(Mistake("dslaunch attach a --rank 1-2"), HasSubstr("must be one rank"));
   EXPECT_EQ(Job("dslaunch -- ps aux").setup.program().name(), "ps");
 }
 

@@ -16,6 +16,7 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"status", "JOB", FlagScope::kJobs, "Show a table of a job's ranks, live on a terminal"},
     {"logs", "JOB", FlagScope::kJobs, "Show what a job started with --detach has printed"},
     {"stacks", "JOB", FlagScope::kJobs, "Show where each rank is now, without harming the job"},
+    {"attach", "JOB", FlagScope::kJobs, "Go to the prompt of a rank that is at a breakpoint()"},
     {"wait", "JOB", FlagScope::kJobs, "Wait until a job ends, and exit with its status"},
     {"stop", "JOB", FlagScope::kJobs, "End a job as SIGTERM would, and wait until it has"},
     {"keygen", "", FlagScope::kKeygen, "Make the key that daemons and joining nodes share"},

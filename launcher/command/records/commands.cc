@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <stdexcept>
 #include <thread>
 
 #include "launcher/base/errors.h"
@@ -34,24 +33,6 @@ constexpr Duration kStacksPatience = 2min;
 constexpr Duration kRedrawInterval = 1s;
 constexpr std::size_t kListedEndedJobs = 20;
 
-std::string WhereItRuns(const KnownJob& job) {
-  return fmt::format("its launcher is on {}", Printable(job.record.machine().host()));
-}
-
-[[noreturn]] void Refuse(const KnownJob& job, std::string_view why) {
-  throw std::runtime_error(fmt::format("job {}: {}", job.Id(), why));
-}
-
-KnownJob LookAtReadableJob(const fs::path& folder) {
-  KnownJob job = LookAtJob(folder);
-  if (job.state == JobState::kUnreadable) {
-    Refuse(job, fmt::format("its record in {} is missing, damaged or from another version of "
-                            "dslaunch",
-                            folder.native()));
-  }
-  return job;
-}
-
 JobView ViewOf(KnownJob job, v1::JobRequest::Kind kind, Duration patience) {
   const auto reply = job.launcher ? job.launcher->Ask(kind, patience) : std::nullopt;
   if (job.launcher && !reply) job = LookAtJob(job.folder);  // It may have ended meanwhile.
@@ -59,7 +40,7 @@ JobView ViewOf(KnownJob job, v1::JobRequest::Kind kind, Duration patience) {
   if (reply) {
     *view.record.mutable_report() = reply->report();
     view.usage.assign(reply->usage().begin(), reply->usage().end());
-    view.remark = reply->refusal();
+    view.remark = reply->refusal() + reply->note();
   } else if (job.state == JobState::kRunning) {
     view.state = "unresponsive";
     view.remark = "the launcher does not answer; it may be paused, as by Ctrl-Z";
@@ -147,10 +128,6 @@ int WaitForJob(const fs::path& folder) {
   const KnownJob job = AwaitEnd(folder);
   Remark(FormatSummary(job.record.report()));
   return job.record.report().exit_code();
-}
-
-void RefuseIfElsewhere(const KnownJob& job) {
-  if (job.state == JobState::kElsewhere) Refuse(job, WhereItRuns(job) + "; run this command there");
 }
 
 int StopJob(const fs::path& folder) {

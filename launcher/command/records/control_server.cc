@@ -12,9 +12,13 @@ namespace {
 
 constexpr std::size_t kLongestRequest = 4096;
 
+/// A terminal that is further behind misses some of a debugger's screen, and holds no rank up.
+constexpr std::size_t kLongestBacklog = 4U << 20U;
+
 }  // namespace
 
 struct ControlServer::Client {
+  ClientId id = 0;
   std::optional<FrameSocket> socket;
   bool follows = false;
 };
@@ -26,6 +30,7 @@ ControlServer::ControlServer(boost::asio::io_context& io, UniqueFd listener, Eve
 
 void ControlServer::Serve(UniqueFd socket) {
   const std::weak_ptr<Client> client = clients_.emplace_back(std::make_shared<Client>());
+  clients_.back()->id = next_id_++;
   clients_.back()->socket.emplace(
       *io_, std::move(socket), kLongestRequest,
       FrameSocket::Events{
@@ -37,13 +42,19 @@ void ControlServer::OnFrame(const std::shared_ptr<Client>& client, std::string_v
   v1::JobRequest request;
   if (!request.ParseFromString(body)) request.Clear();
   client->follows |= request.kind() == v1::JobRequest::FOLLOW;
-  events_.on_request(request.kind(), [weak = std::weak_ptr(client)](const v1::JobReply& reply) {
-    if (const auto asker = weak.lock()) asker->socket->Send(Framed(reply));
-  });
+  events_.on_request(
+      client->id, request, [weak = std::weak_ptr(client)](const v1::JobReply& reply) {
+        const auto asker = weak.lock();
+        if (!asker) return;
+        if (reply.view().screen().empty() || asker->socket->UnsentBytes() < kLongestBacklog) {
+          asker->socket->Send(Framed(reply));
+        }
+      });
 }
 
 void ControlServer::OnClosed(const std::shared_ptr<Client>& client) {
   clients_.remove(client);
+  events_.on_left(client->id);
   if (client->follows && std::ranges::none_of(clients_, &Client::follows)) events_.on_unfollowed();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <memory>
@@ -14,9 +15,11 @@ class ControlServer {
  public:
   /// May be called later, even when the client or the server is gone.
   using Respond = std::function<void(const v1::JobReply&)>;
+  using ClientId = std::uint64_t;
 
   struct Events {
-    std::function<void(v1::JobRequest::Kind, Respond)> on_request;
+    std::function<void(ClientId, const v1::JobRequest&, Respond)> on_request;
+    std::function<void(ClientId)> on_left;
     /// The last client that asked to FOLLOW has left.
     std::function<void()> on_unfollowed;
   };
@@ -34,6 +37,7 @@ class ControlServer {
   UnixAcceptor acceptor_;
   Events events_;
   std::list<std::shared_ptr<Client>> clients_;
+  ClientId next_id_ = 0;
 };
 
 }  // namespace dslaunch

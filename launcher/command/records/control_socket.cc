@@ -68,9 +68,14 @@ std::optional<LauncherConnection> LauncherConnection::Open(const std::filesystem
 }
 
 std::optional<v1::JobReply> LauncherConnection::Ask(v1::JobRequest::Kind kind, Duration patience) {
-  const Clock::time_point deadline = Clock::now() + patience;
   v1::JobRequest request;
   request.set_kind(kind);
+  return Ask(request, patience);
+}
+
+std::optional<v1::JobReply> LauncherConnection::Ask(const v1::JobRequest& request,
+                                                    Duration patience) {
+  const Clock::time_point deadline = Clock::now() + patience;
   const std::string frame = Framed(request);
   if (::send(socket_.Get(), frame.data(), frame.size(), MSG_NOSIGNAL) < 0) return std::nullopt;
   const auto prefix = Receive(kSizePrefix, deadline);

@@ -22,6 +22,10 @@ class LauncherConnection {
 
   /// Nothing if the launcher exits or takes too long; the connection is then of no further use.
   [[nodiscard]] std::optional<v1::JobReply> Ask(v1::JobRequest::Kind kind, Duration patience);
+  [[nodiscard]] std::optional<v1::JobReply> Ask(const v1::JobRequest& request, Duration patience);
+
+  /// For the replies that follow one to ATTACH.
+  [[nodiscard]] UniqueFd TakeSocket() { return std::move(socket_); }
 
   /// Whether the launcher closed its end within that time.
   bool WaitForExit(Duration patience);

@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <stdexcept>
 #include <utility>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
 #include "launcher/command/records/job_folder.h"
+#include "launcher/coordinator/output/safe_text.h"
 
 namespace dslaunch {
 namespace {
@@ -73,6 +75,28 @@ KnownJob LookAtJob(const std::filesystem::path& folder) {
     MarkKilled(job.record, fate);
   }
   return job;
+}
+
+std::string WhereItRuns(const KnownJob& job) {
+  return fmt::format("its launcher is on {}", Printable(job.record.machine().host()));
+}
+
+void Refuse(const KnownJob& job, std::string_view why) {
+  throw std::runtime_error(fmt::format("job {}: {}", job.Id(), why));
+}
+
+KnownJob LookAtReadableJob(const std::filesystem::path& folder) {
+  KnownJob job = LookAtJob(folder);
+  if (job.state == JobState::kUnreadable) {
+    Refuse(job, fmt::format("its record in {} is missing, damaged or from another version of "
+                            "dslaunch",
+                            folder.native()));
+  }
+  return job;
+}
+
+void RefuseIfElsewhere(const KnownJob& job) {
+  if (job.state == JobState::kElsewhere) Refuse(job, WhereItRuns(job) + "; run this command there");
 }
 
 }  // namespace dslaunch

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "dslaunch/v1/jobs.pb.h"
 #include "launcher/command/records/control_socket.h"
@@ -41,5 +42,13 @@ struct KnownJob {
 };
 
 [[nodiscard]] KnownJob LookAtJob(const std::filesystem::path& folder);
+
+/// "its launcher is on HOST"
+[[nodiscard]] std::string WhereItRuns(const KnownJob& job);
+
+// These throw std::runtime_error, with words for the user.
+[[noreturn]] void Refuse(const KnownJob& job, std::string_view why);
+void RefuseIfElsewhere(const KnownJob& job);
+[[nodiscard]] KnownJob LookAtReadableJob(const std::filesystem::path& folder);
 
 }  // namespace dslaunch

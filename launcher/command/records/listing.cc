@@ -143,9 +143,14 @@ void Listing::RefreshDaily() {
 void Listing::Serve(UniqueFd listener) {
   server_.emplace(*io_, std::move(listener),
                   ControlServer::Events{.on_request = std::bind_front(&Listing::Answer, this),
-                                        .on_unfollowed = [this] {
-                                          if (!job_->detach) journal_.PushTo(nullptr);
-                                        }});
+                                        .on_left =
+                                            [this](ControlServer::ClientId client) {
+                                              if (HasRanks()) questions_.leave(client);
+                                            },
+                                        .on_unfollowed =
+                                            [this] {
+                                              if (!job_->detach) journal_.PushTo(nullptr);
+                                            }});
 }
 
 void Listing::KeepOutput() {
@@ -153,12 +158,14 @@ void Listing::KeepOutput() {
   journal_.PushTo(std::bind_front(&WriteQueue::Push, journal_queue_));
 }
 
-void Listing::Answer(v1::JobRequest::Kind kind, ControlServer::Respond respond) {
+void Listing::Answer(ControlServer::ClientId client, const v1::JobRequest& request,
+                     ControlServer::Respond respond) {
   v1::JobReply reply;
-  switch (kind) {
+  switch (request.kind()) {
     case v1::JobRequest::OUTLINE:
       *reply.mutable_report() = ReportSoFar();
       reply.mutable_report()->clear_ranks();
+      if (HasRanks()) reply.set_note(questions_.describe_debuggers());
       break;
     case v1::JobRequest::STATUS:
       reply.set_refusal(WhyNoRanks());
@@ -167,6 +174,7 @@ void Listing::Answer(v1::JobRequest::Kind kind, ControlServer::Respond respond) 
           v1::JobReply measured;
           *measured.mutable_report() = ReportSoFar();
           measured.mutable_usage()->Assign(usage.begin(), usage.end());
+          if (HasRanks()) measured.set_note(questions_.describe_debuggers());
           respond(measured);
         });
         return;
@@ -188,10 +196,29 @@ void Listing::Answer(v1::JobRequest::Kind kind, ControlServer::Respond respond) 
     case v1::JobRequest::FOLLOW:
       if (!ending_) KeepOutput();
       break;
+    case v1::JobRequest::ATTACH:
+      Attach(client, request, respond);
+      return;
+    case v1::JobRequest::TYPE:
+      if (HasRanks()) questions_.type(client, request.keys());
+      return;
     default:
       reply.set_refusal("its launcher is an older dslaunch, which cannot do that");
   }
   respond(reply);
+}
+
+void Listing::Attach(ControlServer::ClientId client, const v1::JobRequest& request,
+                     const ControlServer::Respond& respond) const {
+  const auto show = [respond](v1::DebuggerView view) {
+    v1::JobReply shown;
+    *shown.mutable_view() = std::move(view);
+    respond(shown);
+  };
+  const auto rank = request.has_rank() ? std::optional(request.rank()) : std::nullopt;
+  v1::JobReply refused;
+  refused.set_refusal(HasRanks() ? questions_.attach(client, rank, show) : WhyNoRanks());
+  if (!refused.refusal().empty()) respond(refused);
 }
 
 v1::Report Listing::ReportSoFar() const {

@@ -27,6 +27,13 @@ class Listing {
     std::function<v1::Report()> snapshot;
     std::function<void(std::function<void(std::vector<v1::RankUsage>)>)> measure_usage;
     std::function<void(std::function<void(std::string)>)> collect_stacks;
+    std::function<std::string()> describe_debuggers;
+    /// Returns why not, or else nothing.
+    std::function<std::string(ControlServer::ClientId, std::optional<Rank>,
+                              std::function<void(v1::DebuggerView)>)>
+        attach;
+    std::function<void(ControlServer::ClientId, v1::DebuggerKeys)> type;
+    std::function<void(ControlServer::ClientId)> leave;
   };
 
   /// `opening` has the job's id, command, start and log folder. Starts threads. Throws only for a
@@ -50,7 +57,11 @@ class Listing {
   void RefreshDaily();
   void Serve(UniqueFd listener);
   void KeepOutput();
-  void Answer(v1::JobRequest::Kind kind, ControlServer::Respond respond);
+  void Answer(ControlServer::ClientId client, const v1::JobRequest& request,
+              ControlServer::Respond respond);
+  void Attach(ControlServer::ClientId client, const v1::JobRequest& request,
+              const ControlServer::Respond& respond) const;
+  [[nodiscard]] bool HasRanks() const { return !ending_ && questions_.snapshot; }
   [[nodiscard]] v1::Report ReportSoFar() const;
   [[nodiscard]] std::string WhyNoRanks() const;
 

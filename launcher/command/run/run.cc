@@ -54,7 +54,18 @@ Listing::Questions QuestionsFor(std::optional<Coordinator>& coordinator) {
       .snapshot = [&] { return coordinator->Snapshot(); },
       .measure_usage = [&](auto done) { coordinator->GetSurveys().MeasureUsage(std::move(done)); },
       .collect_stacks =
-          [&](auto done) { coordinator->GetSurveys().DescribeStacks(std::move(done)); }};
+          [&](auto done) { coordinator->GetSurveys().DescribeStacks(std::move(done)); },
+      .describe_debuggers = [&] { return coordinator->GetDebugSessions().Describe(); },
+      .attach =
+          [&](DebugSessions::Client client, std::optional<Rank> rank, DebugSessions::Show show) {
+            return coordinator->GetDebugSessions().Attach(client, rank, std::move(show));
+          },
+      .type =
+          [&](DebugSessions::Client client, v1::DebuggerKeys keys) {
+            coordinator->GetDebugSessions().Type(client, std::move(keys));
+          },
+      .leave =
+          [&](DebugSessions::Client client) { coordinator->GetDebugSessions().Leave(client); }};
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "launcher/base/fd.h"
 #include "launcher/base/signal_watcher.h"
 #include "launcher/base/timer.h"
+#include "launcher/coordinator/input/debug_terminal.h"
 #include "launcher/coordinator/input/stdin_mode.h"
 #include "launcher/coordinator/input/stdin_reader.h"
 #include "launcher/coordinator/input/stdin_relay.h"
@@ -35,10 +36,12 @@ bool HasHungUp() {
 
 class KeyboardRelay final : public StdinRelay {
  public:
-  KeyboardRelay(boost::asio::io_context& io, Console& console, bool is_one_ranks, Send send)
+  KeyboardRelay(boost::asio::io_context& io, Console& console, DebugSessions& sessions,
+                bool is_one_ranks, Send send)
       : console_(&console),
         is_one_ranks_(is_one_ranks),
         send_(std::move(send)),
+        debugger_(console, sessions, [this] { Update(); }),
         next_update_(io),
         reader_(io, [this](std::string block) { OnTyped(std::move(block)); }) {}
 
@@ -66,7 +69,9 @@ class KeyboardRelay final : public StdinRelay {
   }
 
   void OnSuspended(bool suspended) override {
+    is_suspended_ = suspended;
     if (suspended) {
+      debugger_.Clear();
       mode_.Restore();
     } else {
       Update();
@@ -91,24 +96,35 @@ class KeyboardRelay final : public StdinRelay {
 
   void Update() {
     next_update_.Cancel();
+    if (is_suspended_) return;
+    Asker* chosen = Choose();
+    const bool is_usable =
+        !has_hung_up_ && !IsInBackground() && (chosen == nullptr || !IsSecret(chosen->asking));
+    is_debuggers_ = debugger_.Choose(is_usable, chosen != nullptr);
     if (has_hung_up_) {
+      debugger_.Draw();
       for (const Asker& asker : std::exchange(askers_, {})) SendTo(asker, "", /*typed=*/false);
       if (listener_) SendTo(*listener_, "", /*typed=*/false);
       return;
     }
-    Asker* chosen = Choose();
-    mode_.Set(chosen != nullptr && chosen->asking.hides(),
-              chosen != nullptr && chosen->asking.by_key());
+    if (is_debuggers_) {
+      chosen = nullptr;
+      mode_.SetForDebugger();
+    } else {
+      mode_.Set(chosen != nullptr && chosen->asking.hides(),
+                chosen != nullptr && chosen->asking.by_key());
+    }
+    debugger_.Draw();
     for (Asker& asker : askers_) {
       if (&asker == chosen) continue;
       asker.has_had_turn = false;
       asker.is_passed_over = true;
     }
-    if (chosen != nullptr) {
-      GiveTurn(*chosen);
+    if (chosen != nullptr) GiveTurn(*chosen);
+    if (chosen != nullptr || debugger_.HasSessions()) {
       next_update_.StartAfter(kForegroundInterval, [this] { Update(); });
     }
-    if (chosen != nullptr || (listener_ && is_one_ranks_)) {
+    if (is_debuggers_ || chosen != nullptr || (listener_ && is_one_ranks_)) {
       reader_.Request();
     } else {
       reader_.Withdraw();  // What is typed ahead is the shell's.
@@ -150,7 +166,9 @@ class KeyboardRelay final : public StdinRelay {
 
   void OnTyped(std::string block) {
     has_hung_up_ = block.empty() && HasHungUp();
-    if (listener_ && !has_hung_up_) {
+    if (is_debuggers_) {
+      debugger_.Type(std::move(block));
+    } else if (listener_ && !has_hung_up_) {
       if (block.ends_with('\n') && !listener_->asking.hides()) console_->OnLineEchoed();
       SendTo(*listener_, std::move(block), /*typed=*/true);
       // Its next request is news again, and until then no more is taken for it.
@@ -176,6 +194,9 @@ class KeyboardRelay final : public StdinRelay {
   std::vector<Asker> askers_;      ///< The latest is last.
   std::optional<Asker> listener_;  ///< Who gets what is typed.
   bool has_hung_up_ = false;
+  bool is_suspended_ = false;
+  bool is_debuggers_ = false;  ///< What is typed goes to a debugger, and not to the listener.
+  DebugTerminal debugger_;
   StdinMode mode_;
   Timer next_update_;
   StdinReader reader_;
@@ -184,8 +205,9 @@ class KeyboardRelay final : public StdinRelay {
 }  // namespace
 
 std::unique_ptr<StdinRelay> MakeKeyboardRelay(boost::asio::io_context& io, Console& console,
-                                              bool is_one_ranks, StdinRelay::Send send) {
-  return std::make_unique<KeyboardRelay>(io, console, is_one_ranks, std::move(send));
+                                              DebugSessions& sessions, bool is_one_ranks,
+                                              StdinRelay::Send send) {
+  return std::make_unique<KeyboardRelay>(io, console, sessions, is_one_ranks, std::move(send));
 }
 
 }  // namespace dslaunch

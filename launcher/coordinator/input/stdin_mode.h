@@ -6,7 +6,7 @@
 
 namespace dslaunch {
 
-/// Sets the terminal on stdin as a rank has set its own, and back. Ctrl-C and Ctrl-Z keep working.
+/// Sets the terminal on stdin as a rank has set its own, and back. Ctrl-Z keeps working.
 class StdinMode {
  public:
   StdinMode() = default;
@@ -16,9 +16,13 @@ class StdinMode {
 
   /// Does nothing in the background, where the terminal is not ours.
   void Set(bool hides, bool by_key);
+  /// Passes on each key unseen, Ctrl-C too, whose part Ctrl-\ takes.
+  void SetForDebugger();
   void Restore();
 
  private:
+  void Change(tcflag_t turned_off, bool passes_ctrl_c);
+
   std::optional<termios> original_;
 };
 

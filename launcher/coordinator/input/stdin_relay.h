@@ -6,6 +6,7 @@
 
 #include "dslaunch/v1/messages.pb.h"
 #include "launcher/base/types.h"
+#include "launcher/coordinator/input/debug_sessions.h"
 #include "launcher/coordinator/output/console.h"
 
 namespace dslaunch {
@@ -38,10 +39,12 @@ class StdinRelay {
 [[nodiscard]] std::unique_ptr<StdinRelay> MakeStreamRelay(boost::asio::io_context& io,
                                                           StdinRelay::Send send);
 
-/// For a terminal, which answers whichever rank asks. With `is_one_ranks`, what is typed is the
-/// connected rank's even before it asks.
+/// For a terminal, which answers whichever rank asks or is in the debugger. With `is_one_ranks`,
+/// what is typed is the connected rank's even before it asks.
 [[nodiscard]] std::unique_ptr<StdinRelay> MakeKeyboardRelay(boost::asio::io_context& io,
-                                                            Console& console, bool is_one_ranks,
+                                                            Console& console,
+                                                            DebugSessions& sessions,
+                                                            bool is_one_ranks,
                                                             StdinRelay::Send send);
 
 }  // namespace dslaunch

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -30,6 +31,8 @@ constexpr std::size_t kSliceBytes = std::size_t{48} << 10;
 constexpr std::chrono::milliseconds kSummaryPatience{200};
 
 constexpr std::chrono::seconds kLogCheckInterval{2};
+
+constexpr std::size_t kMostHeldBytes = std::size_t{4} << 20;
 
 std::vector<Destination> Describe(const std::vector<int>& fds) {
   const Environment environment = CurrentEnvironment();
@@ -68,7 +71,12 @@ struct Console::State {
     const std::scoped_lock lock(renderer_mutex);
     change();
     for (std::size_t i = 0; i < streams.size(); ++i) {
-      if (std::string bytes = renderer.Take(i); !bytes.empty()) streams[i]->Push(std::move(bytes));
+      std::string bytes = renderer.Take(i);
+      if (const auto kept = held.find(i); kept != held.end()) {
+        kept->second += bytes;
+        bytes = kept->second.size() > kMostHeldBytes ? std::exchange(kept->second, {}) : "";
+      }
+      if (!bytes.empty()) streams[i]->Push(std::move(bytes));
     }
   }
 
@@ -183,6 +191,9 @@ struct Console::State {
   std::mutex renderer_mutex;
   Renderer renderer;
   std::optional<Recorder> recorder;
+  std::map<std::size_t, std::string> held;  // By stream, for those that lead to a lent terminal.
+  UniqueFd dev_tty;
+  WriteQueue* terminal = nullptr;
 
   WatchedFd news_watch;
   Timer render_timer;
@@ -324,6 +335,41 @@ void Console::Insist(std::string_view text) {
 
 void Console::OnLineEchoed() {
   state_->Render([&] { state_->renderer.OnLineEchoed(); });
+}
+
+void Console::LendTerminal(bool is_lent) {
+  State& state = *state_;
+  ReleaseHeld();
+  state.Render([&] {
+    for (auto& [stream, bytes] : std::exchange(state.held, {})) {
+      if (!bytes.empty()) state.streams[stream]->Push(std::move(bytes));  // Another thread's.
+    }
+    if (!is_lent) state.renderer.ShowBars();
+    for (std::size_t i = 0; is_lent && i < state.fds.size(); ++i) {
+      if (MayBeWatched(state.fds[i])) state.held[i];
+    }
+  });
+}
+
+void Console::ReleaseHeld() {
+  State& state = *state_;
+  state.Render([&] { state.renderer.HideBars(); });
+  const std::scoped_lock lock(state.renderer_mutex);
+  for (auto& [stream, bytes] : state.held) {
+    if (!bytes.empty()) state.streams[stream]->Push(std::exchange(bytes, {}));
+  }
+}
+
+void Console::WriteToTerminal(std::string_view bytes) {
+  State& state = *state_;
+  for (std::size_t i = 0; state.terminal == nullptr && i < state.fds.size(); ++i) {
+    if (::isatty(state.fds[i]) != 0) state.terminal = state.streams[i].get();
+  }
+  if (state.terminal == nullptr) {
+    state.dev_tty.Reset(::open("/dev/tty", O_WRONLY | O_CLOEXEC));
+    state.terminal = &AddQueue(MakeStreamSink(state.dev_tty ? state.dev_tty.Get() : STDIN_FILENO));
+  }
+  if (!bytes.empty()) state.terminal->Push(std::string(bytes));
 }
 
 std::filesystem::path Console::LogFolder() const {

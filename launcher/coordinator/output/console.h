@@ -95,6 +95,13 @@ class Console {
   /// A person has ended a line on the terminal, so what a rank prints next needs a tag.
   void OnLineEchoed();
 
+  /// While a debugger has the terminal, all else that would show there is held back, up to 4 MiB.
+  void LendTerminal(bool is_lent);
+  /// Shows what has been held back so far. The cursor must be at the start of a line.
+  void ReleaseHeld();
+  /// As it is, wherever stdout and stderr lead, and into no log.
+  void WriteToTerminal(std::string_view bytes);
+
   /// This job's own folder of log files, or empty.
   [[nodiscard]] std::filesystem::path LogFolder() const;
 

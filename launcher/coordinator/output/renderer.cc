@@ -74,6 +74,13 @@ void Renderer::OnLineEchoed() {
   for (const Outlet& outlet : outlets_) outlet.printer->OnLineEchoed();
 }
 
+void Renderer::HideBars() {
+  hides_bars_ = true;
+  for (const Outlet& outlet : outlets_) {
+    if (outlet.bar_area) outlet.printer->Insert("");
+  }
+}
+
 bool Renderer::Shows(RankStream source) const { return roster_.IsShown(options_, source); }
 
 std::optional<Clock::time_point> Renderer::Deadline() const {
@@ -99,7 +106,7 @@ void Renderer::Finish() {
 
 std::string Renderer::Take(std::size_t destination) {
   Outlet& outlet = outlets_.at(destination);
-  if (outlet.bar_area) {
+  if (outlet.bar_area && !hides_bars_) {
     const bool changed = outlet.bars.TakeChanged();
     if (changed || !outlet.bars.Rows(1).empty()) {
       const BarArea area = outlet.bar_area();

@@ -45,6 +45,10 @@ class Renderer {
   void Insert(Stream stream, std::string_view lines);
   void OnLineEchoed();
 
+  /// Leaves terminals at the start of a line with no bar below, and draws none until ShowBars.
+  void HideBars();
+  void ShowBars() { hides_bars_ = false; }
+
   [[nodiscard]] bool Shows(RankStream source) const;
 
   /// When to call Advance, if anything is being held back.
@@ -77,6 +81,7 @@ class Renderer {
   std::vector<Outlet> outlets_;
   std::optional<Deduplicator> deduplicator_;
   Clock::time_point now_;
+  bool hides_bars_ = false;
 };
 
 }  // namespace dslaunch

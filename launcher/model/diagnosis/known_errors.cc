@@ -120,7 +120,11 @@ const std::vector<KnownError> kKnownErrors = {
                "the master port, choose another, or set none (neither --master-port nor in the "
                "script) and dslaunch picks a free one."},
 
-    {.signs = {{"EOFError: EOF when reading a line|BdbQuit|GetPassWarning"}},
+    {.signs = {{"BdbQuit"}},
+     .advice = "Its debugger was told to quit, or asked for input and got none. To get a prompt, "
+               "run the job at a terminal, or with --detach and then `dslaunch attach`."},
+
+    {.signs = {{"EOFError: EOF when reading a line|GetPassWarning"}},
      .sequels = "EOFError",
      .advice = "It seems to have asked for input and got none. At a terminal any rank can be "
                "answered; a file or a pipe goes to rank 0 alone, or to --stdin RANK."},

@@ -26,7 +26,8 @@ action::List Job::Apply(const event::Event& event) {
 
 std::optional<Clock::time_point> Job::NextDeadline() const {
   if (phase_ == Phase::kFinished) return std::nullopt;
-  const auto job = TimeoutAt();
+  const auto job = IsTimeoutHeld() ? std::nullopt : TimeoutAt();
+  if (IsBeingDebugged()) return job;
   const auto phase = phase_ == Phase::kAttempt ? attempt_->Deadline() : gathering_.Deadline();
   if (job && phase) return std::min(*job, *phase);
   return job ? job : phase;
@@ -57,6 +58,8 @@ v1::Report Job::MakeReport() const {
 }
 
 void Job::AdvanceTo(Clock::time_point now, Clock::time_point awake_since) {
+  if (IsTimeoutHeld()) time_debugged_ += now - now_;
+  if (IsBeingDebugged()) awake_since = now;
   now_ = now;
   const Supervisor::Overdue overdue = phase_ == Phase::kAttempt
                                           ? attempt_->AdvanceTo(now, awake_since)
@@ -77,6 +80,7 @@ void Job::Handle(const event::Event& event) {
   if (event.has_node_said()) OnNodeSaid(event.node_said());
   if (event.has_rendezvous_found()) OnRendezvousFound(event.rendezvous_found());
   if (event.has_stop_signal()) Cancel("dslaunch", event.stop_signal());
+  if (event.has_debugging()) debugging_ = event.debugging();
   if (event.has_abort()) {
     Decide({.cause = event.abort().cause(), .exit_code = event.abort().exit_code()}, SIGTERM);
   }
@@ -173,6 +177,7 @@ void Job::OnRendezvousFound(std::uint64_t search) {
     }
   }
   phase_ = Phase::kAttempt;
+  debugging_ = event::Event::NO_SESSION;
   const bool has_hinted = attempt_ && attempt_->HasHinted();
   attempt_.emplace(policy_, actions_, number, std::move(members), now_);
   if (has_hinted) attempt_->ForgoHint();
@@ -306,7 +311,16 @@ bool Job::IsBusy(NodeId node) const { return phase_ == Phase::kAttempt && Latest
 
 std::optional<Clock::time_point> Job::TimeoutAt() const {
   if (!policy_.timeout || verdict_ || phase_ == Phase::kFinished) return std::nullopt;
-  return Clock::time_point(*policy_.timeout);
+  return Clock::time_point(*policy_.timeout) + time_debugged_;
+}
+
+bool Job::IsBeingDebugged() const {
+  return debugging_ != event::Event::NO_SESSION && phase_ == Phase::kAttempt &&
+         attempt_->IsUndisturbed();
+}
+
+bool Job::IsTimeoutHeld() const {
+  return IsBeingDebugged() && debugging_ == event::Event::ATTENDED;
 }
 
 bool Job::WouldRestart() const {

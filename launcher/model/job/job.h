@@ -63,6 +63,8 @@ class Job {
   [[nodiscard]] bool IsCurrent(Attempt attempt) const;
   [[nodiscard]] bool IsBusy(NodeId node) const;
   [[nodiscard]] std::optional<Clock::time_point> TimeoutAt() const;
+  [[nodiscard]] bool IsBeingDebugged() const;
+  [[nodiscard]] bool IsTimeoutHeld() const;
   [[nodiscard]] bool WouldRestart() const;
 
   JobPolicy policy_;
@@ -76,6 +78,8 @@ class Job {
   std::vector<v1::AttemptReport> history_;  ///< Of the attempts that are over.
   std::set<NodeId> leaving_;                ///< To be dropped once their ranks have stopped.
   std::optional<NodeId> last_culprit_;
+  event::Event::Debugging debugging_ = event::Event::NO_SESSION;
+  Clock::duration time_debugged_{};  ///< It does not count towards --timeout.
 
   /// Why the job ends, once it is certain that no attempt will follow.
   std::optional<Failure> verdict_;

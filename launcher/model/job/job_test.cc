@@ -106,6 +106,12 @@ class JobTest : public testing::Test {
     Tell(event::NodeSaid(node, Host(node), message));
   }
 
+  void Debug(event::Event::Debugging debugging) {
+    event::Event event;
+    event.set_debugging(debugging);
+    Tell(event);
+  }
+
   void Wait(Duration duration) {
     now += duration;
     Tell({});
@@ -314,6 +320,49 @@ TEST_F(JobTest, ATimeoutThatCutsNothingShortIsNoFailure) {
   Drain();
   EXPECT_EQ(Report().status(), v1::Report::SUCCEEDED);
   EXPECT_FALSE(Report().history(0).has_cause());
+}
+
+TEST_F(JobTest, TimeAtADebuggerCountsTowardsNoTimeout) {
+  policy.timeout = 60s;
+  policy.hang_timeout = 50s;
+  Begin(3);
+  Wait(40s);
+  Debug(event::Event::ATTENDED);
+  EXPECT_EQ(job->NextDeadline(), std::nullopt);
+  Wait(1h);
+  Debug(event::Event::NO_SESSION);
+  Wait(19s);
+  EXPECT_THAT(signals, ElementsAre());
+  Wait(1s);
+  Drain();
+  EXPECT_EQ(Report().cause().kind(), v1::Cause::TIMEOUT);
+}
+
+TEST_F(JobTest, ADebuggerThatNobodyAttendsIsNoHangButUsesUpTheTimeout) {
+  policy.timeout = 1h;
+  policy.hang_timeout = 50s;
+  Begin(3);
+  Debug(event::Event::UNATTENDED);
+  EXPECT_EQ(job->NextDeadline(), Clock::time_point(1h));
+  Wait(59min);
+  EXPECT_THAT(signals, ElementsAre());
+  Wait(1min);
+  Drain();
+  EXPECT_EQ(Report().cause().kind(), v1::Cause::TIMEOUT);
+}
+
+TEST_F(JobTest, ADebuggerHoldsUpNeitherAStopNorTheNextAttemptsTimeout) {
+  policy.timeout = 60s;
+  policy.max_restarts = 1;
+  Begin(3);
+  Debug(event::Event::ATTENDED);
+  Exit(1, 7);
+  EXPECT_EQ(job->NextDeadline(), now + policy.shutdown_timeout);
+  Drain();
+  Wait(30s);
+  ASSERT_EQ(attempt, 2);
+  Wait(30s);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
 }
 
 TEST_F(JobTest, AStopSignalAfterSuchATimeoutStillCounts) {

@@ -119,6 +119,9 @@ void Agent::Obey(v1::FromCoordinator& message) {
     case v1::FromCoordinator::kInput:
       if (ranks != nullptr) ranks->OnInput(message.input());
       break;
+    case v1::FromCoordinator::kDebuggerKeys:
+      if (ranks != nullptr) ranks->OnDebuggerKeys(message.debugger_keys());
+      break;
     case v1::FromCoordinator::BODY_NOT_SET:
       break;
   }

@@ -1,6 +1,7 @@
 #include "launcher/node/agent/rank_group.h"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include <utility>
 
 #include "launcher/base/text.h"
+#include "launcher/client/preload/preload.h"
 #include "launcher/client/preload/store_handover.h"
 #include "launcher/client/shield/shield.h"
 #include "launcher/model/diagnosis/known_errors.h"
@@ -85,6 +87,13 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
       input_(io, output_,
              [this](v1::FromAgent message) { Send(Lane::kLogs, std::move(message)); }) {
   const std::filesystem::path socket_path = keeper.RuntimeFolder() / "socket";
+  const std::string debugger_path = start.may_debug() ? keeper.RuntimeFolder() / "debug" : "";
+  if (start.may_debug()) {
+    debuggers_.emplace(
+        io, debugger_path,
+        DebuggerServer::Events{.has_room = [this] { return HasRoomForOutput(); },
+                               .on_news = std::bind_front(&RankGroup::SendDebuggerNews, this)});
+  }
   internal::SpawnRanks order;
   Append(plan.BaseEnvironment(), *order.mutable_variables());
   Append(ShieldVariables(plan.BaseEnvironment()), *order.mutable_variables());
@@ -97,6 +106,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
     RankCommand command = plan.CommandFor(start.assignment(), index);
     local_ranks_.push_back(ParseNumber<std::uint32_t>(command.variables["LOCAL_RANK"]).value());
     command.variables["DSLAUNCH_SOCKET"] = socket_path;
+    command.variables[kDebuggerVariable] = debugger_path;
     command.variables["DSLAUNCH_RANK"] = std::to_string(rank);
     command.variables["TORCHELASTIC_ERROR_FILE"] = ErrorFile(rank);
     command.variables[kStoreVariable] = rank == 0 ? store_handover : "";
@@ -154,12 +164,17 @@ void RankGroup::OnKeeperNews(const internal::FromKeeper& news) {
 
 void RankGroup::OnStoreReply(const v1::StoreReply& reply) { server_->Answer(reply); }
 
+void RankGroup::OnDebuggerKeys(const v1::DebuggerKeys& keys) {
+  if (debuggers_) debuggers_->OnKeys(keys);
+}
+
 void RankGroup::Stop(const v1::Stop& order) {
   if (order.wants_last_lines()) {
     witness_.NoteUnknownCause();
     for (const auto& [rank, pid] : running_) AddLastWords(rank, words_before_stop_[rank]);
   }
   keeper_->Stop(order.signal());
+  if (debuggers_) debuggers_->HangUp();
 }
 
 void RankGroup::Survey(v1::Survey::Kind kind, std::function<void(v1::Surveyed)> done) {
@@ -218,6 +233,24 @@ void RankGroup::SendOutput(v1::Output output) {
   Send(Lane::kLogs, std::move(message));
 }
 
+void RankGroup::SendDebuggerNews(v1::DebuggerNews news) {
+  const Rank rank = news.rank();
+  if (news.state() != v1::DebuggerNews::UNCHANGED && rank - first_rank_ < started_at_.size()) {
+    output_.SendNow(rank);
+    if (news.state() == v1::DebuggerNews::AT_PROMPT) {
+      for (std::string& line : output_.TailOf(rank).LastLines()) {
+        news.add_last_lines(std::move(line));
+      }
+    }
+  }
+  if (!sends_output_ && !std::exchange(has_pointed_to_prompt_, true)) {
+    spdlog::info("rank {} is in the debugger; its prompt is on the job's first node", rank);
+  }
+  v1::FromAgent message;
+  *message.mutable_debugger_news() = std::move(news);
+  Send(Lane::kLogs, std::move(message));
+}
+
 bool RankGroup::HasRoomForOutput() const {
   return (own_command_ == nullptr || own_command_->HasRoom()) &&
          link_->UnacknowledgedBytes(Lane::kLogs) < output_window_;
@@ -267,6 +300,7 @@ void RankGroup::OnReaped(const internal::Reaped& reaped) {
     ended.set_exit_code(WEXITSTATUS(status));
   }
   input_.OnRankEnded(rank);
+  if (debuggers_) debuggers_->OnRankEnded(rank);
   server_->CatchUp(rank);
   if (const v1::Progress* progress = activity_.Latest(rank)) *ended.mutable_progress() = *progress;
   const Haste haste = status != 0 && !reaped.was_stopped() ? Haste::kNow : Haste::kSoon;

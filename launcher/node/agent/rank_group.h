@@ -11,6 +11,7 @@
 #include "dslaunch/v1/messages.pb.h"
 #include "launcher/node/agent/activity_reporter.h"
 #include "launcher/node/agent/collective_watch.h"
+#include "launcher/node/agent/input/debugger_server.h"
 #include "launcher/node/agent/input/rank_input.h"
 #include "launcher/node/agent/keeper_client.h"
 #include "launcher/node/agent/node_witness.h"
@@ -37,6 +38,7 @@ class RankGroup {
   void OnKeeperNews(const internal::FromKeeper& news);
   void OnStoreReply(const v1::StoreReply& reply);
   void OnInput(const v1::Input& input) { input_.OnInput(input); }
+  void OnDebuggerKeys(const v1::DebuggerKeys& keys);
   void Stop(const v1::Stop& order);
   void Survey(v1::Survey::Kind kind, std::function<void(v1::Surveyed)> done);
   void ResumeOutput() { output_.Resume(); }
@@ -47,6 +49,7 @@ class RankGroup {
  private:
   void Send(Lane lane, v1::FromAgent message, Haste haste = Haste::kNow);
   void SendOutput(v1::Output output);
+  void SendDebuggerNews(v1::DebuggerNews news);
   [[nodiscard]] bool HasRoomForOutput() const;
   [[nodiscard]] std::vector<WatchedRank> RunningRanks() const;
   void OnSpawned(const internal::Spawned& spawned);
@@ -78,6 +81,8 @@ class RankGroup {
   Rings rings_;
   OutputCollector output_;
   RankInput input_;
+  std::optional<DebuggerServer> debuggers_;
+  bool has_pointed_to_prompt_ = false;
   std::unique_ptr<RankServer> server_;
 };
 

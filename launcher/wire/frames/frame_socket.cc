@@ -30,6 +30,7 @@ FrameSocket::FrameSocket(boost::asio::io_context& io, UniqueFd socket, std::size
 }
 
 void FrameSocket::Send(std::string frame, std::vector<UniqueFd> descriptors) {
+  unsent_bytes_ += frame.size();
   outgoing_.push_back({.bytes = std::move(frame), .descriptors = std::move(descriptors)});
   if (outgoing_.size() == 1) WriteSome();
 }
@@ -122,10 +123,12 @@ void FrameSocket::WriteSome() {
         socket_.WhenWritable([this] { WriteSome(); });
       } else {
         outgoing_.clear();  // Reading reports the end.
+        unsent_bytes_ = 0;
       }
       return;
     }
     next.descriptors.clear();
+    unsent_bytes_ -= static_cast<std::size_t>(sent);
     next.sent += static_cast<std::size_t>(sent);
     if (next.sent == next.bytes.size()) outgoing_.pop_front();
   }

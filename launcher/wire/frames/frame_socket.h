@@ -29,6 +29,9 @@ class FrameSocket {
   /// `frame` starts with its size prefix.
   void Send(std::string frame, std::vector<UniqueFd> descriptors = {});
 
+  /// How much waits for a peer that is slow to read.
+  [[nodiscard]] std::size_t UnsentBytes() const { return unsent_bytes_; }
+
   /// The oldest descriptor that came with a frame. Empty if there was no room for it.
   [[nodiscard]] UniqueFd TakeDescriptor();
 
@@ -56,6 +59,7 @@ class FrameSocket {
   std::string incoming_;
   std::deque<UniqueFd> descriptors_;
   std::deque<Outgoing> outgoing_;
+  std::size_t unsent_bytes_ = 0;
 };
 
 }  // namespace dslaunch

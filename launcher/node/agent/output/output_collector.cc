@@ -59,6 +59,12 @@ void OutputCollector::CatchUp(Rank rank) {
   for (Inflow& inflow : ranks_.at(rank).inflows) Drain(inflow, kLargestPipe);
 }
 
+void OutputCollector::SendNow(Rank rank) {
+  CatchUp(rank);
+  for (Inflow& inflow : ranks_.at(rank).inflows) Emit(inflow, inflow.lines.Flush());
+  SendBatch();
+}
+
 void OutputCollector::Finish() {
   for (auto& [rank, of_rank] : ranks_) {
     for (Inflow& inflow : of_rank.inflows) {

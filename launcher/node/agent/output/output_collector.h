@@ -38,6 +38,9 @@ class OutputCollector {
   /// Takes what the rank has written so far, with or without room.
   void CatchUp(Rank rank);
 
+  /// The same, and sends it at once, unfinished lines too.
+  void SendNow(Rank rank);
+
   /// Takes and sends all that is left. Nothing is read afterwards.
   void Finish();
 
