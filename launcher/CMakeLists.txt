@@ -31,8 +31,8 @@ dslaunch_part(client/shield USES base EXCEPT sigterm_filter.cc)
 dslaunch_part(client OWN_RULES USES wire/frames)
 
 dslaunch_part(node/devices USES model/placement LINKS ${CMAKE_DL_LIBS} EXCEPT stand_in_nvml.cc)
-dslaunch_part(node/collectives USES base client/preload
-  LINKS dslaunch_messages_proto nlohmann_json::nlohmann_json)
+dslaunch_part(node/collectives USES client/preload model/diagnosis
+  LINKS nlohmann_json::nlohmann_json)
 dslaunch_part(node/inspect USES model/diagnosis node/devices)
 dslaunch_part(node/keeper USES client/preload node/inspect wire/frames LINKS dslaunch_keeper_proto)
 dslaunch_part(node/torch_store USES client/preload wire/tls)

@@ -37,7 +37,7 @@ class Checker {
         credential_(Credential::Generate()->Serialize()),
         fleet_(
             io, std::move(fleet),
-            {.on_admitted = [this](NodeId node, const v1::Greeting&) { Inspect(node); },
+            {.on_admitted = [this](NodeId node, const v1::Greeting&) { Check(node); },
              .on_message = [this](NodeId node, v1::FromAgent& answer) { Record(node, answer); },
              .on_lost = [this](NodeId node, const std::string& reason) { Fail(node, reason); }}) {
     for (const Host& host : job.hosts) {
@@ -54,17 +54,17 @@ class Checker {
   [[nodiscard]] const std::vector<NodeCheck>& Nodes() const { return nodes_; }
 
  private:
-  enum class Step : std::uint8_t { kInspect, kListen, kProbe, kDone };
+  enum class Step : std::uint8_t { kCheck, kListen, kProbe, kDone };
 
-  void Inspect(NodeId node) {
+  void Check(NodeId node) {
     v1::FromCoordinator question;
-    *question.mutable_inspect()->mutable_setup() = job_->SetupFor(node, fleet_.IsLocal(node));
+    *question.mutable_check()->mutable_setup() = job_->SetupFor(node, fleet_.IsLocal(node));
     fleet_.Send(node, Lane::kControl, std::move(question));
   }
 
   void Listen() {
     std::set<std::string> networks;
-    for (const NodeId node : Answering()) networks.insert(nodes_[node].inspection->network_id());
+    for (const NodeId node : Answering()) networks.insert(nodes_[node].checked->network_id());
     for (const NodeId node : Answering()) {
       v1::FromCoordinator question;
       question.mutable_listen()->set_credential(credential_);
@@ -96,8 +96,8 @@ class Checker {
 
   void Record(NodeId node, const v1::FromAgent& answer) {
     NodeCheck& check = nodes_[node];
-    if (answer.has_inspection()) {
-      check.inspection = answer.inspection();
+    if (answer.has_checked()) {
+      check.checked = answer.checked();
     } else if (answer.has_listening()) {
       RecordListening(node, answer.listening());
     } else if (answer.has_probed()) {
@@ -136,7 +136,7 @@ class Checker {
   void Settle(NodeId node) {
     awaited_.erase(node);
     while (awaited_.empty() && step_ != Step::kDone) {
-      if (step_ == Step::kInspect) {
+      if (step_ == Step::kCheck) {
         step_ = Step::kListen;
         Listen();
       } else if (step_ == Step::kListen) {
@@ -160,7 +160,7 @@ class Checker {
   std::function<void()> done_;
   std::string credential_;
   std::vector<NodeCheck> nodes_;
-  Step step_ = Step::kInspect;
+  Step step_ = Step::kCheck;
   std::set<NodeId> awaited_;
   std::map<NodeId, std::int64_t> asked_at_us_;
   std::map<NodeId, v1::Probe::Target> targets_;

@@ -13,15 +13,15 @@
 namespace dslaunch {
 namespace {
 
-std::string ProgramCell(const v1::Inspection& found, bool has_program) {
+std::string ProgramCell(const v1::Checked& found, bool has_program) {
   if (found.plan_exit_status() == exit_status::kNotFound) return "missing";
   if (found.plan_exit_status() == exit_status::kNotExecutable) return "not executable";
   return has_program && found.rank_count() > 0 ? "ok" : "-";
 }
 
 TableRow RowOf(const NodeCheck& node, bool has_program) {
-  if (!node.inspection) return {node.host, "no"};
-  const v1::Inspection& found = *node.inspection;
+  if (!node.checked) return {node.host, "no"};
+  const v1::Checked& found = *node.checked;
   return {
       node.host,
       "yes",
@@ -46,8 +46,8 @@ std::vector<std::string> WarningsOf(const NodeCheck& node) {
   constexpr std::uint64_t kFewFiles = 4096;
   constexpr std::int64_t kLargeSkewUs = 2'000'000;
   std::vector<std::string> warnings;
-  if (!node.inspection) return warnings;
-  const v1::Inspection& found = *node.inspection;
+  if (!node.checked) return warnings;
+  const v1::Checked& found = *node.checked;
   if (found.shm_free_bytes() < kSmallShm) {
     warnings.emplace_back(
         "/dev/shm has under 1 GiB free, which NCCL and data loaders may outgrow; in Docker, pass "
@@ -73,9 +73,9 @@ std::vector<std::string> WarningsOf(const NodeCheck& node) {
 
 std::vector<std::string> ProblemsOf(const NodeCheck& node) {
   std::vector<std::string> problems = {node.failure};
-  if (node.inspection) {
-    problems.push_back(node.inspection->directory_problem());
-    problems.push_back(node.inspection->plan_problem());
+  if (node.checked) {
+    problems.push_back(node.checked->directory_problem());
+    problems.push_back(node.checked->plan_problem());
   }
   for (const auto& [peer, why] : node.peers_missed) {
     problems.push_back(fmt::format("cannot reach {}: {}", peer, why));

@@ -13,7 +13,7 @@ namespace dslaunch {
 struct NodeCheck {
   std::string host;
   std::string failure;  ///< Why it could not be asked, if it could not.
-  std::optional<v1::Inspection> inspection;
+  std::optional<v1::Checked> checked;
   std::optional<std::int64_t> clock_skew_us;  ///< Its clock less ours.
   std::size_t peers_tried = 0;
   /// For each peer that it could not reach, that peer's name and the reason.

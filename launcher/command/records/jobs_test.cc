@@ -8,9 +8,9 @@
 #include "launcher/base/system.h"
 #include "launcher/command/records/job_folder.h"
 #include "launcher/command/records/job_view.h"
-#include "launcher/command/records/journal.h"
 #include "launcher/command/records/known_job.h"
 #include "launcher/command/records/last_lines.h"
+#include "launcher/command/records/output_log.h"
 #include "launcher/command/records/retention.h"
 
 namespace dslaunch {
@@ -56,17 +56,17 @@ class Jobs : public testing::Test {
   }
 
   /// Prints `lines` as rank 0 of attempt 7.
-  static void WriteJournal(const fs::path& folder, JournalLimits limits,
-                           const std::vector<std::string>& lines) {
-    const auto sink = MakeJournalSink(folder, limits);
-    JournalWriter writer(limits);
+  static void WriteLog(const fs::path& folder, OutputLogLimits limits,
+                       const std::vector<std::string>& lines) {
+    const auto sink = MakeOutputLogSink(folder, limits);
+    OutputLogWriter writer(limits);
     writer.PushTo(
         [&](const std::string& bytes, const std::string& target) { sink->Write(target, bytes); });
     writer.BeginAttempt(7, 1, {{"here", 0, 1}});
     for (const std::string& line : lines) writer.Write({}, line, {});
   }
 
-  static std::vector<std::string> ReadLines(JournalReader& reader) {
+  static std::vector<std::string> ReadLines(OutputLogReader& reader) {
     std::vector<std::string> lines;
     while (const auto entry = reader.Next()) {
       if (entry->has_printed()) lines.push_back(entry->printed().text());
@@ -169,17 +169,17 @@ TEST_F(Jobs, TheOldestLogsGoWhenBytesRunOut) {
   EXPECT_THAT(Tails(), ElementsAre("000002", "000003"));
 }
 
-RC_GTEST_FIXTURE_PROP(Jobs, AJournalGivesBackAnyBytes, (const std::vector<std::string>& lines)) {
+RC_GTEST_FIXTURE_PROP(Jobs, AnOutputLogGivesBackAnyBytes, (const std::vector<std::string>& lines)) {
   const fs::path folder = Add("aaaaaa", {});
-  WriteJournal(folder, {.file_bytes = 500, .files = 1000}, lines);
-  JournalReader reader(folder);
+  WriteLog(folder, {.file_bytes = 500, .files = 1000}, lines);
+  OutputLogReader reader(folder);
   RC_ASSERT(ReadLines(reader) == lines);
 }
 
-TEST_F(Jobs, AnEndlessJournalKeepsItsStartAndItsEnd) {
+TEST_F(Jobs, AnEndlessOutputLogKeepsItsStartAndItsEnd) {
   const fs::path folder = Add("aaaaaa", {});
-  WriteJournal(folder, {.file_bytes = 1, .files = 3}, {"a", "b", "c", "d", "e"});
-  JournalReader reader(folder);
+  WriteLog(folder, {.file_bytes = 1, .files = 3}, {"a", "b", "c", "d", "e"});
+  OutputLogReader reader(folder);
   std::vector<std::uint64_t> numbers;
   std::string seen;
   while (const auto entry = reader.Next()) {
@@ -193,9 +193,9 @@ TEST_F(Jobs, AnEndlessJournalKeepsItsStartAndItsEnd) {
 
 TEST_F(Jobs, HalfAnEntryWaitsForItsRest) {
   const fs::path folder = Add("aaaaaa", {});
-  WriteJournal(folder, {}, {"one", "two!"});
+  WriteLog(folder, {}, {"one", "two!"});
   fs::resize_file(folder / "log.1", fs::file_size(folder / "log.1") - 1);
-  JournalReader reader(folder);
+  OutputLogReader reader(folder);
   EXPECT_THAT(ReadLines(reader), ElementsAre("one"));
   std::ofstream(folder / "log.1", std::ios::app) << '!';
   EXPECT_THAT(ReadLines(reader), ElementsAre("two!"));
@@ -203,9 +203,9 @@ TEST_F(Jobs, HalfAnEntryWaitsForItsRest) {
 
 RC_GTEST_FIXTURE_PROP(Jobs, ADamagedFileDoesNotHideTheNext, (const std::string& damage)) {
   const fs::path folder = Add("aaaaaa", {});
-  WriteJournal(folder, {.file_bytes = 1}, {"lost", "kept"});
+  WriteLog(folder, {.file_bytes = 1}, {"lost", "kept"});
   std::ofstream(folder / "log.1") << damage;
-  JournalReader reader(folder);
+  OutputLogReader reader(folder);
   const std::vector<std::string> lines = ReadLines(reader);
   RC_ASSERT(!lines.empty() && lines.back() == "kept");
 }

@@ -74,16 +74,16 @@ Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Rep
     KeepOutput();
   }
   const auto on_attempt = [this](Attempt attempt, std::uint32_t node_count, const auto& nodes) {
-    journal_.BeginAttempt(attempt, node_count, nodes);
+    output_log_.BeginAttempt(attempt, node_count, nodes);
     ReleaseCaller(record_.report().job_id());
   };
   const auto on_words = [this](LogLevel level, std::string_view text, WallTime time) {
-    journal_.Say(level, text, time);
+    output_log_.Say(level, text, time);
     TellCaller(level == LogLevel::kWarning ? fmt::format("warning: {}", text) : text);
   };
   console.SetRecorder(
       Console::Recorder{.on_attempt = on_attempt,
-                        .on_output = std::bind_front(&JournalWriter::Write, &journal_),
+                        .on_output = std::bind_front(&OutputLogWriter::Write, &output_log_),
                         .on_words = on_words});
   // A script that starts the nodes one by one must not wait for the others to join.
   if (job.method == LaunchMethod::kJoin) ReleaseCaller(record_.report().job_id());
@@ -94,7 +94,7 @@ Listing::~Listing() { console_->SetRecorder(std::nullopt); }
 void Listing::Close(const v1::Report& report) {
   if (folder_.empty()) return;
   *record_.mutable_report() = report;
-  UseDisk([folder = folder_, record = record_, has_logs = journal_queue_ != nullptr] {
+  UseDisk([folder = folder_, record = record_, has_logs = output_queue_ != nullptr] {
     Save(folder, record);
     ::unlink((folder / "socket").c_str());
     if (has_logs) PruneJobs(folder.parent_path());
@@ -149,13 +149,13 @@ void Listing::Serve(UniqueFd listener) {
                                             },
                                         .on_unfollowed =
                                             [this] {
-                                              if (!job_->detach) journal_.PushTo(nullptr);
+                                              if (!job_->detach) output_log_.PushTo(nullptr);
                                             }});
 }
 
 void Listing::KeepOutput() {
-  if (journal_queue_ == nullptr) journal_queue_ = &console_->AddQueue(MakeJournalSink(folder_));
-  journal_.PushTo(std::bind_front(&WriteQueue::Push, journal_queue_));
+  if (output_queue_ == nullptr) output_queue_ = &console_->AddQueue(MakeOutputLogSink(folder_));
+  output_log_.PushTo(std::bind_front(&WriteQueue::Push, output_queue_));
 }
 
 void Listing::Answer(ControlServer::ClientId client, const v1::JobRequest& request,

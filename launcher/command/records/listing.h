@@ -10,7 +10,7 @@
 #include "launcher/base/event_loop.h"
 #include "launcher/base/timer.h"
 #include "launcher/command/records/control_server.h"
-#include "launcher/command/records/journal.h"
+#include "launcher/command/records/output_log.h"
 #include "launcher/coordinator/output/console.h"
 #include "launcher/model/description/job_description.h"
 
@@ -76,8 +76,8 @@ class Listing {
   Mailbox mailbox_;
   std::shared_future<void> disk_;
   Timer refresh_;
-  JournalWriter journal_;
-  WriteQueue* journal_queue_ = nullptr;
+  OutputLogWriter output_log_;
+  WriteQueue* output_queue_ = nullptr;
   std::optional<ControlServer> server_;
 };
 

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "launcher/base/errors.h"
-#include "launcher/command/records/journal.h"
 #include "launcher/command/records/last_lines.h"
+#include "launcher/command/records/output_log.h"
 #include "launcher/command/records/print.h"
 #include "launcher/coordinator/output/renderer.h"
 #include "launcher/coordinator/output/standard_streams.h"
@@ -47,7 +47,7 @@ void Show(int fd, std::string_view text) {
 class Player {
  public:
   Player(const KnownJob& job, const JobsCommand& command, const Environment& environment)
-      : journal_(job.folder),
+      : output_log_(job.folder),
         wanted_(command.ranks),
         renderer_(OptionsFor(job.record.display(), command), Destinations(environment)) {}
 
@@ -61,7 +61,7 @@ class Player {
   }
 
   void CatchUp() {
-    while (const auto entry = journal_.Next()) {
+    while (const auto entry = output_log_.Next()) {
       // What a foreground job printed before anyone followed is explained once, up front.
       if (next_number_ && entry->number() != next_number_) {
         Say(LogLevel::kWarning, "some output was not kept here");
@@ -154,7 +154,7 @@ class Player {
     }
   }
 
-  JournalReader journal_;
+  OutputLogReader output_log_;
   std::optional<std::vector<std::pair<Rank, Rank>>> wanted_;
   std::vector<int> fds_ = DistinctStreams();
   std::optional<LastLines> tail_;

@@ -35,8 +35,8 @@ struct Side {
 };
 
 /// The ranks that pass the test, and the others.
-std::pair<Side, Side> Split(const std::vector<StackGroup>& groups,
-                            const std::function<bool(const Stack&)>& test) {
+std::pair<Side, Side> Divide(const std::vector<StackGroup>& groups,
+                             const std::function<bool(const Stack&)>& test) {
   std::pair<Side, Side> sides;
   for (const StackGroup& group : groups) {
     if (group.stack->state() == Stack::EXITED) continue;
@@ -68,12 +68,12 @@ std::string WhileWaiting(const Side& waiting) {
 /// A rank that cannot run holds up the rest wherever it is.
 std::optional<Finding> ByStoppage(const std::vector<StackGroup>& groups) {
   const auto [stopped, others] =
-      Split(groups, [](const Stack& stack) { return stack.state() == Stack::STOPPED; });
+      Divide(groups, [](const Stack& stack) { return stack.state() == Stack::STOPPED; });
   if (stopped.ranks.empty()) return std::nullopt;
   if (!stopped.IsOne() || others.ranks.empty()) {
     return NoOdd(stopped.Does("is", "are") + " stopped, by a signal or a debugger", stopped.ranks);
   }
-  const Side waiting = Split(groups, [](const Stack& stack) {
+  const Side waiting = Divide(groups, [](const Stack& stack) {
                          return stack.state() != Stack::STOPPED && WaitsForPeers(stack);
                        }).first;
   return Odd(*stopped.stack,
@@ -83,7 +83,7 @@ std::optional<Finding> ByStoppage(const std::vector<StackGroup>& groups) {
 std::optional<Finding> BySilence(const std::vector<StackGroup>& groups,
                                  const std::vector<Rank>& unanswered) {
   if (unanswered.empty()) return std::nullopt;
-  const auto [waiting, others] = Split(groups, WaitsForPeers);
+  const auto [waiting, others] = Divide(groups, WaitsForPeers);
   if (waiting.ranks.empty()) return NoOdd("no answer came for " + NameRanks(unanswered));
   if (!others.ranks.empty()) return std::nullopt;
   if (unanswered.size() > 1) {
@@ -98,9 +98,9 @@ std::optional<Finding> BySilence(const std::vector<StackGroup>& groups,
 /// NCCL need not tell its ranks that a peer has left, as one does whose data ran out first.
 std::optional<Finding> ByDeparture(const std::vector<StackGroup>& groups,
                                    const std::vector<Rank>& finished) {
-  const Side leaving = Split(groups, IsLeaving).first;
+  const Side leaving = Divide(groups, IsLeaving).first;
   const auto [waiting, others] =
-      Split(groups, [](const Stack& stack) { return !IsLeaving(stack) && WaitsForPeers(stack); });
+      Divide(groups, [](const Stack& stack) { return !IsLeaving(stack) && WaitsForPeers(stack); });
   if (waiting.ranks.empty() || others.ranks != leaving.ranks) return std::nullopt;
   if (!finished.empty()) {
     Finding finding =
@@ -110,7 +110,7 @@ std::optional<Finding> ByDeparture(const std::vector<StackGroup>& groups,
             : NoOdd(fmt::format("{} already exited, {}",
                                 Side{.ranks = finished}.Does("has", "have"), WhileWaiting(waiting)),
                     finished);
-    finding.is_proof = Split(groups, IsInCollective).second.ranks.empty();
+    finding.is_proof = Divide(groups, IsInCollective).second.ranks.empty();
     return finding;
   }
   if (!leaving.IsOne()) return std::nullopt;
@@ -121,10 +121,10 @@ std::optional<Finding> ByDeparture(const std::vector<StackGroup>& groups,
 }
 
 std::optional<Finding> ByCollective(const std::vector<StackGroup>& groups) {
-  const auto [waiting, others] = Split(groups, WaitsForPeers);
+  const auto [waiting, others] = Divide(groups, WaitsForPeers);
   if (waiting.ranks.empty() || others.ranks.empty()) return std::nullopt;
   // One that is blocked, with no stack to say on what, may be in the collective too.
-  const auto [absent, unclear] = Split(groups, [](const Stack& stack) {
+  const auto [absent, unclear] = Divide(groups, [](const Stack& stack) {
     const bool may_wait = stack.state() == Stack::BLOCKED || stack.state() == Stack::UNKNOWN;
     return !WaitsForPeers(stack) && !(stack.frames().empty() && may_wait);
   });
@@ -139,7 +139,7 @@ std::optional<Finding> ByCollective(const std::vector<StackGroup>& groups) {
 std::optional<Finding> ByVictims(const std::vector<StackGroup>& groups, const Evidence& evidence) {
   if (evidence.victims.empty()) return std::nullopt;
   const std::string gave_up = "while " + NameRanks(evidence.victims) + " gave up waiting";
-  const auto [waiting, others] = Split(groups, [](const Stack& stack) {
+  const auto [waiting, others] = Divide(groups, [](const Stack& stack) {
     return stack.state() != Stack::STOPPED && !IsLeaving(stack) && WaitsForPeers(stack);
   });
   std::vector<Rank> silent;
@@ -164,14 +164,14 @@ std::optional<Finding> ByVictims(const std::vector<StackGroup>& groups, const Ev
 /// For waits that no frame gives away, such as work.wait(), and for ranks without stacks.
 std::optional<Finding> ByState(const std::vector<StackGroup>& groups) {
   // No wait for peers looks like either of these.
-  const auto [idle, rest] = Split(groups, [](const Stack& stack) {
+  const auto [idle, rest] = Divide(groups, [](const Stack& stack) {
     return stack.state() == Stack::SLEEPING || stack.state() == Stack::UNINTERRUPTIBLE;
   });
   if (idle.IsOne() && !rest.ranks.empty() && !WaitsForPeers(*idle.stack)) {
     return Odd(*idle.stack, "while " + rest.Does("is", "are") + " not");
   }
   const auto [blocked, others] =
-      Split(groups, [](const Stack& stack) { return stack.state() == Stack::BLOCKED; });
+      Divide(groups, [](const Stack& stack) { return stack.state() == Stack::BLOCKED; });
   if (blocked.ranks.empty() || !others.IsOne() || others.stack->state() != Stack::RUNNING ||
       WaitsForPeers(*others.stack)) {
     return std::nullopt;
@@ -192,7 +192,7 @@ std::optional<Finding> ByMajority(const std::vector<StackGroup>& groups) {
   const Stack& usual = *largest->stack;
   if (usual.frames().empty() || usual.state() == Stack::SLEEPING) return std::nullopt;
   const auto [same, others] =
-      Split(groups, [&](const Stack& stack) { return SamePlace(stack, usual); });
+      Divide(groups, [&](const Stack& stack) { return SamePlace(stack, usual); });
   if (same.ranks.size() < 2 || !others.IsOne() || others.stack->frames().empty()) {
     return std::nullopt;
   }
@@ -202,7 +202,7 @@ std::optional<Finding> ByMajority(const std::vector<StackGroup>& groups) {
 }
 
 std::string WhyNone(const std::vector<StackGroup>& groups) {
-  const auto [waiting, others] = Split(groups, WaitsForPeers);
+  const auto [waiting, others] = Divide(groups, WaitsForPeers);
   if (waiting.ranks.empty() && others.ranks.empty()) return "none is running";
   if (waiting.ranks.size() + others.ranks.size() == 1) {
     const Stack& only = *(waiting.IsOne() ? waiting : others).stack;

@@ -80,8 +80,8 @@ void Agent::Obey(v1::FromCoordinator& message) {
     case v1::FromCoordinator::kPrepare:
       Prepare(message.prepare());
       break;
-    case v1::FromCoordinator::kInspect:
-      Inspect(message.inspect());
+    case v1::FromCoordinator::kCheck:
+      Check(message.check());
       break;
     case v1::FromCoordinator::kListen:
       Listen(message.question(), message.listen());
@@ -146,18 +146,18 @@ void Agent::OnPlanned(std::shared_ptr<const NodePlan> plan) {
   uplink_.GetLink().Send(Lane::kControl, std::move(message));
 }
 
-void Agent::Inspect(const v1::Inspect& order) {
+void Agent::Check(const v1::Check& order) {
   setup_ = order.setup();
   ExamineNode([this, setup = setup_] {
     v1::FromAgent answer;
-    *answer.mutable_inspection() = InspectNode(setup);
+    *answer.mutable_checked() = CheckNode(setup);
     return [this, answer = std::move(answer)] { uplink_.GetLink().Send(Lane::kControl, answer); };
   });
 }
 
-void Agent::ExamineNode(std::function<BackgroundWork::Sequel()> work) {
+void Agent::ExamineNode(std::function<BlockingTask::Sequel()> work) {
   if (!setup_.venv_script().empty()) children_before_script_ = ListDescendants(::getpid());
-  examination_.emplace(*io_, std::move(work), [this](const BackgroundWork::Sequel& sequel) {
+  examination_.emplace(*io_, std::move(work), [this](const BlockingTask::Sequel& sequel) {
     if (!examination_deadline_.IsRunning()) return;
     examination_deadline_.Cancel();
     Guard(sequel);

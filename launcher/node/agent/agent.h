@@ -8,7 +8,7 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/model/job/stop_signals.h"
-#include "launcher/node/agent/background_work.h"
+#include "launcher/node/agent/blocking_task.h"
 #include "launcher/node/agent/keeper_client.h"
 #include "launcher/node/agent/master_port.h"
 #include "launcher/node/agent/own_command.h"
@@ -52,9 +52,9 @@ class Agent {
   void Obey(v1::FromCoordinator& message);
   void Prepare(const v1::Prepare& order);
   void OnPlanned(std::shared_ptr<const NodePlan> plan);
-  void Inspect(const v1::Inspect& order);
+  void Check(const v1::Check& order);
   /// A --venv_script, a file server or a GPU driver may be slow, and heartbeats must go on.
-  void ExamineNode(std::function<BackgroundWork::Sequel()> work);
+  void ExamineNode(std::function<BlockingTask::Sequel()> work);
   void Listen(std::uint64_t question, const v1::Listen& order);
   void Probe(std::uint64_t question, v1::Probe order);
   void Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind kind);
@@ -81,7 +81,7 @@ class Agent {
   v1::NodeSetup setup_;
   Duration start_timeout_;
   Timer examination_deadline_;
-  std::optional<BackgroundWork> examination_;
+  std::optional<BlockingTask> examination_;
   /// Set if there is a --venv_script. `exec dslaunch` may have left us a shell's children.
   std::optional<std::vector<pid_t>> children_before_script_;
   std::shared_ptr<const NodePlan> plan_;

@@ -72,9 +72,9 @@ void CollectiveWatch::Read(Duration patience, std::function<Records()> read,
       *io_,
       [records, read = std::move(read)] {
         *records = read();
-        return BackgroundWork::Sequel();
+        return BlockingTask::Sequel();
       },
-      [records, finish](const BackgroundWork::Sequel&) { finish(std::move(*records)); });
+      [records, finish](const BlockingTask::Sequel&) { finish(std::move(*records)); });
 }
 
 }  // namespace dslaunch

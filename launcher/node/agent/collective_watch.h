@@ -10,7 +10,7 @@
 
 #include "dslaunch/v1/survey.pb.h"
 #include "launcher/base/timer.h"
-#include "launcher/node/agent/background_work.h"
+#include "launcher/node/agent/blocking_task.h"
 #include "launcher/node/collectives/recorders.h"
 
 namespace dslaunch {
@@ -38,7 +38,7 @@ class CollectiveWatch {
     explicit Reading(boost::asio::io_context& io) : deadline(io) {}
 
     Timer deadline;  ///< The user's files may be on a server that is stuck.
-    std::optional<BackgroundWork> work;
+    std::optional<BlockingTask> work;
   };
 
   void LookForNewCalls();

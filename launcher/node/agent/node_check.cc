@@ -15,8 +15,8 @@
 
 namespace dslaunch {
 
-v1::Inspection InspectNode(const v1::NodeSetup& setup) {
-  v1::Inspection found;
+v1::Checked CheckNode(const v1::NodeSetup& setup) {
+  v1::Checked found;
   found.set_version(MakeGreeting().version());
   found.set_network_id(NetworkId());
 

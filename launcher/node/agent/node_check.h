@@ -5,6 +5,6 @@
 namespace dslaunch {
 
 /// What `dslaunch check` wants to know about this machine.
-[[nodiscard]] v1::Inspection InspectNode(const v1::NodeSetup& setup);
+[[nodiscard]] v1::Checked CheckNode(const v1::NodeSetup& setup);
 
 }  // namespace dslaunch

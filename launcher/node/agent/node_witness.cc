@@ -102,10 +102,10 @@ void NodeWitness::WithCensus(std::function<void()> use) {
   try {
     census_work_.emplace(
         *io_,
-        [this, known = known_gpus_, ranks = started_]() -> BackgroundWork::Sequel {
+        [this, known = known_gpus_, ranks = started_]() -> BlockingTask::Sequel {
           return [this, census = TakeGpuCensus(known, ranks)] { OnCensus(census); };
         },
-        [](const BackgroundWork::Sequel& sequel) { sequel(); });
+        [](const BlockingTask::Sequel& sequel) { sequel(); });
   } catch (const std::system_error&) {
     OnCensus({.gpus = known_gpus_});  // Out of threads: the news matters more than its details.
   }

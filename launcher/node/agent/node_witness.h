@@ -11,7 +11,7 @@
 #include "dslaunch/v1/messages.pb.h"
 #include "launcher/base/timer.h"
 #include "launcher/base/types.h"
-#include "launcher/node/agent/background_work.h"
+#include "launcher/node/agent/blocking_task.h"
 #include "launcher/node/agent/plan/node_plan.h"
 #include "launcher/node/inspect/gpu_census.h"
 #include "launcher/node/inspect/kernel_evidence.h"
@@ -53,7 +53,7 @@ class NodeWitness {
   GpuCensus census_;
   std::optional<Clock::time_point> census_at_;
   std::vector<std::function<void()>> awaiting_census_;
-  std::optional<BackgroundWork> census_work_;
+  std::optional<BlockingTask> census_work_;
   Timer census_limit_;
 };
 

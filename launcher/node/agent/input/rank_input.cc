@@ -102,7 +102,7 @@ void RankInput::LookInProc() {
                          .file = NameInProc(fd),
                          .in_any_thread = reader.looks_in_vain % kLooksPerFullLook == 0});
   }
-  const auto work = [this, questions]() -> BackgroundWork::Sequel {
+  const auto work = [this, questions]() -> BlockingTask::Sequel {
     std::vector<Question> answers = questions;
     for (Question& answer : answers) {
       answer.waits = WaitsToRead(answer.pid, answer.file, answer.in_any_thread);
@@ -118,7 +118,7 @@ void RankInput::LookInProc() {
       next_proc_look_.StartAfter(kProcInterval, [this] { LookInProc(); });
     };
   };
-  proc_look_.emplace(*io_, work, [](const BackgroundWork::Sequel& sequel) { sequel(); });
+  proc_look_.emplace(*io_, work, [](const BlockingTask::Sequel& sequel) { sequel(); });
 }
 
 void RankInput::Look(Rank rank) {

@@ -9,7 +9,7 @@
 
 #include "dslaunch/v1/messages.pb.h"
 #include "launcher/base/timer.h"
-#include "launcher/node/agent/background_work.h"
+#include "launcher/node/agent/blocking_task.h"
 #include "launcher/node/agent/input/input_writer.h"
 #include "launcher/node/agent/output/output_collector.h"
 #include "launcher/node/keeper/keyboard.h"
@@ -61,7 +61,7 @@ class RankInput {
   std::optional<InputWriter> pipe_;
   Timer next_look_;
   Timer next_proc_look_;
-  std::optional<BackgroundWork> proc_look_;
+  std::optional<BlockingTask> proc_look_;
 };
 
 }  // namespace dslaunch

@@ -1,4 +1,4 @@
-#include "launcher/command/records/journal.h"
+#include "launcher/command/records/output_log.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -35,9 +35,9 @@ std::optional<std::uint64_t> FirstFileAfter(const fs::path& folder, std::uint64_
   return first;
 }
 
-class JournalSink final : public Sink {
+class OutputLogSink final : public Sink {
  public:
-  JournalSink(fs::path folder, JournalLimits limits)
+  OutputLogSink(fs::path folder, OutputLogLimits limits)
       : folder_(std::move(folder)), limits_(limits) {}
 
   Result Write(const std::string& target, std::string_view bytes) override {
@@ -63,7 +63,7 @@ class JournalSink final : public Sink {
   }
 
   fs::path folder_;
-  JournalLimits limits_;
+  OutputLogLimits limits_;
   std::uint64_t number_ = 0;
   UniqueFd file_;
   off_t size_ = 0;
@@ -71,13 +71,13 @@ class JournalSink final : public Sink {
 
 }  // namespace
 
-void JournalWriter::PushTo(Push push) {
+void OutputLogWriter::PushTo(Push push) {
   const std::scoped_lock lock(mutex_);
   push_ = std::move(push);
 }
 
-void JournalWriter::BeginAttempt(Attempt attempt, std::uint32_t node_count,
-                                 const std::vector<NodeRanks>& nodes) {
+void OutputLogWriter::BeginAttempt(Attempt attempt, std::uint32_t node_count,
+                                   const std::vector<NodeRanks>& nodes) {
   const std::scoped_lock lock(mutex_);
   layout_.Clear();
   v1::LogEntry::Layout& layout = *layout_.mutable_layout();
@@ -92,7 +92,7 @@ void JournalWriter::BeginAttempt(Attempt attempt, std::uint32_t node_count,
   owes_layout_ = true;
 }
 
-void JournalWriter::Write(RankStream source, std::string_view bytes, WallTime time) {
+void OutputLogWriter::Write(RankStream source, std::string_view bytes, WallTime time) {
   const std::scoped_lock lock(mutex_);
   has_dropped_ |= !push_;
   if (!push_) return;
@@ -103,7 +103,7 @@ void JournalWriter::Write(RankStream source, std::string_view bytes, WallTime ti
   Add(entry, time);
 }
 
-void JournalWriter::Say(LogLevel level, std::string_view text, WallTime time) {
+void OutputLogWriter::Say(LogLevel level, std::string_view text, WallTime time) {
   const std::scoped_lock lock(mutex_);
   if (!push_) return;
   v1::LogEntry entry;
@@ -112,7 +112,7 @@ void JournalWriter::Say(LogLevel level, std::string_view text, WallTime time) {
   Add(entry, time);
 }
 
-void JournalWriter::Add(v1::LogEntry& entry, WallTime time) {
+void OutputLogWriter::Add(v1::LogEntry& entry, WallTime time) {
   if (file_size_ >= limits_.file_bytes) {
     ++file_;
     file_size_ = 0;
@@ -125,18 +125,18 @@ void JournalWriter::Add(v1::LogEntry& entry, WallTime time) {
   Append(entry);
 }
 
-void JournalWriter::Append(v1::LogEntry& entry) {
+void OutputLogWriter::Append(v1::LogEntry& entry) {
   entry.set_number(next_number_++);
   std::string frame = Framed(entry);
   file_size_ += frame.size();
   push_(std::move(frame), std::to_string(file_));
 }
 
-std::unique_ptr<Sink> MakeJournalSink(fs::path folder, JournalLimits limits) {
-  return std::make_unique<JournalSink>(std::move(folder), limits);
+std::unique_ptr<Sink> MakeOutputLogSink(fs::path folder, OutputLogLimits limits) {
+  return std::make_unique<OutputLogSink>(std::move(folder), limits);
 }
 
-std::optional<v1::LogEntry> JournalReader::Next() {
+std::optional<v1::LogEntry> OutputLogReader::Next() {
   while (true) {
     if (auto entry = NextInFile()) return entry;
     const auto next = FirstFileAfter(folder_, file_number_);
@@ -152,7 +152,7 @@ std::optional<v1::LogEntry> JournalReader::Next() {
   }
 }
 
-std::optional<v1::LogEntry> JournalReader::NextInFile() {
+std::optional<v1::LogEntry> OutputLogReader::NextInFile() {
   const std::string prefix = file_ ? ReadAt(file_.Get(), offset_, kSizePrefix) : "";
   const std::size_t size = prefix.size() == kSizePrefix ? BodySize(prefix) : 0;
   if (size == 0 || size > kLongestEntry) return std::nullopt;

@@ -1,4 +1,4 @@
-#include "launcher/node/agent/background_work.h"
+#include "launcher/node/agent/blocking_task.h"
 
 #include <exception>
 #include <thread>
@@ -6,8 +6,8 @@
 
 namespace dslaunch {
 
-BackgroundWork::BackgroundWork(boost::asio::io_context& io, std::function<Sequel()> work,
-                               std::function<void(const Sequel&)> done)
+BlockingTask::BlockingTask(boost::asio::io_context& io, std::function<Sequel()> work,
+                           std::function<void(const Sequel&)> done)
     : done_(std::move(done)), mailbox_(io) {
   std::thread([this, send = mailbox_.MakeSender(), work = std::move(work)] {
     Sequel sequel;

@@ -20,18 +20,18 @@
 
 namespace dslaunch {
 
-struct JournalLimits {
+struct OutputLogLimits {
   std::size_t file_bytes = std::size_t{16} << 20U;  ///< A file ends with the entry that passes it.
   std::uint64_t files = 8;
 };
 
 /// Turns output into entries, and deals them out to files. Thread-safe.
-class JournalWriter {
+class OutputLogWriter {
  public:
-  /// Takes whole entries, and their file's number as a target for the journal's sink.
+  /// Takes whole entries, and their file's number as a target for the log's sink.
   using Push = std::function<void(std::string bytes, std::string target)>;
 
-  explicit JournalWriter(JournalLimits limits = {}) : limits_(limits) {}
+  explicit OutputLogWriter(OutputLogLimits limits = {}) : limits_(limits) {}
 
   /// With nowhere to push, as at first, output is dropped uncopied.
   void PushTo(Push push);
@@ -44,7 +44,7 @@ class JournalWriter {
   void Add(v1::LogEntry& entry, WallTime time);
   void Append(v1::LogEntry& entry);
 
-  JournalLimits limits_;
+  OutputLogLimits limits_;
   std::mutex mutex_;
   Push push_;
   v1::LogEntry layout_;
@@ -56,13 +56,13 @@ class JournalWriter {
 };
 
 /// Writes those files, and removes the old ones. What does not fit on the disk is dropped.
-[[nodiscard]] std::unique_ptr<Sink> MakeJournalSink(std::filesystem::path folder,
-                                                    JournalLimits limits = {});
+[[nodiscard]] std::unique_ptr<Sink> MakeOutputLogSink(std::filesystem::path folder,
+                                                      OutputLogLimits limits = {});
 
-/// Reads a journal that may still be growing.
-class JournalReader {
+/// Reads a log that may still be growing.
+class OutputLogReader {
  public:
-  explicit JournalReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit OutputLogReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   /// Nothing if there is no more for now. The rest of a damaged file is skipped.
   [[nodiscard]] std::optional<v1::LogEntry> Next();
