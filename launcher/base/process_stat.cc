@@ -77,10 +77,10 @@ std::optional<ProcessStat> ReadStat(pid_t pid) { return ParseStat(ReadProc(pid, 
 
 std::vector<pid_t> ListChildren(pid_t parent) { return Genealogy().ChildrenOf(parent); }
 
-std::vector<pid_t> ListDescendants(pid_t ancestor) {
+std::vector<pid_t> ListDescendants(pid_t ancestor, const std::set<pid_t>& spared) {
   Genealogy genealogy;
   std::vector<pid_t> found;
-  std::unordered_set<pid_t> seen;
+  std::unordered_set<pid_t> seen(spared.begin(), spared.end());
   const auto add_children = [&](pid_t parent) {
     for (const pid_t child : genealogy.ChildrenOf(parent)) {
       if (seen.insert(child).second) found.push_back(child);
@@ -103,9 +103,9 @@ std::vector<pid_t> LiveChildren(pid_t parent) {
   return children;
 }
 
-std::vector<ProcessStat> ReadLiveDescendants(pid_t ancestor) {
+std::vector<ProcessStat> ReadLiveDescendants(pid_t ancestor, const std::set<pid_t>& spared) {
   std::vector<ProcessStat> live;
-  for (const pid_t pid : ListDescendants(ancestor)) {
+  for (const pid_t pid : ListDescendants(ancestor, spared)) {
     if (auto process = ReadStat(pid); process && process->IsLive()) {
       live.push_back(std::move(*process));
     }

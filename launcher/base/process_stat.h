@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,12 +42,15 @@ struct ProcessStat {
 /// Nothing if the process is gone.
 [[nodiscard]] std::optional<ProcessStat> ReadStat(pid_t pid);
 
-/// Both include zombies. Parents come before their children.
+/// Both include zombies. Parents come before their children. The `spared` are left out, with
+/// their own descendants.
 [[nodiscard]] std::vector<pid_t> ListChildren(pid_t parent);
-[[nodiscard]] std::vector<pid_t> ListDescendants(pid_t ancestor);
+[[nodiscard]] std::vector<pid_t> ListDescendants(pid_t ancestor,
+                                                 const std::set<pid_t>& spared = {});
 
 [[nodiscard]] std::vector<pid_t> LiveChildren(pid_t parent);
-[[nodiscard]] std::vector<ProcessStat> ReadLiveDescendants(pid_t ancestor);
+[[nodiscard]] std::vector<ProcessStat> ReadLiveDescendants(pid_t ancestor,
+                                                           const std::set<pid_t>& spared = {});
 
 /// Where /proc/PID/NAME leads, such as "pipe:[81]" for "fd/0". Empty if it cannot be read.
 [[nodiscard]] std::string ReadProcLink(pid_t pid, std::string_view name);

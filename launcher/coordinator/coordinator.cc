@@ -49,6 +49,9 @@ Coordinator::Coordinator(boost::asio::io_context& io, const JobDescription& desc
                }}),
       surveys_(io, fleet_, job_),
       debug_sessions_(io, job_id_, console, DebugEvents()),
+      kits_([this](NodeId node, v1::FromCoordinator message) {
+        fleet_.Send(node, Lane::kControl, std::move(message));
+      }),
       stdin_(MakeStdinRelay()) {
   Tell({});
 }
@@ -121,6 +124,7 @@ std::unique_ptr<StdinRelay> Coordinator::MakeStdinRelay() {
 void Coordinator::OnAdmitted(NodeId node, const v1::Greeting& agent) {
   v1::FromCoordinator message;
   v1::Prepare& prepare = *message.mutable_prepare();
+  if (const auto options = RestartOptionsOf(*description_)) *prepare.mutable_restarts() = *options;
   if (description_->HasOwnCommand(node)) {
     nodes_.OnJoined(node, agent);
   } else {
@@ -134,7 +138,10 @@ void Coordinator::OnMessage(NodeId node, v1::FromAgent& message) {
   const std::string& host = nodes_.Hosts()[node];
   const bool is_for_search = search_ && message.question() == search_number_;
   const bool is_for_attempt = attempt_ && message.attempt() == attempt_->Number();
-  if (message.has_ready()) nodes_.OnReady(node, message.ready());
+  if (message.has_ready()) {
+    nodes_.OnReady(node, message.ready());
+    kits_.OnReady(node);
+  }
   if (message.has_trouble()) {
     OnFaults({{node,
                {.reason = message.trouble().reason(),
@@ -145,6 +152,8 @@ void Coordinator::OnMessage(NodeId node, v1::FromAgent& message) {
     search_->OnProbed(node, message.probed());
   } else if (message.has_torch_store_warning()) {
     spdlog::warn("{}", message.torch_store_warning());
+  } else if (message.has_restart_kit()) {
+    kits_.OnKit(std::move(*message.mutable_restart_kit()));
   } else if (message.has_surveyed()) {
     surveys_.OnAnswer(node, message.question(), message.surveyed());
   } else if (!is_for_attempt || attempt_->Serve(node, host, message)) {
@@ -194,6 +203,7 @@ void Coordinator::Do(const action::FindRendezvous& action) {
 }
 
 void Coordinator::Do(const action::StartRanks& action) {
+  kits_.OnStart(action.members);
   attempt_.emplace(AttemptService::Means{.io = io_,
                                          .description = description_,
                                          .fleet = &fleet_,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "launcher/coordinator/attempt_service.h"
+#include "launcher/coordinator/kit_relay.h"
 #include "launcher/coordinator/node_directory.h"
 #include "launcher/coordinator/surveys.h"
 #include "launcher/model/job/job.h"
@@ -76,6 +77,7 @@ class Coordinator {
   Fleet fleet_;
   Surveys surveys_;
   DebugSessions debug_sessions_;
+  KitRelay kits_;
   std::unique_ptr<StdinRelay> stdin_;
   std::optional<AttemptService> attempt_;
 };

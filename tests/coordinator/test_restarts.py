@@ -4,8 +4,9 @@ import os
 import re
 import signal
 
+import pytest
 from support.jobs import DSLAUNCH, parent_of
-from support.ranks import CLIENT_ENVIRONMENT, client_rank, python_rank
+from support.ranks import CLIENT_ENVIRONMENT, MODULE_ENVIRONMENT, client_rank, python_rank
 
 ATTEMPT = 'attempt = int(os.environ["DSLAUNCH_ATTEMPT"])\n'
 
@@ -46,6 +47,33 @@ def test_a_restart_has_a_fresh_store_and_port_and_no_old_process(dslaunch):
     assert (report["attempts"], report["cause"]) == (3, None)
     assert [a["cause"] and a["cause"]["rank"] for a in report["history"]] == [1, 2, None]
     assert [a["lost_seconds"] > 0 for a in report["history"]] == [True, True, False]
+    assert report["training"] is None
+
+
+def test_time_is_lost_from_the_checkpoint_to_the_first_step_after_the_restart(dslaunch):
+    body = """
+        import dslaunch
+        attempt = int(os.environ["DSLAUNCH_ATTEMPT"])
+        for step in range(1, 12) if attempt == 1 else range(7, 15):
+            time.sleep(0.01)
+            dslaunch.report_progress(step)
+        sys.exit(3 if attempt == 1 else 0)
+        """
+    flags = ("--max-restarts", 1, "--report", "report.json")
+    result = dslaunch.run(*flags, python_rank(dslaunch, body), env=MODULE_ENVIRONMENT)
+    assert result.code == 0, result.stderr
+    report = dslaunch.read_json("report.json")
+    first, second = report["history"]
+    assert (first["repeated_steps"], second["repeated_steps"]) == (5, None)
+    stepped = first["last_step_seconds"] - first["first_step_seconds"]
+    assert stepped >= 0.1 and first["training_seconds"] == pytest.approx(stepped / 2)
+    whole = second["last_step_seconds"] - first["first_step_seconds"]
+    training = report["training"]
+    assert training["seconds"] + first["lost_seconds"] == pytest.approx(whole)
+    assert training["share"] == pytest.approx(training["seconds"] / report["seconds"])
+    status = dslaunch.run("status", report["job_id"]).stdout
+    assert f"training: {training['share']:.1%} of the time\n" in status
+    assert re.search(r"\n1 .* 5 steps +rank 0 .*exited with code 3", status), status
 
 
 def test_restarts_run_out_and_fatal_codes_get_none(dslaunch):

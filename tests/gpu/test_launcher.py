@@ -1,14 +1,28 @@
 """Finding GPUs, handing them to ranks, and the examples that use NCCL."""
 
 import sys
+from pathlib import Path
 
 import pytest
-from support.jobs import BUILD, ROOT
+from support.jobs import BUILD, ROOT, wait_until
 
 SHOW = ("sh", "-c", 'echo "$RANK $LOCAL_RANK $CUDA_VISIBLE_DEVICES"')
 SHOW_UUID = """
 import os, torch
 print(torch.cuda.get_device_properties(int(os.environ["LOCAL_RANK"])).uuid)
+"""
+RESTARTED = """
+import os, time, torch, torch.distributed as dist
+device = os.environ["DEVICE"]
+dist.init_process_group("nccl" if device == "cuda" else "gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4).to(device))
+for step in range(3):
+    model(torch.ones(2, 4, device=device)).sum().backward()
+print("stepped")
+while os.environ["DSLAUNCH_ATTEMPT"] == "1":
+    assert not os.path.exists("fail")
+    time.sleep(0.01)
+dist.destroy_process_group()
 """
 
 
@@ -62,6 +76,21 @@ def test_nccl_sums_with_an_id_that_dslaunch_carried(dslaunch, machine):
         dslaunch, *machine.launch_words(dslaunch, machine.ranks), BUILD / "examples/nccl_all_reduce"
     )
     assert shown.count(f"sum {total}, expected {total}") == machine.ranks
+
+
+def test_a_standby_leaves_the_gpu_alone_until_it_is_promoted(dslaunch, machine):
+    flags = ("--num_gpus", 1, "--max-restarts", 1, "--report", "report.json")
+    environment = {"PYTHON_EXEC": sys.executable, "DEVICE": machine.device}
+    job = dslaunch.start(*flags, dslaunch.write("train.py", RESTARTED), env=environment)
+    job.wait_for_stdout("stepped")
+    (standby,) = wait_until(lambda: job.processes("dsl-standby"), "the standby is ready")
+    process = Path(f"/proc/{standby}")
+    held = (process / "maps").read_text() + str([fd.resolve() for fd in process.glob("fd/*")])
+    assert "libtorch" in held and "/dev/nvidia" not in held, job.stderr
+    dslaunch.write("fail", "")
+    assert job.wait().code == 0, job.stderr
+    second = dslaunch.read_json("report.json")["history"][1]
+    assert second["warm_ranks"] == 1 and second["training_seconds"] > 0, job.stderr
 
 
 def test_pytorch_ddp_trains(dslaunch, machine):

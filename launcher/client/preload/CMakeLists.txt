@@ -1,6 +1,6 @@
 # The loader puts it into every program of a rank, so it needs libc alone.
 add_library(preload MODULE debugger_hook.cc flood.cc inheritance.cc preload.cc python.cc
-  recorder_service.cc stdio_functions.cc store_handover.cc torch_recorder.cc)
+  recorder_service.cc restart_hook.cc stdio_functions.cc store_handover.cc torch_recorder.cc)
 set_target_properties(preload PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} CXX_VISIBILITY_PRESET hidden
   SKIP_BUILD_RPATH ON)
@@ -17,6 +17,16 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS debugger_hook.py)
 file(READ debugger_hook.py hook)
 file(CONFIGURE OUTPUT debugger_hook_source.h @ONLY
   CONTENT "inline constexpr const char* kDebuggerHookSource = R\"py(@hook@)py\";\n")
+
+# Each after those that it imports.
+set(modules "")
+foreach(name IN ITEMS agent snapshot inert opening process inputs preload standby exit restart)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS restart/_dslaunch_${name}.py)
+  file(READ restart/_dslaunch_${name}.py source)
+  string(APPEND modules "{\"_dslaunch_${name}\", R\"py(${source})py\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT restart_hook_source.h @ONLY CONTENT
+  "inline constexpr struct { const char* name; const char* source; } kRestartModules[] = {@modules@};\n")
 
 # It travels inside dslaunch, and so reaches every node that an agent does.
 set(image ${CMAKE_CURRENT_BINARY_DIR}/image.cc)

@@ -18,4 +18,7 @@ auto* Next(const char* name) {
 /// Whether descriptor 1 is, right now, what the rank was given.
 [[nodiscard]] bool WritesToLauncher();
 
+/// Runs as the library is loaded, and again when a standby is given a rank's variables.
+void ReadStoreVariable();
+
 }  // namespace dslaunch::preload

@@ -13,6 +13,7 @@
 
 #include "launcher/client/preload/debugger_hook.h"
 #include "launcher/client/preload/libc.h"
+#include "launcher/client/preload/restart_hook.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
@@ -145,7 +146,10 @@ ssize_t write(int fd, const void* bytes, size_t size) {
 int isatty(int fd) noexcept {
   if (IsMakingStreams()) {
     if (fd == STDOUT_FILENO && WritesToLauncher()) return 1;
-    if (fd == STDERR_FILENO && !has_made_streams.exchange(true)) WatchForDebugger();
+    if (fd == STDERR_FILENO && !has_made_streams.exchange(true)) {
+      WatchForDebugger();
+      WatchForProgram();
+    }
   }
   return Next<isatty>("isatty")(fd);
 }

@@ -18,10 +18,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <string_view>
 
 #include "launcher/client/preload/libc.h"
 #include "launcher/client/preload/recorder_slot.h"
+#include "launcher/client/preload/restart_hook.h"
 #include "launcher/client/preload/torch_recorder.h"
 
 namespace dslaunch::preload {
@@ -195,6 +197,19 @@ void StartServing() {
       nullptr);
 }
 
+/// Only a step calls a collective from a backward pass: building a model and evaluating do not.
+void NoteCall(RecorderSlot& shared) {
+  static constinit std::atomic<int> first_pass = -1;
+  ++shared.calls;
+  const int pass = CurrentBackwardPass();
+  if (pass < 0) return;
+  timespec now{};
+  ::clock_gettime(CLOCK_MONOTONIC, &now);
+  shared.last_backward_ns = (now.tv_sec * 1'000'000'000) + now.tv_nsec;
+  if (first_pass < 0) first_pass = pass;
+  if (first_pass == pass) shared.first_backward_ns = shared.last_backward_ns.load();
+}
+
 /// Null until our constructor has run. An allocator reads its variables before dlsym is safe.
 std::atomic<char* (*)(const char*)> next_getenv = nullptr;
 
@@ -221,6 +236,7 @@ extern "C" {
 char* getenv(const char* name) noexcept {
   auto* next = next_getenv.load(std::memory_order_relaxed);
   if (next == nullptr) return ::secure_getenv(name);
+  NoteVariableUse(name);
   if (std::strcmp(name, kBufferSizeVariable) == 0 ||
       std::strcmp(name, kOldBufferSizeVariable) == 0) {
     const int saved_errno = errno;
@@ -234,7 +250,7 @@ char* getenv(const char* name) noexcept {
 // without the lock under which a new group is added.
 int pthread_getname_np(pthread_t thread, char* name, size_t size) noexcept {
   RecorderSlot* shared = slot;
-  if (shared != nullptr && IsNotingACall(__builtin_return_address(0))) ++shared->calls;
+  if (shared != nullptr && IsNotingACall(__builtin_return_address(0))) NoteCall(*shared);
   return Next<pthread_getname_np>("pthread_getname_np")(thread, name, size);
 }
 

@@ -24,6 +24,10 @@ struct alignas(64) RecorderSlot {
   std::atomic<std::uint32_t> answered_briefly;
   std::atomic<std::uint32_t> answered_fully;  ///< Never, while the GIL is not to be had.
   std::atomic<bool> has_left_record;          ///< The owner is failing: its brief answer is final.
+  /// The latest collective of the first backward pass that had one, and of any; on the steady
+  /// clock.
+  std::atomic<std::int64_t> first_backward_ns;
+  std::atomic<std::int64_t> last_backward_ns;
 };
 
 /// PyTorch has one recorder for NCCL, and one for Gloo.

@@ -26,13 +26,6 @@ constinit HandoverAddress agent_address;
 in_port_t store_port = 0;  ///< In network order; 0 if there is no store to hand over.
 std::atomic<ino_t> stand_in_inode = 0;
 
-[[gnu::constructor]] void ReadStoreVariable() {
-  const char* name = std::getenv(kStoreVariable);
-  if (name == nullptr || *name == '\0') return;
-  agent_address = HandoverAddress(name);
-  store_port = htons(static_cast<std::uint16_t>(std::strtoul(name, nullptr, 10)));
-}
-
 bool IsStorePort(const sockaddr* address, socklen_t size) {
   if (store_port == 0 || address == nullptr || size < sizeof(sockaddr_in)) return false;
   sockaddr_in start{};  // An IPv6 address has its port in the same place.
@@ -91,6 +84,14 @@ bool IsStandIn(int fd) {
 }
 
 }  // namespace
+
+[[gnu::constructor]] void ReadStoreVariable() {
+  const char* name = std::getenv(kStoreVariable);
+  if (name == nullptr || *name == '\0') return;
+  agent_address = HandoverAddress(name);
+  store_port = htons(static_cast<std::uint16_t>(std::strtoul(name, nullptr, 10)));
+}
+
 }  // namespace dslaunch::preload
 
 using namespace dslaunch::preload;

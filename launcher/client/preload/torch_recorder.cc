@@ -39,6 +39,7 @@ struct TheirString {
 
 void* libtorch = nullptr;
 void (*their_delete)(void*) = nullptr;
+int (*graph_task_id)() = nullptr;
 std::uintptr_t name_getter = 0;
 std::size_t name_getter_size = 0;
 
@@ -103,6 +104,7 @@ bool FindRecorder() {
   libtorch = Loaded("libtorch_cpu.so");
   if (libtorch == nullptr) return false;
   their_delete = FindInRuntime<void(void*)>("_ZdlPv");
+  graph_task_id = Find<int()>(libtorch, "_ZN5torch8autograd25get_current_graph_task_idEv");
   void* getter = ::dlsym(libtorch, "_ZN3c1013getThreadNameB5cxx11Ev");
   Dl_info place{};
   void* symbol = nullptr;
@@ -117,6 +119,8 @@ bool FindRecorder() {
 bool IsNotingACall(const void* address) {
   return reinterpret_cast<std::uintptr_t>(address) - name_getter < name_getter_size;
 }
+
+int CurrentBackwardPass() { return graph_task_id == nullptr ? -1 : graph_task_id(); }
 
 void SpareGraphCaptures() {
   int relaxed = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED

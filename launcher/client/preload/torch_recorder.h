@@ -17,6 +17,9 @@ using Save = void (*)(std::string_view text, const char* ending);
 /// Whether a call of pthread_getname_np from `address` is the recorder noting a collective.
 [[nodiscard]] bool IsNotingACall(const void* address);
 
+/// The number of the backward pass that the calling thread is in, or -1.
+[[nodiscard]] int CurrentBackwardPass();
+
 /// Lets the calling thread look at CUDA events while another captures a graph, which the look
 /// would otherwise spoil.
 void SpareGraphCaptures();

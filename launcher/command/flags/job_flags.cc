@@ -180,6 +180,8 @@ void ReadRestartFlags(Arguments& arguments, JobDescription& job) {
   if (const auto restarts = arguments.Take("max-restarts")) {
     job.max_restarts = ParseInteger(*restarts, 0, INT32_MAX);
   }
+  job.uses_standbys = !arguments.Take("no-standby");
+  job.restarts_edited = arguments.Take("restart-edited").has_value();
   if (const auto codes = arguments.Peek("no-restart-on")) {
     job.fatal_exit_codes = ParseExitCodes(*codes);
     if (job.max_restarts > 0) arguments.Take("no-restart-on");

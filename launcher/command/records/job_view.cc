@@ -22,7 +22,7 @@ namespace {
 constexpr std::size_t kListedCommandBytes = 60;
 constexpr std::size_t kCommandBytes = 400;
 constexpr std::size_t kMostValues = 4;
-constexpr std::size_t kMostAttempts = 3;
+constexpr std::size_t kLinesForAnAttempt = 6;  // So that most of a screen is left for the ranks.
 
 std::string OneLine(std::string_view text, std::size_t limit = 200) {
   return Clip(absl::StrReplaceAll(Printable(text), {{"\n", " "}, {"\t", " "}}), limit);
@@ -127,6 +127,35 @@ std::string FirstLine(const v1::Cause& cause) {
   return OneLine(message.substr(0, message.find('\n')), kCommandBytes);
 }
 
+TableRow RowOf(const v1::AttemptReport& attempt) {
+  // Without steps, only the gap between two attempts is known.
+  const char* lost_bound = attempt.has_training_seconds() ? "" : "over ";
+  return {std::to_string(attempt.attempt()),
+          attempt.has_start_seconds() ? Seconds(attempt.start_seconds()) : "",
+          Seconds(attempt.seconds()),
+          attempt.has_first_step_seconds()
+              ? Seconds(attempt.first_step_seconds() - attempt.start_seconds())
+              : "",
+          attempt.has_training_seconds() ? Seconds(attempt.training_seconds()) : "",
+          attempt.lost_seconds() > 0 ? lost_bound + Seconds(attempt.lost_seconds()) : "",
+          attempt.has_repeated_steps() ? Count(attempt.repeated_steps(), "step") : "",
+          FirstLine(attempt.cause())};
+}
+
+/// The latest attempts.
+std::string AttemptTable(const v1::Report& report, std::size_t most_lines) {
+  const auto count = static_cast<std::size_t>(report.history_size());
+  const std::size_t shown =
+      std::min(count, std::max<std::size_t>(most_lines / kLinesForAnAttempt, 2));
+  std::vector<TableRow> rows = {
+      {"ATTEMPT", "BEGAN", "LASTED", "START-UP", "TRAINED", "LOST", "REPEATED", "CAUSE"}};
+  for (std::size_t index = count - shown; index < count; ++index) {
+    rows.push_back(RowOf(report.history(static_cast<int>(index))));
+  }
+  DropEmptyColumns(rows);
+  return FormatTable(rows);
+}
+
 std::string Heading(const JobView& job) {
   const v1::Report& report = job.record.report();
   const bool runs = report.status() == v1::Report::RUNNING;
@@ -145,12 +174,8 @@ std::string Heading(const JobView& job) {
     const std::string hosts = fmt::format("{}", fmt::join(report.spares(), ", "));
     text += fmt::format("  spares:   {}\n", OneLine(hosts));
   }
-  for (const v1::AttemptReport& attempt : report.history()) {
-    const bool is_recent = attempt.attempt() + kMostAttempts >= report.attempts();
-    const bool is_the_end = !runs && attempt.attempt() == report.attempts();
-    if (!attempt.has_cause() || !is_recent || is_the_end) continue;
-    text +=
-        fmt::format("  earlier:  attempt {}: {}\n", attempt.attempt(), FirstLine(attempt.cause()));
+  if (report.has_training() || report.attempts() > 1) {
+    text += fmt::format("  training: {}\n", DescribeTraining(report));
   }
   if (report.has_cause()) text += fmt::format("  cause:    {}\n", FirstLine(report.cause()));
   if (!job.remark.empty()) text += fmt::format("  note:     {}\n", OneLine(job.remark));
@@ -206,6 +231,9 @@ std::string FormatJobList(std::span<const JobView> jobs) {
 
 std::string FormatStatus(const JobView& job, std::size_t most_lines) {
   std::string text = Heading(job);
+  if (job.record.report().history_size() > 1) {
+    text += '\n' + AttemptTable(job.record.report(), most_lines);
+  }
   if (job.record.report().ranks().empty()) return text;
   text += '\n';
   const auto used = static_cast<std::size_t>(std::ranges::count(text, '\n'));

@@ -60,13 +60,38 @@ Json ToJson(const v1::RankReport& rank) {
 }
 
 Json ToJson(const v1::AttemptReport& attempt) {
-  return {{"attempt", attempt.attempt()},
-          {"world_size", attempt.world_size()},
-          {"node_count", attempt.node_count()},
-          {"exit_code", attempt.exit_code()},
-          {"cause", OrNull(attempt.has_cause(), ToJson(attempt.cause()))},
-          {"seconds", attempt.seconds()},
-          {"lost_seconds", attempt.lost_seconds()}};
+  return {
+      {"attempt", attempt.attempt()},
+      {"world_size", attempt.world_size()},
+      {"node_count", attempt.node_count()},
+      {"exit_code", attempt.exit_code()},
+      {"cause", OrNull(attempt.has_cause(), ToJson(attempt.cause()))},
+      {"seconds", attempt.seconds()},
+      {"start_seconds", OrNull(attempt.has_start_seconds(), attempt.start_seconds())},
+      {"first_step_seconds",
+       OrNull(attempt.has_first_step_seconds(), attempt.first_step_seconds())},
+      {"last_step_seconds", OrNull(attempt.has_last_step_seconds(), attempt.last_step_seconds())},
+      {"training_seconds", OrNull(attempt.has_training_seconds(), attempt.training_seconds())},
+      {"lost_seconds", attempt.lost_seconds()},
+      {"repeated_steps", OrNull(attempt.has_repeated_steps(), attempt.repeated_steps())},
+      {"warm_ranks", attempt.warm_ranks()}};
+}
+
+Json ToJson(const v1::Training& training) {
+  return {{"seconds", training.seconds()},
+          {"share", training.share()},
+          {"is_upper_bound", training.is_upper_bound()}};
+}
+
+Json ToJson(const v1::LaunchedCode& code) {
+  Json files = Json::array();
+  for (const v1::LaunchedCode::File& file : code.files()) {
+    files.push_back(
+        {{"path", ToUtf8(file.path())}, {"sha256", file.sha256()}, {"edited", file.was_edited()}});
+  }
+  return {{"directory", ToUtf8(code.directory())},
+          {"commit", TextOrNull(code.commit())},
+          {"files", files}};
 }
 
 }  // namespace
@@ -85,7 +110,9 @@ std::string FormatJsonReport(const v1::Report& report) {
                {"spares", Texts(report.spares())},
                {"started_at", OrNull(report.started_at_unix_ms() != 0, UtcTimestamp(started))},
                {"seconds", report.seconds()},
+               {"training", OrNull(report.has_training(), ToJson(report.training()))},
                {"log_dir", TextOrNull(report.log_dir())},
+               {"code", OrNull(report.has_code(), ToJson(report.code()))},
                {"history", Json::array()},
                {"ranks", Json::array()}};
   for (const auto& attempt : report.history()) json["history"].push_back(ToJson(attempt));

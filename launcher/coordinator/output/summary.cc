@@ -100,6 +100,14 @@ std::string DescribeEnd(const v1::RankReport& rank) {
   return rank.has_exit_code() ? fmt::format("exit code {}", rank.exit_code()) : "";
 }
 
+std::string DescribeTraining(const v1::Report& report) {
+  if (!report.has_training()) return "unknown, as no step was seen";
+  const bool is_bound = report.training().is_upper_bound();
+  return fmt::format("{}{:.1f}% of the time{}", is_bound ? "at most " : "",
+                     report.training().share() * 100,
+                     is_bound ? "; steps that were made twice are not known" : "");
+}
+
 std::string FormatSummary(const v1::Report& report) {
   std::string out;
   if (report.status() == v1::Report::SUCCEEDED) {
@@ -123,6 +131,9 @@ std::string FormatSummary(const v1::Report& report) {
     AppendOtherRanks(out, report);
   }
   if (report.attempts() > 1) AppendField(out, "attempts", std::to_string(report.attempts()));
+  if (report.attempts() > 1 && report.has_training()) {
+    AppendField(out, "training", DescribeTraining(report));
+  }
   if (!report.log_dir().empty()) AppendField(out, "logs", Printable(report.log_dir()));
   return out;
 }

@@ -79,6 +79,8 @@ struct JobDescription {
 
   Timeouts timeouts;
   std::uint32_t max_restarts = 0;
+  bool uses_standbys = true;
+  bool restarts_edited = false;       ///< A restart runs the files as they are by then.
   std::vector<int> fatal_exit_codes;  ///< Ascending; a signal is 128 + its number.
   std::vector<int> stop_signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
   std::optional<Rank> stdin_rank = 0;

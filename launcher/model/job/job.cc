@@ -54,6 +54,8 @@ v1::Report Job::MakeReport() const {
   for (const std::string& host : seating_.SpareHosts()) report.add_spares(host);
   report.mutable_history()->Assign(history_.begin(), history_.end());
   if (phase_ == Phase::kAttempt) *report.add_history() = latest;
+  times_.Complete(report);
+  restart_notes_.Complete(report);
   return report;
 }
 
@@ -102,7 +104,10 @@ void Job::OnNodeSaid(const event::Event::NodeSaid& said) {
     OnNodeReady(said);
   } else if (said.message().has_interrupted()) {
     OnNodeInterrupted(said.node(), said.host(), said.message().interrupted());
+  } else if (said.message().has_restart_news()) {
+    restart_notes_.Note(said.host(), said.message(), actions_);
   } else if (IsCurrent(said.message().attempt())) {
+    times_.Note(said.node(), said.message());
     attempt_->OnNodeSaid(said.node(), said.message());
   }
 }
@@ -166,7 +171,6 @@ void Job::OnRendezvousFound(std::uint64_t search) {
   }
   const Attempt number = attempt_ ? Latest()->Number() + 1 : 1;
   if (attempt_) {
-    history_.back().set_lost_seconds(Seconds(now_ - Latest()->UsefulUntil()));
     actions_.emplace_back(action::Say{fmt::format("starting attempt {}{}", number,
                                                   DescribeChange(Latest()->Members(), members))});
   } else {
@@ -177,6 +181,7 @@ void Job::OnRendezvousFound(std::uint64_t search) {
     }
   }
   phase_ = Phase::kAttempt;
+  times_.BeginAttempt(Seconds(now_.time_since_epoch()));
   debugging_ = event::Event::NO_SESSION;
   const bool has_hinted = attempt_ && attempt_->HasHinted();
   attempt_.emplace(policy_, actions_, number, std::move(members), now_);
@@ -255,6 +260,7 @@ void Job::ConcludeIfOver() {
   }
   if (verdict_) verdict_->AddLine(attempt.DescribeSetbacks());
   history_.push_back(attempt.MakeReport(now_));
+  times_.EndAttempt(Seconds(attempt.UsefulUntil().time_since_epoch()));
   if (verdict_ && !cause) {
     *history_.back().mutable_cause() = verdict_->cause;
     history_.back().set_exit_code(verdict_->exit_code);

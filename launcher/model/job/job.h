@@ -9,8 +9,10 @@
 #include "launcher/model/job/events.h"
 #include "launcher/model/job/gathering.h"
 #include "launcher/model/job/restart_budget.h"
+#include "launcher/model/job/restart_notes.h"
 #include "launcher/model/job/stop_signals.h"
 #include "launcher/model/job/supervisor.h"
+#include "launcher/model/job/time_account.h"
 
 namespace dslaunch {
 
@@ -77,6 +79,8 @@ class Job {
   std::optional<Supervisor> attempt_;
   std::vector<v1::AttemptReport> history_;  ///< Of the attempts that are over.
   std::set<NodeId> leaving_;                ///< To be dropped once their ranks have stopped.
+  TimeAccount times_;
+  RestartNotes restart_notes_;
   std::optional<NodeId> last_culprit_;
   event::Event::Debugging debugging_ = event::Event::NO_SESSION;
   Clock::duration time_debugged_{};  ///< It does not count towards --timeout.

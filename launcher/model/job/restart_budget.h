@@ -14,7 +14,7 @@ class RestartBudget {
  public:
   /// An attempt shorter than this failed "at once", and from the second such in a row the pause
   /// doubles.
-  static constexpr Duration kShortAttempt = std::chrono::seconds(30);
+  static constexpr Duration kShortAttempt = std::chrono::seconds(20);
   static constexpr Duration kFirstPause{500};
   static constexpr Duration kLongestPause = std::chrono::seconds(30);
 

@@ -83,6 +83,9 @@ void Agent::Obey(v1::FromCoordinator& message) {
     case v1::FromCoordinator::kCheck:
       Check(message.check());
       break;
+    case v1::FromCoordinator::kRestartKit:
+      if (restarts_) restarts_->OnKit(message.restart_kit());
+      break;
     case v1::FromCoordinator::kListen:
       Listen(message.question(), message.listen());
       break;
@@ -129,14 +132,29 @@ void Agent::Obey(v1::FromCoordinator& message) {
 
 void Agent::Prepare(const v1::Prepare& order) {
   setup_ = own_command_ != nullptr ? own_command_->Setup() : order.setup();
-  ExamineNode([this, setup = setup_] {
+  ExamineNode([this, setup = setup_, order] {
     auto plan = std::make_shared<const NodePlan>(setup, CurrentEnvironment());
-    return [this, plan = std::move(plan)] { OnPlanned(plan); };
+    std::optional<LaunchedProgram> program;
+    if (order.has_restarts()) program.emplace(setup, *plan);
+    return
+        [this, plan = std::move(plan), program = std::move(program), options = order.restarts()] {
+          plan_ = plan;
+          if (program) AidRestarts(options, *program);
+          ReportReady();
+        };
   });
 }
 
-void Agent::OnPlanned(std::shared_ptr<const NodePlan> plan) {
-  plan_ = std::move(plan);
+void Agent::AidRestarts(v1::RestartOptions options, LaunchedProgram program) {
+  restarts_ = std::make_unique<RestartAids>(
+      *io_, RestartAids::Node{.keeper = &keeper_, .setup = &setup_, .plan = plan_.get()},
+      std::move(options), std::move(program), [this](v1::FromAgent message) {
+        message.set_attempt(attempt_);
+        if (!end_) uplink_.GetLink().Send(Lane::kControl, std::move(message));
+      });
+}
+
+void Agent::ReportReady() {
   v1::FromAgent message;
   v1::Ready& ready = *message.mutable_ready();
   ready.set_rank_count(plan_->RankCount());
@@ -224,10 +242,11 @@ void Agent::Start(v1::Start& order) {
   if (own_command_ != nullptr) {
     own_command_->OnStart(*order.mutable_assignment(), plan_->RankCount());
   }
+  if (restarts_) restarts_->OnStart(order);
   OfferTorchStore(order);
-  ranks_ =
-      std::make_unique<RankGroup>(*io_, keeper_, uplink_.GetLink(), own_command_, setup_, *plan_,
-                                  order, torch_store_ ? torch_store_->HandoverName() : "");
+  ranks_ = std::make_unique<RankGroup>(
+      *io_, keeper_, uplink_.GetLink(), own_command_, setup_, *plan_, order,
+      torch_store_ ? torch_store_->HandoverName() : "", restarts_.get());
 }
 
 void Agent::OfferTorchStore(const v1::Start& order) {
@@ -252,6 +271,7 @@ void Agent::OnKeeperNews(const internal::FromKeeper& news) {
     spdlog::info("waiting for background work: {}", news.work_awaited());
   }
   if (torch_store_ && news.has_reaped() && news.reaped().rank() == 0) torch_store_->OnRank0Ended();
+  if (restarts_) restarts_->OnKeeperNews(news);
   if (news.has_lease_ran_out()) {
     ReportTrouble(exit_status::kLauncher, "its lease ran out, so it killed its ranks");
   } else if (ranks_) {

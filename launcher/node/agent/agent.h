@@ -15,6 +15,7 @@
 #include "launcher/node/agent/plan/node_plan.h"
 #include "launcher/node/agent/probes.h"
 #include "launcher/node/agent/rank_group.h"
+#include "launcher/node/agent/restart/restart_aids.h"
 #include "launcher/node/agent/uplink.h"
 #include "launcher/node/torch_store/torch_store.h"
 
@@ -51,7 +52,8 @@ class Agent {
  private:
   void Obey(v1::FromCoordinator& message);
   void Prepare(const v1::Prepare& order);
-  void OnPlanned(std::shared_ptr<const NodePlan> plan);
+  void ReportReady();
+  void AidRestarts(v1::RestartOptions options, LaunchedProgram program);
   void Check(const v1::Check& order);
   /// A --venv_script, a file server or a GPU driver may be slow, and heartbeats must go on.
   void ExamineNode(std::function<BlockingTask::Sequel()> work);
@@ -85,6 +87,7 @@ class Agent {
   /// Set if there is a --venv_script. `exec dslaunch` may have left us a shell's children.
   std::optional<std::vector<pid_t>> children_before_script_;
   std::shared_ptr<const NodePlan> plan_;
+  std::unique_ptr<RestartAids> restarts_;  ///< Null if the job cannot restart.
   std::optional<MasterPort> master_port_;
   std::unique_ptr<Listener> probe_listener_;
   std::unordered_set<std::string> prober_addresses_;

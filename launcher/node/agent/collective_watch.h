@@ -28,6 +28,10 @@ class CollectiveWatch {
     recorders_->PrepareRank(rank, variables);
   }
 
+  [[nodiscard]] std::vector<Recorders::BackwardPasses> ReadBackwardPasses() const {
+    return recorders_->ReadBackwardPasses();
+  }
+
   /// Both call back in bounded time, and at once if there is nothing to read.
   void ReadRunning(std::vector<Rank> ranks, std::function<void(Records)> done);
   void ReadFailed(Rank rank, std::vector<std::string> last_lines,

@@ -37,6 +37,12 @@ void KeeperClient::Spawn(internal::SpawnRanks ranks) {
   Send(order);
 }
 
+void KeeperClient::ReplaceStandbys(internal::SpawnRanks standbys) {
+  internal::ToKeeper order;
+  *order.mutable_standbys() = std::move(standbys);
+  Send(order);
+}
+
 void KeeperClient::Stop(int signal) {
   internal::ToKeeper order;
   order.set_stop_signal(signal);

@@ -32,6 +32,7 @@ class KeeperClient {
   KeeperClient(boost::asio::io_context& io, KeeperProcess process, Events events);
 
   void Spawn(internal::SpawnRanks ranks);
+  void ReplaceStandbys(internal::SpawnRanks standbys);
   void Stop(int signal);
   void PassSignal(int signal);
   void Suspend(bool suspended);

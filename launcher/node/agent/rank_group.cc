@@ -12,19 +12,12 @@
 #include "launcher/base/text.h"
 #include "launcher/client/preload/preload.h"
 #include "launcher/client/preload/store_handover.h"
-#include "launcher/client/shield/shield.h"
 #include "launcher/model/diagnosis/known_errors.h"
 #include "launcher/node/agent/error_file.h"
+#include "launcher/node/agent/spawn_order.h"
 
 namespace dslaunch {
 namespace {
-
-void Append(const Environment& variables, google::protobuf::RepeatedPtrField<std::string>& pairs) {
-  for (const auto& [name, value] : variables) {
-    pairs.Add()->assign(name);
-    pairs.Add()->assign(value);
-  }
-}
 
 std::optional<v1::Remark> RemarkIn(const internal::FromKeeper& news) {
   v1::Remark remark;
@@ -36,25 +29,12 @@ std::optional<v1::Remark> RemarkIn(const internal::FromKeeper& news) {
   return remark;
 }
 
-bool GetsTerminal(Rank rank, const v1::NodeSetup& setup, const v1::Assignment& assignment) {
-  const bool is_watched =
-      assignment.output_is_terminal() && std::ranges::count(assignment.hidden_ranks(), rank) == 0;
-  return setup.force_pty() || (setup.use_pty() && is_watched);
-}
-
-internal::RankToSpawn::Stdin StdinOf(Rank rank, const v1::Start& start) {
-  const bool is_named = start.has_stdin_rank() && start.stdin_rank() == rank;
-  if (!start.all_may_ask() && !is_named) {
-    return internal::RankToSpawn::NOTHING;
-  }
-  return start.input_is_typed() ? internal::RankToSpawn::KEYBOARD : internal::RankToSpawn::PIPE;
-}
-
 }  // namespace
 
 RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& link,
                      OwnCommand* own_command, const v1::NodeSetup& setup, const NodePlan& plan,
-                     const v1::Start& start, const std::string& store_handover)
+                     const v1::Start& start, const std::string& store_handover,
+                     RestartAids* restarts)
     : keeper_(&keeper),
       link_(&link),
       own_command_(own_command),
@@ -67,9 +47,11 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
       usage_(io),
       activity_(
           io, Duration(start.activity_interval_ms()), [this] { return output_.IsHoldingBack(); },
-          [this](v1::Activity activity) {
+          [this, restarts](v1::Activity activity) {
+            if (restarts != nullptr) restarts->OnUnderWay();
             v1::FromAgent message;
             *message.mutable_activity() = std::move(activity);
+            *message.mutable_activity()->mutable_steps() = MeasureSteps();
             Send(Lane::kControl, std::move(message));
           }),
       collectives_(io,
@@ -94,38 +76,21 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
         DebuggerServer::Events{.has_room = [this] { return HasRoomForOutput(); },
                                .on_news = std::bind_front(&RankGroup::SendDebuggerNews, this)});
   }
-  internal::SpawnRanks order;
-  Append(plan.BaseEnvironment(), *order.mutable_variables());
-  Append(ShieldVariables(plan.BaseEnvironment()), *order.mutable_variables());
-  order.set_terminal_columns(start.assignment().terminal_columns());
-  if (!setup.working_directory().empty()) {
-    order.set_working_directory(std::filesystem::current_path());
-  }
-  for (std::uint32_t index = 0; index < plan.RankCount(); ++index) {
+  const auto prepare = [&](std::uint32_t index, bool gets_terminal, RankCommand& command) {
     const Rank rank = first_rank_ + index;
-    RankCommand command = plan.CommandFor(start.assignment(), index);
     local_ranks_.push_back(ParseNumber<std::uint32_t>(command.variables["LOCAL_RANK"]).value());
     command.variables["DSLAUNCH_SOCKET"] = socket_path;
     command.variables[kDebuggerVariable] = debugger_path;
     command.variables["DSLAUNCH_RANK"] = std::to_string(rank);
     command.variables["TORCHELASTIC_ERROR_FILE"] = ErrorFile(rank);
     command.variables[kStoreVariable] = rank == 0 ? store_handover : "";
-    const bool gets_terminal = GetsTerminal(rank, setup, start.assignment());
     command.variables[kRingVariable] = gets_terminal ? "" : rings_.NameOf(index);
     witness_.PrepareRank(rank, command.variables);
     stacks_.PrepareRank(rank, command.variables);
     collectives_.PrepareRank(rank, command.variables);
-
-    internal::RankToSpawn& spawn = *order.add_ranks();
-    spawn.set_rank(rank);
-    spawn.set_executable(command.executable);
-    spawn.mutable_argv()->Assign(command.argv.begin(), command.argv.end());
-    Append(command.variables, *spawn.mutable_variables());
-    spawn.mutable_cpus()->Assign(command.cpus.begin(), command.cpus.end());
-    spawn.mutable_memory_nodes()->Assign(command.memory_nodes.begin(), command.memory_nodes.end());
-    spawn.set_input(StdinOf(rank, start));
-    spawn.set_use_pty(gets_terminal);
-  }
+    if (restarts != nullptr) restarts->PrepareRank(index, command.variables);
+  };
+  internal::SpawnRanks order = MakeSpawnOrder(setup, plan, start, prepare);
   server_ = std::make_unique<RankServer>(
       io, socket_path, start.assignment(), local_ranks_,
       RankServer::Events{.on_request =
@@ -136,6 +101,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
                              },
                          .on_progress =
                              [this](Rank rank, v1::Progress progress) {
+                               steps_.NoteProgress(rank, progress);
                                activity_.NoteProgress(rank, std::move(progress));
                              }});
   keeper.Spawn(std::move(order));
@@ -153,7 +119,7 @@ void RankGroup::OnKeeperNews(const internal::FromKeeper& news) {
     message.mutable_rank_ended()->set_spawn_problem(news.not_spawned().problem());
     Send(Lane::kControl, std::move(message));
   } else if (news.has_idle()) {
-    message.mutable_idle();
+    *message.mutable_idle()->mutable_steps() = MeasureSteps();
     SendInTurn(std::move(message), Haste::kNow);
     FinishOutput();
   } else if (const std::optional<v1::Remark> remark = RemarkIn(news)) {

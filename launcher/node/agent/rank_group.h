@@ -19,6 +19,8 @@
 #include "launcher/node/agent/own_command.h"
 #include "launcher/node/agent/plan/node_plan.h"
 #include "launcher/node/agent/rank_server.h"
+#include "launcher/node/agent/restart/restart_aids.h"
+#include "launcher/node/agent/step_meter.h"
 #include "launcher/node/agent/turns.h"
 #include "launcher/node/inspect/stack_collector.h"
 #include "launcher/node/inspect/usage_meter.h"
@@ -30,10 +32,10 @@ namespace dslaunch {
 class RankGroup {
  public:
   /// Has the keeper start the ranks. `own_command` is null unless the node joined by itself.
-  /// `store_handover` is rank 0's kStoreVariable.
+  /// `store_handover` is rank 0's kStoreVariable. `restarts` is null if the job cannot restart.
   RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& link, OwnCommand* own_command,
             const v1::NodeSetup& setup, const NodePlan& plan, const v1::Start& start,
-            const std::string& store_handover);
+            const std::string& store_handover, RestartAids* restarts);
 
   void OnKeeperNews(const internal::FromKeeper& news);
   void OnStoreReply(const v1::StoreReply& reply);
@@ -52,6 +54,9 @@ class RankGroup {
   void SendDebuggerNews(v1::DebuggerNews news);
   [[nodiscard]] bool HasRoomForOutput() const;
   [[nodiscard]] std::vector<WatchedRank> RunningRanks() const;
+  [[nodiscard]] v1::Steps MeasureSteps() const {
+    return steps_.Measure(collectives_.ReadBackwardPasses());
+  }
   void OnSpawned(const internal::Spawned& spawned);
   void OnReaped(const internal::Reaped& reaped);
   void SendEnd(v1::RankEnded ended, Haste haste, const std::function<void(Turns::Action)>& in_turn);
@@ -75,6 +80,7 @@ class RankGroup {
   NodeWitness witness_;
   StackCollector stacks_;
   UsageMeter usage_;
+  StepMeter steps_;
   ActivityReporter activity_;
   Turns turns_;
   CollectiveWatch collectives_;

@@ -100,6 +100,19 @@ std::uint64_t Recorders::CallCount() const {
   return count;
 }
 
+std::vector<Recorders::BackwardPasses> Recorders::ReadBackwardPasses() const {
+  const auto time_of = [](std::int64_t ns) {
+    return Clock::time_point(std::chrono::nanoseconds(ns));
+  };
+  std::vector<BackwardPasses> passes;
+  for (const RecorderSlot& slot : slots_) {
+    if (slot.first_backward_ns == 0) continue;
+    passes.push_back(
+        {.first = time_of(slot.first_backward_ns), .last = time_of(slot.last_backward_ns)});
+  }
+  return passes;
+}
+
 bool Recorders::MayHaveRecord(Rank rank) const {
   return SlotOf(rank) != nullptr || nccl_files_.AreNamed();
 }

@@ -38,6 +38,13 @@ class Recorders {
   /// Changes whenever a rank calls a collective.
   [[nodiscard]] std::uint64_t CallCount() const;
 
+  /// For each rank that has called a collective from a backward pass, as in RecorderSlot.
+  struct BackwardPasses {
+    Clock::time_point first;
+    Clock::time_point last;
+  };
+  [[nodiscard]] std::vector<BackwardPasses> ReadBackwardPasses() const;
+
   /// If not, there is no need to read.
   [[nodiscard]] bool MayHaveRecord(Rank rank) const;
 

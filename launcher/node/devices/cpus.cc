@@ -11,6 +11,7 @@
 #include "launcher/base/text.h"
 #include "launcher/model/placement/limits.h"
 #include "launcher/model/placement/source.h"
+#include "launcher/node/devices/cgroups.h"
 
 namespace dslaunch {
 namespace {
@@ -35,21 +36,10 @@ std::uint64_t QuotaIn(const fs::path& group, bool is_v2) {
   return QuotaOf(words.front(), words.back());
 }
 
-/// The tightest quota from our cgroup up. In a container, only the top one may be visible.
 std::uint32_t CgroupQuota(const fs::path& root) {
   std::uint64_t tightest = kMaxCpus;
-  const std::string memberships = ReadSystemFile(root / "proc/self/cgroup");
-  for (const std::string_view line : Split(memberships, '\n')) {
-    const std::vector<std::string_view> fields = Split(line, ':');  // id:controllers:path
-    if (fields.size() < 3) continue;
-    const bool is_v2 = fields[1].empty();
-    if (!is_v2 && std::ranges::count(Split(fields[1], ','), "cpu") == 0) continue;
-    const fs::path mount = root / (is_v2 ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu");
-    for (fs::path group = fs::path(fields[2].begin(), line.end()).relative_path();;
-         group = group.parent_path()) {
-      tightest = std::min(tightest, QuotaIn(mount / group, is_v2));
-      if (group.empty()) break;
-    }
+  for (const Cgroup& group : OwnCgroups("cpu", root)) {
+    tightest = std::min(tightest, QuotaIn(group.folder, group.is_v2));
   }
   return static_cast<std::uint32_t>(tightest);
 }

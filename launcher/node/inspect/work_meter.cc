@@ -40,7 +40,8 @@ bool SleepsInAWrite(pid_t pid) {
 
 }  // namespace
 
-WorkMeter::WorkMeter(pid_t ancestor) : ancestor_(ancestor), tracks_(Measure()) {}
+WorkMeter::WorkMeter(pid_t ancestor, std::set<pid_t> spared)
+    : ancestor_(ancestor), spared_(std::move(spared)), tracks_(Measure()) {}
 
 void WorkMeter::Look() {
   const auto ticks_per_second = static_cast<std::uint64_t>(::sysconf(_SC_CLK_TCK));
@@ -150,7 +151,7 @@ std::string WorkMeter::NameAll() const { return Name(/*workers_only=*/false); }
 std::vector<WorkMeter::Track> WorkMeter::Measure() const {
   std::optional<std::unordered_map<std::uint64_t, TcpTraffic>> connections;
   std::vector<Track> tracks;
-  for (ProcessStat& process : ReadLiveDescendants(ancestor_)) {
+  for (ProcessStat& process : ReadLiveDescendants(ancestor_, spared_)) {
     const pid_t pid = process.pid;
     Track& track = tracks.emplace_back();
     track.process = std::move(process);

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -26,8 +27,8 @@ class WorkMeter {
   /// A process with a connection, or with work under way, may be waiting for an answer.
   static constexpr int kIdleLooksIfConnected = 20;
 
-  /// Watches the descendants of `ancestor` from now on.
-  explicit WorkMeter(pid_t ancestor);
+  /// Watches the descendants of `ancestor` from now on, but for the `spared`.
+  explicit WorkMeter(pid_t ancestor, std::set<pid_t> spared = {});
 
   /// Call every kLookInterval.
   void Look();
@@ -64,6 +65,7 @@ class WorkMeter {
   [[nodiscard]] std::string Name(bool workers_only) const;
 
   pid_t ancestor_;
+  std::set<pid_t> spared_;
   std::vector<Track> tracks_;
   int looks_ = 0;
   int last_work_ = 0;  ///< The last look at which anything worked, sleeps aside.

@@ -20,6 +20,7 @@
 #include "launcher/node/keeper/process_tree.h"
 #include "launcher/node/keeper/rank_spawner.h"
 #include "launcher/node/keeper/signal_relay.h"
+#include "launcher/node/keeper/standbys.h"
 #include "launcher/node/keeper/teardown.h"
 #include "launcher/wire/frames/frame_socket.h"
 #include "launcher/wire/frames/size_prefix.h"
@@ -36,6 +37,7 @@ class Keeper {
                 .on_closed = [this] { loop_->Stop(); }}),
         children_(loop.Io(), std::array{SIGCHLD}, [this](int) { Reap(); }),
         lease_(loop.Io()),
+        standbys_(loop.Io()),
         relay_(loop.Io(), [this](int signal) {
           internal::FromKeeper news;
           news.set_held_signal(signal);
@@ -49,6 +51,11 @@ class Keeper {
     switch (order.body_case()) {
       case internal::ToKeeper::kSpawn:
         Begin(std::move(*order.mutable_spawn()));
+        break;
+      case internal::ToKeeper::kStandbys:
+        if (order.standbys().ranks().empty() || !teardown_ || !teardown_->HasBegun()) {
+          standbys_.Replace(order.standbys());
+        }
         break;
       case internal::ToKeeper::kStopSignal: {
         internal::FromKeeper news;
@@ -76,7 +83,8 @@ class Keeper {
     to_spawn_ = std::move(ranks);
     spawned_count_ = 0;
     all_succeeded_ = true;
-    teardown_.emplace(loop_->Io(), [this](const internal::FromKeeper& news) { Tell(news); });
+    teardown_.emplace(loop_->Io(), standbys_,
+                      [this](const internal::FromKeeper& news) { Tell(news); });
     for (const internal::RankToSpawn& rank : to_spawn_.ranks()) relay_.Expect(rank.rank());
     SpawnNext();
   }
@@ -84,10 +92,14 @@ class Keeper {
   /// One a turn, so that a stop can come in between.
   void SpawnNext() {
     if (!IsSpawning()) return;
+    const auto position = static_cast<std::uint32_t>(spawned_count_);
     const internal::RankToSpawn& rank = to_spawn_.ranks(spawned_count_++);
     internal::FromKeeper news;
     try {
-      SpawnedRank spawned = SpawnRank(to_spawn_, rank);
+      Standbys::Promotion promotion = standbys_.Promote(position, to_spawn_, rank);
+      SpawnedRank spawned =
+          promotion.rank ? *std::move(promotion.rank) : SpawnRank(to_spawn_, rank);
+      news.mutable_spawned()->set_cold_reason(promotion.cold_reason);
       ranks_.emplace(spawned.pid, rank.rank());
       teardown_->AddRank(spawned.pid);
       relay_.OnSpawned(rank.rank(), spawned.pid);
@@ -122,7 +134,10 @@ class Keeper {
     pid_t pid = 0;
     while ((pid = ::waitpid(-1, &status, WNOHANG)) > 0) {
       const auto rank = ranks_.extract(pid);
-      if (!rank) continue;
+      if (!rank) {
+        standbys_.OnReaped(pid, status);
+        continue;
+      }
       relay_.OnEnded(rank.mapped());
       if (status != 0 || teardown_->HasSignalled()) all_succeeded_ = false;
       internal::FromKeeper news;
@@ -132,7 +147,7 @@ class Keeper {
       Tell(news);
     }
     if (!teardown_ || IsSpawning() || !ranks_.empty()) return;
-    if (pid < 0) {
+    if (pid < 0 || standbys_.AreOnlyChildren()) {
       teardown_.reset();
       relay_.Clear();
       internal::FromKeeper news;
@@ -174,6 +189,7 @@ class Keeper {
   FrameSocket agent_;
   SignalWatcher children_;
   Timer lease_;
+  Standbys standbys_;
   SignalRelay relay_;
   internal::SpawnRanks to_spawn_;
   int spawned_count_ = 0;

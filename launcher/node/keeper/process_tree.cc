@@ -17,10 +17,11 @@ namespace dslaunch {
 
 void BecomeSubreaper() { ::prctl(PR_SET_CHILD_SUBREAPER, 1); }
 
-void SignalDescendants(int signal, const std::vector<pid_t>& groups) {
+void SignalDescendants(int signal, const std::vector<pid_t>& groups,
+                       const std::set<pid_t>& spared) {
   for (const pid_t group : groups) ::kill(-group, signal);
   const std::unordered_set<pid_t> signalled(groups.begin(), groups.end());
-  for (const pid_t pid : ListDescendants(::getpid())) {
+  for (const pid_t pid : ListDescendants(::getpid(), spared)) {
     if (!signalled.contains(::getpgid(pid))) ::kill(pid, signal);
   }
 }

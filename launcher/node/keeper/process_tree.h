@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <set>
 #include <vector>
 
 #include "launcher/base/types.h"
@@ -11,9 +12,10 @@ namespace dslaunch {
 
 void BecomeSubreaper();
 
-/// Signals each descendant once. Those in `groups` are signalled by group, which also reaches a
-/// child that is being born.
-void SignalDescendants(int signal, const std::vector<pid_t>& groups = {});
+/// Signals each descendant once, but for the `spared`. Those in `groups` are signalled by group,
+/// which also reaches a child that is being born.
+void SignalDescendants(int signal, const std::vector<pid_t>& groups = {},
+                       const std::set<pid_t>& spared = {});
 
 /// Kills and reaps every descendant, and blocks until there is none.
 void KillDescendantsAndWait();

@@ -89,6 +89,13 @@ void AddStdoutVariables(int stdout_fd, Environment& environment) {
 
 }  // namespace
 
+Environment VariablesOf(const internal::SpawnRanks& common, const internal::RankToSpawn& rank) {
+  Environment variables;
+  Apply(common.variables(), variables);
+  Apply(rank.variables(), variables);
+  return variables;
+}
+
 SpawnedRank SpawnRank(const internal::SpawnRanks& common, const internal::RankToSpawn& rank) {
   std::optional<Pipe> out = rank.use_pty() ? OpenRawPty(common.terminal_columns()) : std::nullopt;
   if (!out) out = MakePipe();
@@ -125,8 +132,7 @@ SpawnedRank SpawnRank(const internal::SpawnRanks& common, const internal::RankTo
         }
         return 0;
       }};
-  Apply(common.variables(), options.environment);
-  Apply(rank.variables(), options.environment);
+  options.environment = VariablesOf(common, rank);
   AddStdoutVariables(out->write.Get(), options.environment);
 
   SpawnedRank spawned{.pid = Spawn(options)};

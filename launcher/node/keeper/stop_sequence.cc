@@ -39,7 +39,8 @@ void SendUnmerged(const ProcessStat& process, int signal) {
 
 }  // namespace
 
-StopSequence::Scene::Scene(pid_t keeper) : processes(ReadLiveDescendants(keeper)) {
+StopSequence::Scene::Scene(pid_t keeper, const std::set<pid_t>& standbys)
+    : processes(ReadLiveDescendants(keeper, standbys)) {
   for (const ProcessStat& process : processes) {
     children[process.parent].push_back(process.pid);
     for (const char* output : {"fd/1", "fd/2"}) {
@@ -50,15 +51,19 @@ StopSequence::Scene::Scene(pid_t keeper) : processes(ReadLiveDescendants(keeper)
 }
 
 StopSequence::StopSequence(boost::asio::io_context& io, pid_t keeper, std::set<pid_t> ranks,
-                           int signal)
-    : keeper_(keeper), ranks_(std::move(ranks)), signal_(signal), next_step_(io) {
+                           int signal, std::set<pid_t> standbys)
+    : keeper_(keeper),
+      ranks_(std::move(ranks)),
+      standbys_(std::move(standbys)),
+      signal_(signal),
+      next_step_(io) {
   Step();
   // A stopped process acts on no other signal, and a stopped helper would hold its program up.
   for (const auto& [pid, standing] : standings_) ::kill(pid, SIGCONT);
 }
 
 void StopSequence::Step() {
-  const Scene scene(keeper_);
+  const Scene scene(keeper_, standbys_);
   for (const ProcessStat& process : scene.processes) {
     if (!standings_.contains(process.pid)) standings_.emplace(process.pid, Meet(process, scene));
   }

@@ -22,7 +22,8 @@ namespace dslaunch {
 class StopSequence {
  public:
   /// Begins at once, on the descendants of `keeper`. `ranks` includes those that have ended.
-  StopSequence(boost::asio::io_context& io, pid_t keeper, std::set<pid_t> ranks, int signal);
+  StopSequence(boost::asio::io_context& io, pid_t keeper, std::set<pid_t> ranks, int signal,
+               std::set<pid_t> standbys = {});
 
   /// What was started in answer to the signal is left alone until this is called.
   void EndCleanUp() { spares_clean_up_ = false; }
@@ -44,7 +45,7 @@ class StopSequence {
 
   /// The live processes, at one step.
   struct Scene {
-    explicit Scene(pid_t keeper);
+    Scene(pid_t keeper, const std::set<pid_t>& standbys);
 
     std::vector<ProcessStat> processes;
     std::map<pid_t, std::vector<pid_t>> children;
@@ -69,6 +70,7 @@ class StopSequence {
 
   pid_t keeper_;
   std::set<pid_t> ranks_;
+  std::set<pid_t> standbys_;  ///< They are left alone.
   int signal_;
   bool spares_clean_up_ = true;
   std::map<pid_t, Standing> standings_;

@@ -14,9 +14,14 @@ constexpr Duration kIdleHelperGrace = std::chrono::seconds(3);
 
 }  // namespace
 
-Teardown::Teardown(boost::asio::io_context& io,
+Teardown::Teardown(boost::asio::io_context& io, const Standbys& standbys,
                    std::function<void(const internal::FromKeeper&)> tell)
-    : io_(&io), tell_(std::move(tell)), next_look_(io), next_glance_(io), idle_grace_(io) {}
+    : io_(&io),
+      standbys_(&standbys),
+      tell_(std::move(tell)),
+      next_look_(io),
+      next_glance_(io),
+      idle_grace_(io) {}
 
 void Teardown::Stop(int signal) {
   if (ranks_succeeded_ && !HasSignalled()) {
@@ -33,7 +38,7 @@ void Teardown::Stop(int signal) {
   if (signal == SIGKILL) {
     Kill();
   } else if (!HasSignalled()) {
-    sequence_.emplace(*io_, ::getpid(), ranks_, signal);
+    sequence_.emplace(*io_, ::getpid(), ranks_, signal, standbys_->Pids());
   }
 }
 
@@ -42,7 +47,7 @@ void Teardown::OnLeftovers(bool ranks_succeeded) {
     Kill();  // Each death may have handed us new orphans.
   } else if (!leftovers_) {
     ranks_succeeded_ = ranks_succeeded;
-    leftovers_.emplace(::getpid());
+    leftovers_.emplace(::getpid(), standbys_->Pids());
     next_look_.StartAfter(WorkMeter::kLookInterval, [this] { Look(); });
   }
 }
@@ -75,7 +80,7 @@ void Teardown::EndIdleHelpers() {
   internal::FromKeeper news;
   news.set_idle_helpers(leftovers_->NameAll());
   if (!news.idle_helpers().empty()) tell_(news);
-  if (!sequence_) sequence_.emplace(*io_, ::getpid(), ranks_, SIGTERM);
+  if (!sequence_) sequence_.emplace(*io_, ::getpid(), ranks_, SIGTERM, standbys_->Pids());
   idle_grace_.StartAfter(kIdleHelperGrace, [this] { Kill(); });
 }
 
@@ -83,7 +88,7 @@ void Teardown::Kill() {
   is_killing_ = true;
   sequence_.reset();
   next_look_.Cancel();
-  SignalDescendants(SIGKILL);
+  SignalDescendants(SIGKILL, {}, standbys_->Pids());
 }
 
 }  // namespace dslaunch

@@ -9,6 +9,7 @@
 #include "dslaunch/v1/keeper.pb.h"
 #include "launcher/base/timer.h"
 #include "launcher/node/inspect/work_meter.h"
+#include "launcher/node/keeper/standbys.h"
 #include "launcher/node/keeper/stop_sequence.h"
 
 namespace dslaunch {
@@ -17,7 +18,9 @@ namespace dslaunch {
 /// ranks have succeeded and left some behind. Of those, work is waited for and the idle are ended.
 class Teardown {
  public:
-  Teardown(boost::asio::io_context& io, std::function<void(const internal::FromKeeper&)> tell);
+  /// It leaves the `standbys` alone.
+  Teardown(boost::asio::io_context& io, const Standbys& standbys,
+           std::function<void(const internal::FromKeeper&)> tell);
 
   void AddRank(pid_t pid) { ranks_.insert(pid); }
   void Stop(int signal);
@@ -27,6 +30,8 @@ class Teardown {
   void OnLeftovers(bool ranks_succeeded);
 
   [[nodiscard]] bool HasSignalled() const { return sequence_ || is_killing_; }
+  /// Whether the attempt is coming to its end.
+  [[nodiscard]] bool HasBegun() const { return HasSignalled() || leftovers_; }
 
  private:
   void Look();
@@ -35,6 +40,7 @@ class Teardown {
   void Kill();
 
   boost::asio::io_context* io_;
+  const Standbys* standbys_;
   std::function<void(const internal::FromKeeper&)> tell_;
   std::set<pid_t> ranks_;
   std::optional<StopSequence> sequence_;

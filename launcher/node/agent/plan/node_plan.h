@@ -33,6 +33,8 @@ class NodePlan {
   /// What the user should hear, in words that do not name the node, so that equal ones merge.
   [[nodiscard]] const std::vector<std::string>& Notices() const { return devices_.notices; }
 
+  [[nodiscard]] const std::string& Executable() const { return executable_; }
+
   /// What all of this node's ranks inherit.
   [[nodiscard]] const Environment& BaseEnvironment() const { return environment_; }
 
