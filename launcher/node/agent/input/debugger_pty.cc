@@ -1,5 +1,6 @@
 #include "launcher/node/agent/input/debugger_pty.h"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
@@ -31,9 +32,12 @@ DebuggerPty::DebuggerPty(boost::asio::io_context& io, UniqueFd master, pid_t pid
 void DebuggerPty::Type(std::string_view keys, bool takes_ctrl_c) {
   const std::size_t ctrl_c = keys.rfind(CINTR);
   if (ctrl_c != std::string_view::npos) {
-    // As on any terminal, it discards what was typed ahead.
+    // As on any terminal, it discards what was typed ahead. The pty must not see it: the kernel
+    // might act on it late, and discard the program's answer to the signal too.
     unwritten_.clear();
-    keys.remove_prefix(ctrl_c);
+    keys.remove_prefix(ctrl_c + 1);
+    const UniqueFd theirs(::ioctl(master_.Get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
+    ::tcflush(theirs.Get(), TCIFLUSH);
   }
   unwritten_ += keys;
   WriteOn();
