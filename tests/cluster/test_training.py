@@ -23,6 +23,16 @@ def test_an_unmodified_pytorch_script_trains(cluster):
     cluster.wait_until_idle()
 
 
+def test_the_records_of_all_nodes_name_a_rank_that_makes_another_call(cluster):
+    job = (ROOT / "bench/faulty_job.py", "other-collective", 2, 3)
+
+    result = cluster.login.run("--hostfile", cluster.hostfile(), *job)
+
+    assert result.code == 124, result.stderr
+    assert "rank 2 disagrees with the rest about collective #20" in result.stderr
+    cluster.wait_until_idle()
+
+
 def test_worker_cifar10_trains(cluster):
     cluster.nodes[2].shell(f"mount --bind /dev/null {DSLAUNCH}")
 

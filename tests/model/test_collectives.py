@@ -62,6 +62,20 @@ def test_a_hung_job_that_keeps_printing_meets_the_hang_timeout(dslaunch):
     assert "rank 1 never called it, and is sleeping in `time.sleep(0.5)`" in result.stderr
 
 
+@pytest.mark.full_build
+def test_a_script_can_turn_the_recorder_off_by_its_older_variable(dslaunch):
+    body = """
+    if rank == 1:
+        os.environ["TORCH_NCCL_TRACE_BUFFER_SIZE"] = "0"
+    import json, torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    dist.all_reduce(torch.ones(1))
+    print(len(json.loads(torch._C._distributed_c10d._dump_fr_trace_json()).get("entries", [])))
+    """
+    result = dslaunch.run("--nproc-per-node", 2, python_rank(dslaunch, body))
+    assert set(result.stdout.splitlines()) >= {"[rank 0] 1", "[rank 1] 0"}, result.stderr
+
+
 # Each victim says what NCCL's watchdog says, and aborts with the fault handler on, as under
 # torchrun's @record. Its threads' stacks then push those words out of its last lines.
 VICTIMS = f"""

@@ -62,7 +62,6 @@ def compare(launch, peers):
                 if (
                     name.startswith("DSLAUNCH_")
                     or name in STDOUT_VARIABLES
-                    or name == "TORCH_FR_BUFFER_SIZE"
                     or other.fullmatch(name)
                 ):
                     del actual[name]

@@ -87,7 +87,11 @@ void* AnswerFully(void* /*unused*/) {
       question = shared.asked;
       ListLiveGroups(gil, SaveDump, kLiveGroups);
       DumpFully(gil, Backend::kGloo, SaveDump, kFullDumps.gloo);
-      DumpFully(gil, Backend::kNccl, SaveDump, kFullDumps.nccl);
+      if (shared.is_glance && (MayNcclEventsDangle() || HasCapturedGraphs(gil))) {
+        SaveDump({}, kFullDumps.nccl);
+      } else {
+        DumpFully(gil, Backend::kNccl, SaveDump, kFullDumps.nccl);
+      }
     }
     is_dumping_fully = false;
   }
@@ -96,10 +100,10 @@ void* AnswerFully(void* /*unused*/) {
   return nullptr;
 }
 
-void AnswerBriefly(bool has_cleaned_up) {
+void AnswerBriefly(bool spares_nccl) {
   SpareGraphCaptures();
   DumpBriefly(Backend::kGloo, SaveDump, kBriefDumps.gloo);
-  if (has_cleaned_up) {
+  if (spares_nccl) {
     SaveDump({}, kBriefDumps.nccl);
   } else {
     DumpBriefly(Backend::kNccl, SaveDump, kBriefDumps.nccl);
@@ -120,7 +124,9 @@ void* Serve(void* /*unused*/) {
       ::syscall(SYS_futex, &shared.asked, FUTEX_WAIT, question, nullptr);
       continue;
     }
-    AnswerBriefly(PythonHasEnded());
+    // Only with the GIL is it known whether Python has captured graphs.
+    AnswerBriefly(PythonHasEnded() ||
+                  (shared.is_glance && (PythonIsRunning() || MayNcclEventsDangle())));
     shared.answered_briefly = question;
     if (!PythonIsRunning()) {
       ForgetFullAnswer();
@@ -237,13 +243,18 @@ char* getenv(const char* name) noexcept {
   auto* next = next_getenv.load(std::memory_order_relaxed);
   if (next == nullptr) return ::secure_getenv(name);
   NoteVariableUse(name);
-  if (std::strcmp(name, kBufferSizeVariable) == 0 ||
-      std::strcmp(name, kOldBufferSizeVariable) == 0) {
-    const int saved_errno = errno;
-    StartServing();
-    errno = saved_errno;
-  }
-  return next(name);
+  char* value = next(name);
+  const bool is_buffer_size = std::strcmp(name, kBufferSizeVariable) == 0;
+  if (!is_buffer_size && std::strcmp(name, kOldBufferSizeVariable) != 0) return value;
+  const int saved_errno = errno;
+  StartServing();
+  errno = saved_errno;
+  // A real variable would overrule a script that sets the older name. PyTorch's default is the same
+  // from 2.11.
+  static constinit std::array<char, 5> buffer_size = {"2000"};
+  const bool is_left_to_us =
+      is_buffer_size && value == nullptr && next(kOldBufferSizeVariable) == nullptr;
+  return is_left_to_us && slot != nullptr ? buffer_size.data() : value;
 }
 
 // The recorder asks once for each collective. Its own counters cannot be polled: a dump reads them

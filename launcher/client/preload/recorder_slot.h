@@ -23,6 +23,7 @@ struct alignas(64) RecorderSlot {
   std::atomic<std::uint32_t> asked;
   std::atomic<std::uint32_t> answered_briefly;
   std::atomic<std::uint32_t> answered_fully;  ///< Never, while the GIL is not to be had.
+  std::atomic<bool> is_glance;                ///< The question must not put the job at any risk.
   std::atomic<bool> has_left_record;          ///< The owner is failing: its brief answer is final.
   /// The latest collective of the first backward pass that had one, and of any; on the steady
   /// clock.

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdlib>
+#include <cstring>
 
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
@@ -22,6 +23,7 @@ extern "C" {
 [[gnu::weak]] void* PyRun_StringFlags(const char* code, int start, void* globals, void* locals,
                                       void* flags);
 [[gnu::weak]] const char* PyUnicode_AsUTF8AndSize(void* text, ssize_t* size);
+[[gnu::weak]] int PyObject_IsTrue(void* object);
 [[gnu::weak]] void PyErr_Clear();
 [[gnu::weak]] void Py_DecRef(void* object);
 }
@@ -36,6 +38,8 @@ struct TheirString {
   std::size_t size;
   std::array<char, 16> short_text;
 };
+
+constexpr int kExpression = 258;  // Py_eval_input
 
 void* libtorch = nullptr;
 void (*their_delete)(void*) = nullptr;
@@ -76,6 +80,18 @@ void* LibraryOf(Backend backend) {
   return backend == Backend::kGloo ? libtorch : Loaded("libtorch_cuda.so");
 }
 
+const char* BriefDumpOf(Backend backend) {
+  return backend == Backend::kGloo ? "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb"
+                                   : "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb";
+}
+
+/// As PyTorch reads a yes or a no.
+bool IsSetTo(const char* variable, bool wanted) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' &&
+         std::strchr(wanted ? "1yYtT" : "0nNfF", *value) != nullptr;
+}
+
 void* GlobalsOf(const char* module_name) {
   void* module = PyDict_GetItemString(PyImport_GetModuleDict(), module_name);
   return module == nullptr ? nullptr : PyModule_GetDict(module);
@@ -102,7 +118,10 @@ void EndCatch() { FindInRuntime<decltype(EndCatch)>("__cxa_end_catch")(); }
 
 bool FindRecorder() {
   libtorch = Loaded("libtorch_cpu.so");
-  if (libtorch == nullptr) return false;
+  const auto can_dump = [](Backend backend) {
+    return Find<void()>(LibraryOf(backend), BriefDumpOf(backend)) != nullptr;
+  };
+  if (libtorch == nullptr || !(can_dump(Backend::kGloo) || can_dump(Backend::kNccl))) return false;
   their_delete = FindInRuntime<void(void*)>("_ZdlPv");
   graph_task_id = Find<int()>(libtorch, "_ZN5torch8autograd25get_current_graph_task_idEv");
   void* getter = ::dlsym(libtorch, "_ZN3c1013getThreadNameB5cxx11Ev");
@@ -128,11 +147,14 @@ void SpareGraphCaptures() {
   if (exchange != nullptr) exchange(&relaxed);
 }
 
+bool MayNcclEventsDangle() {
+  return IsSetTo("TORCH_NCCL_CUDA_EVENT_CACHE", false) ||
+         IsSetTo("TORCH_NCCL_BLOCKING_WAIT", true) || IsSetTo("NCCL_BLOCKING_WAIT", true);
+}
+
 void DumpBriefly(Backend backend, Save save, const char* ending) {
-  Dump(LibraryOf(backend),
-       backend == Backend::kGloo ? "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb"
-                                 : "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb",
-       save, ending, /*includeCollectives=*/true, /*onlyActive=*/false);
+  Dump(LibraryOf(backend), BriefDumpOf(backend), save, ending, /*includeCollectives=*/true,
+       /*onlyActive=*/false);
 }
 
 bool PythonIsRunning() { return Py_IsInitialized != nullptr && Py_IsInitialized() != 0; }
@@ -144,6 +166,21 @@ Gil::Gil() : state_(PyGILState_Ensure()) {}
 Gil::~Gil() {
   PyErr_Clear();
   PyGILState_Release(state_);
+}
+
+bool HasCapturedGraphs(const Gil& /*gil*/) {
+  // The stream is made by the first capture that names none. An instance refers to its class.
+  constexpr const char* kQuestion = R"((graph.default_capture_stream is not None
+    or torch.cuda.is_initialized() and CUDAGraph in map(type, __import__("gc").get_referrers(CUDAGraph))))";
+  static constinit bool has_captured = false;
+  void* globals = has_captured ? nullptr : GlobalsOf("torch.cuda.graphs");
+  void* answer = globals == nullptr
+                     ? nullptr
+                     : PyRun_StringFlags(kQuestion, kExpression, globals, globals, nullptr);
+  has_captured = has_captured || (answer != nullptr && PyObject_IsTrue(answer) == 1);
+  Py_DecRef(answer);
+  PyErr_Clear();
+  return has_captured;
 }
 
 void DumpFully(const Gil& /*gil*/, Backend backend, Save save, const char* ending) {
@@ -169,7 +206,6 @@ void DumpFully(const Gil& /*gil*/, Backend backend, Save save, const char* endin
 }
 
 void ListLiveGroups(const Gil& /*gil*/, Save save, const char* ending) {
-  constexpr int kExpression = 258;  // Py_eval_input
   constexpr const char* kListing = R"(__import__("json").dumps([
     {"name": name, "desc": group.group_desc, "backend": kind,
      "ranks": str(list(_world.pg_group_ranks[group])),

@@ -24,6 +24,9 @@ using Save = void (*)(std::string_view text, const char* ending);
 /// would otherwise spoil.
 void SpareGraphCaptures();
 
+/// A dump queries CUDA events that it does not own. Under these settings they may be gone.
+[[nodiscard]] bool MayNcclEventsDangle();
+
 /// As JSON, without frames. It needs no GIL, and nothing that `exit` destroys early.
 void DumpBriefly(Backend backend, Save save, const char* ending);
 
@@ -41,6 +44,9 @@ class Gil {
  private:
   int state_;
 };
+
+/// NCCL's recorder may then hold captured events, and to query one spoils its capture.
+[[nodiscard]] bool HasCapturedGraphs(const Gil& gil);
 
 /// As a pickle, with frames.
 void DumpFully(const Gil& gil, Backend backend, Save save, const char* ending);

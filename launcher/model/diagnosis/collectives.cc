@@ -59,6 +59,12 @@ bool Holds(const std::vector<Rank>& ranks, Rank rank) {
   return std::ranges::binary_search(ranks, rank);
 }
 
+/// A send or receive may be posted long before it is needed. Those and coalesced calls are also
+/// noted while a CUDA graph is captured, and then stay open for ever.
+bool MayStayOpen(const v1::Collective& call) {
+  return call.is_p2p() || call.name().find("coalesced") != std::string::npos;
+}
+
 class WaitGraph {
  public:
   WaitGraph(const Evidence& evidence, std::vector<StuckCall> stuck)
@@ -74,6 +80,7 @@ class WaitGraph {
       if (stuck_[i].callers.size() > 1 && missing_[i].empty()) return Mismatch(stuck_[i]);
     }
     if (const std::vector<Rank> roots = FindRoots(); !roots.empty()) return Absence(roots);
+    if (auto crossing = FindCrossing()) return crossing;
     for (std::size_t i = 0; i < stuck_.size(); ++i) {
       if (!missing_[i].empty()) continue;
       const auto lives_on = [&](Rank rank) { return StackOf(rank) != nullptr; };
@@ -101,9 +108,8 @@ class WaitGraph {
     return StackOf(rank) != nullptr && IsInCollective(*StackOf(rank));
   }
 
-  /// A send or receive may have been posted long before it is needed.
   [[nodiscard]] bool Blocks(const StuckCall& stuck) const {
-    return !stuck.call->is_p2p() || IsInsideCall(stuck.waiting.front());
+    return !MayStayOpen(*stuck.call) || IsInsideCall(stuck.waiting.front());
   }
 
   /// A rank that waits for its GPU keeps a core busy, at any line.
@@ -139,7 +145,8 @@ class WaitGraph {
                          [&](Rank rank) { return !SeemsToWait(rank); });
     if (ends.empty() || !roots.empty()) return roots;
     // Gloo's sends and receives leave no record, so the chain may go on to any other rank.
-    const bool goes_on = std::ranges::all_of(ends, [&](Rank rank) { return IsInsideCall(rank); });
+    const bool goes_on = std::ranges::all_of(
+        ends, [&](Rank rank) { return IsInsideCall(rank) || Holds(evidence_->victims, rank); });
     for (const auto& [rank, stack] : stacks_) {
       if (goes_on && !waiting_.contains(rank) && !SeemsToWait(rank)) roots.push_back(rank);
     }
@@ -227,6 +234,47 @@ class WaitGraph {
     return finding;
   }
 
+  /// NCCL's calls return at once, so ranks that make two groups' calls in different orders have all
+  /// made both.
+  [[nodiscard]] std::optional<Finding> FindCrossing() const {
+    constexpr std::size_t kMostCompared = 64;
+    std::vector<const StuckCall*> whole;
+    for (std::size_t i = 0; i < stuck_.size() && whole.size() < kMostCompared; ++i) {
+      if (missing_[i].empty() && !stuck_[i].call->is_p2p() &&
+          stuck_[i].group->name().ends_with(kNcclSuffix)) {
+        whole.push_back(&stuck_[i]);
+      }
+    }
+    for (std::size_t i = 0; i < whole.size(); ++i) {
+      for (const StuckCall* other : whole | std::views::drop(i + 1)) {
+        if (auto crossing = Crossing(*whole[i], *other)) return crossing;
+      }
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::optional<Finding> Crossing(const StuckCall& one,
+                                                const StuckCall& other) const {
+    std::vector<Rank> most;
+    std::vector<Rank> fewest;
+    for (const Rank rank : one.waiting) {
+      if (!Holds(other.waiting, rank)) continue;
+      (CallOf(rank, one).turn() <= CallOf(rank, other).turn() ? most : fewest).push_back(rank);
+    }
+    if (most.empty() || fewest.empty()) return std::nullopt;
+    if (most.size() < fewest.size()) std::swap(most, fewest);
+    Finding finding{.suspects = fewest,
+                    .sentence = fmt::format("{} made two calls in another order than {}: {}; {}",
+                                            NameRanks(fewest), NameRanks(most), DescribeWait(one),
+                                            DescribeWait(other))};
+    if (most.size() == fewest.size()) {
+      finding.suspects.insert(finding.suspects.end(), most.begin(), most.end());
+      std::ranges::sort(finding.suspects);
+      finding.sentence = "no single rank stands out, but " + finding.sentence;
+    }
+    return finding;
+  }
+
   static Finding AllArrived(const StuckCall& stuck) {
     return {.sentence =
                 "no single rank stands out: " + DescribeWait(stuck) +
@@ -280,7 +328,9 @@ class WaitGraph {
 std::optional<Finding> FindByRecords(const Evidence& evidence) {
   std::vector<StuckCall> stuck = FindStuckCalls(evidence);
   if (stuck.empty()) return std::nullopt;
-  return WaitGraph(evidence, std::move(stuck)).Judge();
+  std::optional<Finding> finding = WaitGraph(evidence, std::move(stuck)).Judge();
+  if (finding) finding->rests_on_records = true;
+  return finding;
 }
 
 std::vector<Rank> RanksWithOpenCalls(const std::vector<v1::RankRecord>& records) {
@@ -296,7 +346,9 @@ std::vector<Rank> RanksWithOpenCalls(const std::vector<v1::RankRecord>& records)
 }
 
 bool HasOpenCollective(const std::vector<v1::RankRecord>& records) {
-  const auto is_open = [](const v1::Collective& call) { return !call.is_done() && !call.is_p2p(); };
+  const auto is_open = [](const v1::Collective& call) {
+    return !call.is_done() && !MayStayOpen(call);
+  };
   return std::ranges::any_of(records, [&](const v1::RankRecord& record) {
     return std::ranges::any_of(record.groups(), [&](const v1::GroupRecord& group) {
       return std::ranges::any_of(group.calls(), is_open);

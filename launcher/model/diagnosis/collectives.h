@@ -14,7 +14,7 @@ namespace dslaunch {
 /// The ranks that have called a collective which has not finished, ascending.
 [[nodiscard]] std::vector<Rank> RanksWithOpenCalls(const std::vector<v1::RankRecord>& records);
 
-/// Sends and receives do not count, as a program may leave one open for as long as it likes.
+/// Calls that a healthy program may leave open, such as sends and receives, do not count.
 [[nodiscard]] bool HasOpenCollective(const std::vector<v1::RankRecord>& records);
 
 }  // namespace dslaunch

@@ -131,6 +131,54 @@ TEST(Collectives, SiblingGroupsMayShareAName) {
   EXPECT_THAT(FindingOf(ranks).suspects, ElementsAre(3));
 }
 
+TEST(Collectives, ARankThatListsNoMembersIsStillOfItsGroup) {
+  TestRanks ranks(4);
+  ranks.Wait(1, 5, "trio", {1, 2, 3});
+  ranks.Wait(2, 5, "trio", {1, 2, 3});
+  ranks.evidence.records.back().mutable_groups(0)->clear_ranks();
+  ranks.Reach(3, 4, "trio", {1, 2, 3});
+  EXPECT_THAT(FindingOf(ranks).sentence, testing::StartsWith("ranks 1-2 wait in all_reduce #5"));
+  EXPECT_THAT(FindingOf(ranks).suspects, ElementsAre(3));
+}
+
+TEST(Collectives, AVictimOfAWaitThatLeftNoRecordIsNotNamed) {
+  TestRanks ranks(3);
+  ranks.Wait(0, 5, "pair", {0, 1});
+  ranks.Reach(1, 4, "pair", {0, 1});
+  ranks.evidence.victims = {1};
+  ranks.Put(2, "load", 40);
+  EXPECT_THAT(FindingOf(ranks).suspects, ElementsAre(2));
+}
+
+TEST(Collectives, ARankThatLeftOnlyGloosDumpIsNotAbsentFromNccl) {
+  TestRanks ranks(2);
+  ranks.Wait(0, 5, "0/nccl");
+  ranks.Reach(1, 9);
+  ranks.evidence.records.back().set_lacks_nccl(true);
+  ranks.evidence.victims = {1};
+  EXPECT_THAT(FindingOf(ranks).suspects, IsEmpty());
+}
+
+TEST(Collectives, ACallThatAGraphMayHaveCapturedProvesNothing) {
+  TestRanks ranks(2);
+  ranks.evidence.finished = {1};
+  ranks.Wait(0, 5, "0/nccl").set_name("allreduce_coalesced");
+  EXPECT_TRUE(FindingOf(ranks).is_proof);
+  ranks.evidence.stacks.clear();
+  ranks.Put(0, "plot", 40);
+  EXPECT_FALSE(FindingOf(ranks).is_proof);
+}
+
+TEST(Collectives, TheRankThatCallsTwoGroupsInAnotherOrderIsNamed) {
+  TestRanks ranks(3);
+  for (const Rank rank : {0, 1, 2}) {
+    ranks.Wait(rank, 5, "dp/nccl").set_turn(rank == 1 ? 21 : 20);
+    ranks.Wait(rank, 8, "tp/nccl").set_turn(rank == 1 ? 20 : 21);
+  }
+  EXPECT_THAT(FindingOf(ranks).suspects, ElementsAre(1));
+  EXPECT_THAT(FindingOf(ranks).sentence, HasSubstr("in another order than ranks 0,2"));
+}
+
 TEST(Collectives, AReceiveWaitsForItsPeer) {
   TestRanks ranks(8);
   v1::Collective& call = ranks.Wait(6, 3, "stages", {2, 6});

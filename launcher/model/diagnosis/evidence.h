@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "dslaunch/v1/survey.pb.h"
@@ -11,6 +12,9 @@ namespace dslaunch {
 
 /// Every member of a group of up to this many ranks lists them in its record.
 inline constexpr int kMostListedByAll = 64;
+
+/// Ends the name of an NCCL group.
+inline constexpr std::string_view kNcclSuffix = "/nccl";
 
 /// What is known of a job's ranks at one moment. The lists of ranks are ascending.
 struct Evidence {
@@ -31,6 +35,7 @@ struct Finding {
   bool is_proof = false;
   /// The ranks have made calls that do not fit, which no further work can mend.
   bool is_mismatch = false;
+  bool rests_on_records = false;  ///< Rather than on how the stacks differ.
 
   /// A wrong name is worse than none, so several suspects give none.
   [[nodiscard]] std::optional<Rank> OddRank() const {

@@ -33,12 +33,12 @@ constexpr auto kXidMeanings = std::to_array<XidMeaning>({
     {48, XidKind::kHardware, "had an uncorrectable ECC error"},
     {140, XidKind::kHardware, "had an uncorrectable ECC error"},
     {95, XidKind::kHardware, "had an uncontained memory error"},
-    {94, XidKind::kHardware, "had a contained memory error"},
     {64, XidKind::kHardware, "could not retire faulty memory"},
     {74, XidKind::kHardware, "had an NVLink error"},
     {62, XidKind::kHardware, "had a microcontroller halt"},
     {119, XidKind::kHardware, "had its firmware time out"},
     {120, XidKind::kHardware, "had a firmware error"},
+    {94, XidKind::kHardware, "had a contained memory error"},
     {63, XidKind::kWear, "marked faulty memory for retirement"},
     {92, XidKind::kWear, "corrects many memory errors"},
     {13, XidKind::kProgram, "met an illegal instruction or address"},
@@ -89,12 +89,21 @@ bool MayBeTheGpusDoing(const v1::RankEnded& end, const std::vector<Sighting>& si
   return words.AreOfGpuCall() || (!words.is_exception && (has_crashed || end.was_stopped()));
 }
 
-std::optional<std::string> FindBrokenGpu(const v1::NodeFacts& node) {
-  if (const auto found = FindXid(node, XidKind::kHardware); found && found->xid->has_gpu()) {
+/// A job can run beside a GPU that was dead before it began, and beside a memory error that was
+/// contained to another program. Those count only if a call to a GPU has failed.
+std::optional<std::string> FindBrokenGpu(const v1::RankEnded& end,
+                                         const std::vector<Sighting>& sightings) {
+  constexpr std::uint32_t kContainedXid = 94;
+  const v1::NodeFacts& node = end.node();
+  const bool has_met_one =
+      FinalWordsOf(end).AreOfGpuCall() ||
+      std::ranges::count(sightings, ErrorSubject::kGpuState, &Sighting::subject) > 0;
+  if (const auto found = FindXid(node, XidKind::kHardware);
+      found && found->xid->has_gpu() && (has_met_one || found->xid->code() != kContainedXid)) {
     return found->Describe();
   }
   for (const v1::NodeFacts::Gpu& gpu : node.gpus()) {
-    if (gpu.failure().empty()) continue;
+    if (gpu.failure().empty() || (gpu.had_failed_before() && !has_met_one)) continue;
     return fmt::format("its driver cannot reach GPU {}: {}", gpu.index(), gpu.failure());
   }
   return std::nullopt;
@@ -117,7 +126,7 @@ bool ConcernsGpus(const v1::RankEnded& end) {
 
 std::optional<std::string> FindNodeFault(const v1::RankEnded& end) {
   const std::vector<Sighting> sightings = FindKnownErrors(end);
-  if (auto broken = FindBrokenGpu(end.node()); broken && MayBeTheGpusDoing(end, sightings)) {
+  if (auto broken = FindBrokenGpu(end, sightings); broken && MayBeTheGpusDoing(end, sightings)) {
     return broken;
   }
   for (const Sighting& sighting : sightings) {
@@ -133,8 +142,9 @@ bool LostItsGpu(const v1::RankEnded& end) {
 std::vector<std::string> DescribeGpuReports(const v1::RankEnded& end) {
   std::vector<std::string> sentences;
   const auto hardware = FindXid(end.node(), XidKind::kHardware);
-  const auto broken = FindBrokenGpu(end.node());
-  const bool may_be_cause = MayBeTheGpusDoing(end, FindKnownErrors(end));
+  const std::vector<Sighting> sightings = FindKnownErrors(end);
+  const auto broken = FindBrokenGpu(end, sightings);
+  const bool may_be_cause = MayBeTheGpusDoing(end, sightings);
   if (hardware && (may_be_cause || hardware->xid->has_gpu())) {
     sentences.push_back(
         fmt::format("The kernel log says that {}{}: {}", hardware->Describe(),

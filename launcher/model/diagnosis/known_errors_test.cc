@@ -253,6 +253,18 @@ TEST(GpuFaults, OnlyTheHardwaresXidsBlameTheNode) {
   }
 }
 
+TEST(GpuFaults, ACrashIsNotBlamedOnAFaultThatTheJobHadRunBeside) {
+  v1::RankEnded end = AfterPrinting(Steps(3));
+  end.set_signal(SIGSEGV);
+  AddXid(end, 94);
+  v1::NodeFacts::Gpu& gpu = *end.mutable_node()->add_gpus();
+  gpu.set_failure("GPU is lost");
+  gpu.set_had_failed_before(true);
+  EXPECT_FALSE(FindNodeFault(end));
+  gpu.set_had_failed_before(false);
+  EXPECT_THAT(FindNodeFault(end), Optional(HasSubstr("GPU is lost")));
+}
+
 TEST(GpuFaults, AnXidIsNotTheCauseOfWhatItCannotExplain) {
   for (const char* error : {"ValueError: bad shape", kOutOfMemory}) {
     v1::RankEnded end = AfterPrinting(Raised(error));

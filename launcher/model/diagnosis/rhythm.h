@@ -9,7 +9,7 @@
 namespace dslaunch {
 
 /// Learns how often an attempt shows that it is getting on. A *step* is a rank's report of
-/// progress, or a finished collective. A *beat* is a step or, until there has been one, output.
+/// progress, or its call of a collective. A *beat* is a step or, until there has been one, output.
 class Rhythm {
  public:
   enum class Stage : std::uint8_t { kStartUp, kFirstStep, kStepping };

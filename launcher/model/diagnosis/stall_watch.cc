@@ -117,12 +117,17 @@ StallWatch::Outcome StallWatch::Judge(const Evidence& evidence, const Finding& f
       not_waiting.push_back(stack.rank());
     }
   }
-  stall_.is_held_up = !finding.suspects.empty() && HasOpenCollective(evidence.records);
+  const bool is_as_before =
+      stall_.diagnosis && stall_.diagnosis->finding.sentence == finding.sentence;
+  const bool all_wait_on =
+      is_as_before && !all.empty() && not_waiting.empty() &&
+      std::ranges::all_of(all, [&](Rank rank) { return stall_.tracks.at(rank).waits_since < now; });
+  stall_.is_held_up = HasOpenCollective(evidence.records)
+                          ? !finding.suspects.empty() || all_wait_on
+                          : all_wait_on && std::ranges::all_of(evidence.stacks, IsInCollective);
   if (all.empty()) return Outcome::kNothingNew;
 
   const auto stalled = now - stall_.since;
-  const bool is_as_before =
-      stall_.diagnosis && stall_.diagnosis->finding.sentence == finding.sentence;
   const bool is_frozen = is_as_before && stalled >= kShortestHang && DoAllWait(evidence, now);
   if ((finding.is_mismatch && is_as_before) || (finding.is_proof && is_frozen)) {
     return Outcome::kHopeless;
@@ -148,7 +153,8 @@ StallWatch::Outcome StallWatch::Judge(const Evidence& evidence, const Finding& f
     return Outcome::kHung;
   }
   if (is_frozen && not_waiting.empty() && stalled >= kUnclearHang) return Outcome::kHung;
-  return stall_.is_held_up && stalled >= kLongestPause ? Outcome::kLongWait : Outcome::kNothingNew;
+  if (!stall_.is_held_up || stalled < kLongestPause) return Outcome::kNothingNew;
+  return finding.suspects.empty() ? Outcome::kHung : Outcome::kLongWait;
 }
 
 // CUDA graphs replay without a trace, and leave their captured calls open for ever. So a record

@@ -46,7 +46,7 @@ class StallWatch {
 
   /// These are of the present stall's latest look.
   [[nodiscard]] const std::optional<Diagnosis>& Latest() const { return stall_.diagnosis; }
-  /// Whether a collective waits for some rank.
+  /// Whether a collective waits for some rank, or every rank stays in one.
   [[nodiscard]] bool SeesRanksWait() const { return stall_.is_held_up; }
 
  private:

@@ -63,6 +63,17 @@ TEST_F(StallWatchTest, ARankThatRestsIsNamedOnceWithinTwentySeconds) {
   EXPECT_EQ(Stall(1h, Rest), Outcome::kNothingNew);
 }
 
+TEST_F(StallWatchTest, RanksThatHaveAllArrivedAreSeenToWaitAtTheSecondLook) {
+  Step(3);
+  TestRanks ranks(3);
+  for (const Rank rank : {0, 1, 2}) ranks.Wait(rank, 5);
+  for (const bool sees : {false, true}) {
+    now = *watch.NextLook();
+    EXPECT_EQ(Look(ranks), Outcome::kNothingNew);
+    EXPECT_EQ(watch.SeesRanksWait(), sees);
+  }
+}
+
 TEST_F(StallWatchTest, SpinningAndPollingAreNoWork) {
   const Conduct spins = [](v1::RankStack& stack, double seconds) {
     stack.set_cpu_seconds(seconds);

@@ -20,6 +20,7 @@ namespace {
 
 /// One group, as each of its ranks has recorded it.
 using GroupViews = std::map<Rank, const v1::GroupRecord*>;
+using GroupKey = std::pair<std::string_view, Rank>;
 
 /// The collectives to which every rank must bring as many values, of one type.
 constexpr auto kEvenCollectives = std::to_array<std::string_view>(
@@ -127,21 +128,43 @@ void AddStuckTransfers(const GroupViews& views, const std::vector<Rank>& members
   }
 }
 
+/// split_group may give siblings one name, so a small group is also known by its first member. A
+/// rank that has failed or holds the GIL may not list its members.
+std::map<GroupKey, GroupViews> SortIntoGroups(const std::vector<v1::RankRecord>& records) {
+  std::map<GroupKey, Rank> first_member;  // By name and member.
+  for (const v1::RankRecord& record : records) {
+    for (const v1::GroupRecord& group : record.groups()) {
+      if (group.ranks_size() > kMostListedByAll ||
+          first_member.contains({group.name(), record.rank()})) {
+        continue;
+      }
+      for (const Rank member : group.ranks()) first_member[{group.name(), member}] = group.ranks(0);
+    }
+  }
+  std::map<GroupKey, GroupViews> groups;
+  for (const v1::RankRecord& record : records) {
+    for (const v1::GroupRecord& group : record.groups()) {
+      const auto first = first_member.find({group.name(), record.rank()});
+      groups[{group.name(), first == first_member.end() ? 0 : first->second}][record.rank()] =
+          &group;
+    }
+  }
+  return groups;
+}
+
 }  // namespace
 
 std::vector<StuckCall> FindStuckCalls(const Evidence& evidence) {
-  std::map<std::pair<std::string_view, Rank>, GroupViews> groups;
-  std::set<Rank> recorded;
+  std::set<Rank> with_gloo;
+  std::set<Rank> with_nccl;
   for (const v1::RankRecord& record : evidence.records) {
-    if (!record.groups().empty()) recorded.insert(record.rank());
-    for (const v1::GroupRecord& group : record.groups()) {
-      // split_group may give siblings one name. Only a small group's ranks all list its members.
-      const bool is_listed = !group.ranks().empty() && group.ranks_size() <= kMostListedByAll;
-      groups[{group.name(), is_listed ? group.ranks(0) : 0}][record.rank()] = &group;
-    }
+    if (record.groups().empty()) continue;
+    if (!record.lacks_gloo()) with_gloo.insert(record.rank());
+    if (!record.lacks_nccl()) with_nccl.insert(record.rank());
   }
   std::vector<StuckCall> all;
-  for (const auto& [name, views] : groups) {
+  for (const auto& [key, views] : SortIntoGroups(evidence.records)) {
+    const std::set<Rank>& recorded = key.first.ends_with(kNcclSuffix) ? with_nccl : with_gloo;
     const std::vector<Rank> members = MembersOf(views, evidence.world_size);
     auto stuck = FindStuckCollective(views, members, recorded);
     if (stuck && !stuck->waiting.empty()) all.push_back(std::move(*stuck));

@@ -17,7 +17,8 @@ struct Failure {
   bool is_of_node = false;  ///< The node is lost, or cannot take part.
   /// The rank that a fault of its node's GPUs or driver showed in. The cause then names no rank.
   std::optional<Rank> rank_on_faulty_node;
-  int outside_signal = 0;  ///< The signal behind it, if someone else may have sent one.
+  bool is_at_breakpoint = false;  ///< Ranks gave up on one that is in the debugger.
+  int outside_signal = 0;         ///< The signal behind it, if someone else may have sent one.
   Clock::time_point noticed_at;
 
   [[nodiscard]] v1::Report::Status Status() const;

@@ -15,7 +15,7 @@ std::optional<HangLimit> FindHangLimit(const JobPolicy& policy, const Rhythm& rh
   const Rhythm::Stage stage = rhythm.CurrentStage();
   if (stage == Rhythm::Stage::kStartUp && policy.start_up_timeout) {
     return HangLimit{rhythm.StageSince(), *policy.start_up_timeout,
-                     "no rank has finished a collective or reported progress",
+                     "no rank has called a collective or reported progress",
                      "--hang-timeout-startup"};
   }
   if (stage == Rhythm::Stage::kFirstStep && policy.first_step_timeout) {

@@ -21,6 +21,14 @@ bool ExplainsBrokenConnection(const Finding& finding, const Evidence& evidence) 
          });
 }
 
+/// A rank that only stood at another line, and then gave up like the rest, was waiting too.
+bool StillHolds(const Finding& earlier, const Finding& last, const Evidence& evidence) {
+  const std::optional<Rank> odd = earlier.OddRank();
+  return odd && !last.is_proof && last.OddRank().value_or(*odd) == *odd &&
+         (earlier.rests_on_records || std::ranges::binary_search(last.suspects, *odd) ||
+          !std::ranges::binary_search(evidence.victims, *odd));
+}
+
 /// The line of a victim's that says most.
 std::string WordsOf(const v1::Cause& victim) {
   v1::RankEnded end;
@@ -62,9 +70,7 @@ Failure Inquest::Conclude(const AttemptState& attempt,
   const Evidence evidence = Gather(attempt);
   Diagnosis diagnosis = JudgeStacks(evidence);
   const bool has_waited = attempt.BlameOfCause() == Blame::kWaitedInVain;
-  const std::optional<Rank> earlier_odd = earlier ? earlier->finding.OddRank() : std::nullopt;
-  if (has_waited && earlier_odd && !diagnosis.finding.is_proof &&
-      diagnosis.finding.OddRank().value_or(*earlier_odd) == *earlier_odd) {
+  if (has_waited && earlier && StillHolds(earlier->finding, diagnosis.finding, evidence)) {
     diagnosis = *earlier;  // The victims were alive then, so it has their stacks too.
   } else if (!has_waited && !ExplainsBrokenConnection(diagnosis.finding, evidence) &&
              diagnosis.finding.OddRank()) {

@@ -82,7 +82,8 @@ void Job::Handle(const event::Event& event) {
   if (event.has_node_said()) OnNodeSaid(event.node_said());
   if (event.has_rendezvous_found()) OnRendezvousFound(event.rendezvous_found());
   if (event.has_stop_signal()) Cancel("dslaunch", event.stop_signal());
-  if (event.has_debugging()) debugging_ = event.debugging();
+  if (event.has_debugging() && attempt_ && attempt_->IsUndisturbed())
+    debugging_ = event.debugging();
   if (event.has_abort()) {
     Decide({.cause = event.abort().cause(), .exit_code = event.abort().exit_code()}, SIGTERM);
   }
@@ -249,7 +250,7 @@ void Job::ConcludeIfOver() {
   phase_ = Phase::kGathering;
   AttemptState& attempt = attempt_->State();
   const std::optional<Failure> suspected = attempt.Cause();
-  attempt_->Conclude();
+  attempt_->Conclude(/*was_debugged=*/debugging_ != event::Event::NO_SESSION);
   const std::optional<Failure>& cause = attempt.Cause();
   if (suspected && suspected->is_of_node && !cause) {
     actions_.emplace_back(action::Warn{suspected->cause.message() +

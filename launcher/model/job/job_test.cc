@@ -365,6 +365,17 @@ TEST_F(JobTest, ADebuggerHoldsUpNeitherAStopNorTheNextAttemptsTimeout) {
   EXPECT_THAT(signals, ElementsAre(SIGTERM));
 }
 
+TEST_F(JobTest, RanksThatGiveUpOnOneInTheDebuggerAreNotRestarted) {
+  policy.max_restarts = 1;
+  Begin(3);
+  Debug(event::Event::UNATTENDED);
+  Exit(0, 134, {kTimedOut});
+  Debug(event::Event::NO_SESSION);
+  Drain();
+  EXPECT_EQ(attempt, 1);
+  EXPECT_THAT(Report().cause().message(), HasSubstr("while a rank was in the debugger"));
+}
+
 TEST_F(JobTest, AStopSignalAfterSuchATimeoutStillCounts) {
   policy.timeout = 60s;
   Begin(3);

@@ -13,7 +13,8 @@ bool IsRanksOwn(const Failure& failure) {
 }
 
 bool MayPassNextTime(const Failure& failure) {
-  return IsRanksOwn(failure) || failure.is_of_node || failure.cause.kind() == v1::Cause::HANG;
+  return IsRanksOwn(failure) || failure.is_of_node ||
+         (failure.cause.kind() == v1::Cause::HANG && !failure.is_at_breakpoint);
 }
 
 }  // namespace

@@ -128,9 +128,17 @@ void Supervisor::Stop(int signal) {
       .nodes = state_.BusyNodes(), .signal = signal, .wants_last_lines = wants_last_lines});
 }
 
-void Supervisor::Conclude() {
+void Supervisor::Conclude(bool was_debugged) {
   if (HasOnlyVictims()) {
-    state_.Restate(inquest_.Conclude(state_, stalls_.Latest()));
+    Failure failure = inquest_.Conclude(state_, stalls_.Latest());
+    failure.is_at_breakpoint = was_debugged && failure.cause.kind() == v1::Cause::HANG;
+    if (failure.is_at_breakpoint) {
+      failure.AddLine(
+          "PyTorch's own timeout ran out while a rank was in the debugger, so the job is not "
+          "restarted. Raise `timeout` in init_process_group, or use "
+          "torch.distributed.breakpoint().");
+    }
+    state_.Restate(std::move(failure));
   }
   state_.Conclude(is_cancelled_, now_);
 }

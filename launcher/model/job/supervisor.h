@@ -53,7 +53,7 @@ class Supervisor {
   void Stop(int signal);
 
   /// Settles the cause of an attempt that is over.
-  void Conclude();
+  void Conclude(bool was_debugged);
 
  private:
   enum class Phase : std::uint8_t {

@@ -21,7 +21,8 @@ CollectiveWatch::CollectiveWatch(boost::asio::io_context& io,
   LookForNewCalls();
 }
 
-void CollectiveWatch::ReadRunning(std::vector<Rank> ranks, std::function<void(Records)> done) {
+void CollectiveWatch::ReadRunning(std::vector<Rank> ranks, bool is_glance,
+                                  std::function<void(Records)> done) {
   std::erase_if(ranks, [this](Rank rank) { return !recorders_->MayHaveRecord(rank); });
   if (ranks.empty()) {
     done({});
@@ -29,7 +30,9 @@ void CollectiveWatch::ReadRunning(std::vector<Rank> ranks, std::function<void(Re
   }
   Read(
       Recorders::kLongestWait + kTimeToParse,
-      [recorders = recorders_, ranks = std::move(ranks)] { return recorders->ReadRunning(ranks); },
+      [recorders = recorders_, ranks = std::move(ranks), is_glance] {
+        return recorders->ReadRunning(ranks, is_glance);
+      },
       std::move(done));
 }
 

@@ -33,7 +33,7 @@ class CollectiveWatch {
   }
 
   /// Both call back in bounded time, and at once if there is nothing to read.
-  void ReadRunning(std::vector<Rank> ranks, std::function<void(Records)> done);
+  void ReadRunning(std::vector<Rank> ranks, bool is_glance, std::function<void(Records)> done);
   void ReadFailed(Rank rank, std::vector<std::string> last_lines,
                   std::function<void(Records)> done);
 

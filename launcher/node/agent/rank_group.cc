@@ -158,16 +158,17 @@ void RankGroup::Survey(v1::Survey::Kind kind, std::function<void(v1::Surveyed)> 
   }
   // The records come first, as a look at the stacks may stop or end a rank.
   const auto ranks = std::views::keys(running_);
-  collectives_.ReadRunning({ranks.begin(), ranks.end()}, [this, kind, done = std::move(done)](
-                                                             CollectiveWatch::Records records) {
-    stacks_.Collect(RunningRanks(), kind,
-                    [this, done, records = std::move(records)](const auto& stacks) {
-                      v1::Surveyed answer;
-                      answer.mutable_stacks()->Assign(stacks.begin(), stacks.end());
-                      answer.mutable_records()->Assign(records.begin(), records.end());
-                      turns_.Run([done, answer = std::move(answer)] { done(answer); });
-                    });
-  });
+  collectives_.ReadRunning({ranks.begin(), ranks.end()}, kind == v1::Survey::GLANCE,
+                           [this, kind, done = std::move(done)](CollectiveWatch::Records records) {
+                             stacks_.Collect(
+                                 RunningRanks(), kind,
+                                 [this, done, records = std::move(records)](const auto& stacks) {
+                                   v1::Surveyed answer;
+                                   answer.mutable_stacks()->Assign(stacks.begin(), stacks.end());
+                                   answer.mutable_records()->Assign(records.begin(), records.end());
+                                   turns_.Run([done, answer = std::move(answer)] { done(answer); });
+                                 });
+                           });
 }
 
 std::vector<WatchedRank> RankGroup::RunningRanks() const {

@@ -54,7 +54,9 @@ PlainData NcclDumpFiles::Load(Rank rank, Time since) const {
   const std::filesystem::path file = dump_stem_ + std::to_string(rank);
   std::error_code error;
   const Time written_at = std::filesystem::last_write_time(file, error);
-  return error || written_at < since - kTick ? PlainData() : LoadDump(file);
+  struct stat status{};
+  const bool is_ours = ::stat(file.c_str(), &status) == 0 && status.st_uid == ::geteuid();
+  return error || !is_ours || written_at < since - kTick ? PlainData() : LoadDump(file);
 }
 
 }  // namespace dslaunch

@@ -27,7 +27,7 @@ class NcclDumpFiles {
   /// Through the pipe. False if the rank does not listen.
   [[nodiscard]] bool Ask(Rank rank) const;
 
-  /// None unless it was written since then.
+  /// None unless this user has written it since then.
   [[nodiscard]] PlainData Load(Rank rank, Time since) const;
 
  private:

@@ -109,11 +109,15 @@ std::optional<v1::RankRecord> MakeRankRecord(Rank rank, std::uint32_t world_size
       ParseRankList(gloo.Field("pg_config").Field("").Field("ranks").text).size();
   if (gloo_world != 0 && gloo_world != world_size) return std::nullopt;
   const std::vector<const Plain*>& gloo_entries = gloo.Field("entries").items;
-  const Plain* failed =
-      dumps.gloo_has_failed && !gloo_entries.empty() ? gloo_entries.back() : nullptr;
+  const Ending ending{.has_failed = dumps.has_failed,
+                      .failed_entry = dumps.gloo_has_failed && !gloo_entries.empty()
+                                          ? gloo_entries.back()
+                                          : nullptr};
 
   v1::RankRecord record;
   record.set_rank(rank);
+  record.set_lacks_gloo(gloo.kind != Plain::Kind::kDict);
+  record.set_lacks_nccl(nccl.kind != Plain::Kind::kDict);
   for (const RecordedBackend backend : {RecordedBackend::kGloo, RecordedBackend::kNccl}) {
     const bool is_gloo = backend == RecordedBackend::kGloo;
     const Plain& dump = is_gloo ? gloo : nccl;
@@ -122,10 +126,10 @@ std::optional<v1::RankRecord> MakeRankRecord(Rank rank, std::uint32_t world_size
     for (const auto& [name, noted] : GatherGroups(dump, dumps.live_groups.Root(), backend)) {
       if (record.groups_size() == kMostGroups) return std::nullopt;
       v1::GroupRecord& group = *record.add_groups();
-      group.set_name(std::string(name) + (is_gloo ? "" : "/nccl"));
+      group.set_name(std::string(name) + std::string(is_gloo ? "" : kNcclSuffix));
       group.set_description(noted.description);
       if (!SetMembers(rank, world_size, noted, group)) return std::nullopt;
-      AddCalls(noted.entries, backend, failed, group);
+      AddCalls(noted.entries, backend, ending, group);
     }
   }
   return record;

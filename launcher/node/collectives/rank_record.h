@@ -16,6 +16,7 @@ struct RankDumps {
   PlainData gloo;
   PlainData nccl;
   PlainData live_groups;
+  bool has_failed = false;
   bool gloo_has_failed = false;  ///< In its last collective, which a dump does not show.
 };
 

@@ -122,9 +122,11 @@ json NcclEntry(const std::string& name, int number, int p2p_number, const json& 
   return entry;
 }
 
-v1::GroupRecord NcclGroup(const std::vector<json>& entries) {
+v1::GroupRecord NcclGroup(const std::vector<json>& entries, bool has_failed = true) {
   const json dump = {{"entries", entries}};
-  return MakeRankRecord(0, 2, {.nccl = ReadJsonDump(dump.dump())}).value().groups(0);
+  return MakeRankRecord(0, 2, {.nccl = ReadJsonDump(dump.dump()), .has_failed = has_failed})
+      .value()
+      .groups(0);
 }
 
 std::optional<v1::RankRecord> WithNcclConfig(Rank rank, std::uint32_t world_size,
@@ -158,6 +160,19 @@ TEST(NcclDump, ACallThatTimedOutIsNotDone) {
   EXPECT_FALSE(
       is_done({{"state", "completed"}, {"time_discovered_completed_ns", 660'000'000'000}}));
   EXPECT_TRUE(is_done({{"state", "completed"}, {"time_discovered_completed_ns", 5'000'000}}));
+}
+
+TEST(NcclDump, OnlyAWatchdogAbortsACall) {
+  const json late = {{"state", "completed"}, {"time_discovered_completed_ns", 660'000'000'000}};
+  const std::vector<json> aborted = {NcclEntry("all_reduce", 1, 0, kCompleted),
+                                     NcclEntry("all_reduce", 2, 0, late),
+                                     NcclEntry("all_reduce", 3, 0, {{"state", "completed"}})};
+  EXPECT_THAT(CallsOf(NcclGroup(aborted)), testing::Contains("#2 all_reduce Half[8] waits"));
+  const auto all_done = testing::Each(testing::Not(testing::EndsWith("waits")));
+  EXPECT_THAT(CallsOf(NcclGroup(aborted, /*has_failed=*/false)), all_done);
+  EXPECT_THAT(CallsOf(NcclGroup(
+                  {NcclEntry("all_reduce", 1, 0, late), NcclEntry("all_reduce", 2, 0, late)})),
+              all_done);
 }
 
 TEST(NcclDump, CoalescedOperationsTakeTheStateOfTheirBatch) {

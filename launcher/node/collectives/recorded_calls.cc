@@ -17,6 +17,7 @@ struct Call {
   std::uint64_t number = 0;
   bool is_p2p = false;
   bool is_done = false;
+  bool was_aborted = false;
 };
 
 std::pair<std::int64_t, std::int64_t> NumbersOf(const Plain& entry) {
@@ -28,15 +29,19 @@ std::string_view NameOf(const Plain& entry) {
   return title.substr(title.find(':') + 1);
 }
 
+bool IsRetired(const Plain* entry) { return entry->Field("retired").number != 0; }
+
 bool IsDone(const Plain& entry, RecordedBackend backend) {
-  const bool is_retired = entry.Field("retired").number != 0;
   // Gloo's state is "scheduled" for ever.
-  if (backend == RecordedBackend::kGloo) return is_retired;
-  if (entry.Field("state").text != "completed") return false;
-  // A kernel also completes when it is aborted after its timeout, but is not retired then.
+  return backend == RecordedBackend::kGloo ? IsRetired(&entry)
+                                           : entry.Field("state").text == "completed";
+}
+
+/// A kernel also completes when it is aborted after its timeout, but is not retired then.
+bool CompletedTooLate(const Plain& entry) {
   const auto milliseconds = [&](const char* key) { return entry.Field(key).number / 1'000'000; };
-  return is_retired ||
-         milliseconds("time_discovered_completed_ns") - milliseconds("time_created_ns") <
+  return !IsRetired(&entry) && entry.Field("state").text == "completed" &&
+         milliseconds("time_discovered_completed_ns") - milliseconds("time_created_ns") >=
              entry.Field("timeout_ms").number;
 }
 
@@ -47,7 +52,10 @@ bool ClosesABatch(const Plain& entry) {
 }
 
 std::vector<Call> ListCalls(std::span<const Plain* const> entries, RecordedBackend backend,
-                            const Plain* failed) {
+                            const Ending& ending) {
+  // Under TORCH_NCCL_BLOCKING_WAIT nothing is ever retired, and all is discovered by the dump.
+  const bool may_be_aborted =
+      ending.has_failed && (entries.size() == 1 || std::ranges::any_of(entries, IsRetired));
   std::vector<Call> calls;
   while (!entries.empty()) {
     const auto numbers = NumbersOf(*entries.front());
@@ -56,12 +64,15 @@ std::vector<Call> ListCalls(std::span<const Plain* const> entries, RecordedBacke
     std::span<const Plain* const> batch = entries.first(count);
     entries = entries.subspan(count);
 
-    const bool is_done = IsDone(*batch.back(), backend) && batch.back() != failed;
+    const bool was_aborted = may_be_aborted && CompletedTooLate(*batch.back());
+    const bool is_done =
+        IsDone(*batch.back(), backend) && !was_aborted && batch.back() != ending.failed_entry;
     // If the rest has left the buffer, this does not even tell sends from collectives.
     if (ClosesABatch(*batch.back())) batch = batch.first(count - 1);
     if (batch.empty()) continue;
     if (batch.front()->Field("is_p2p").number == 0) {
-      calls.push_back({batch, static_cast<std::uint64_t>(numbers.first), false, is_done});
+      calls.push_back(
+          {batch, static_cast<std::uint64_t>(numbers.first), false, is_done, was_aborted});
       continue;
     }
     for (std::size_t i = 0; i < batch.size(); ++i) {
@@ -78,7 +89,7 @@ void FinishThoseBeforeTheLastDone(std::vector<Call>& calls) {
   for (Call& call : std::views::reverse(calls)) {
     if (call.is_p2p) continue;
     has_later_done = has_later_done || call.is_done;
-    call.is_done = has_later_done;
+    call.is_done = has_later_done && !call.was_aborted;
   }
 }
 
@@ -110,6 +121,7 @@ v1::Collective Describe(const Call& call) {
   collective.set_inputs(DescribeInputs(call));
   collective.set_is_p2p(call.is_p2p);
   collective.set_is_done(call.is_done);
+  collective.set_turn(static_cast<std::uint64_t>(call.entries.front()->Field("record_id").number));
   for (const Plain* noted :
        call.entries.front()->Field("frames").items | std::views::take(kMostCallFrames)) {
     v1::StackFrame& frame = *collective.add_frames();
@@ -127,12 +139,12 @@ std::string_view ClippedText(const Plain& value) {
   return std::string_view(value.text).substr(0, kLongestText);
 }
 
-void AddCalls(std::span<const Plain* const> entries, RecordedBackend backend, const Plain* failed,
+void AddCalls(std::span<const Plain* const> entries, RecordedBackend backend, const Ending& ending,
               v1::GroupRecord& group) {
   if (entries.empty()) return;
   // A send or receive carries the number of the collective before it.
   group.set_last_called(static_cast<std::uint64_t>(NumbersOf(*entries.back()).first));
-  std::vector<Call> calls = ListCalls(entries, backend, failed);
+  std::vector<Call> calls = ListCalls(entries, backend, ending);
   if (backend == RecordedBackend::kNccl) FinishThoseBeforeTheLastDone(calls);
   auto done_left = static_cast<std::size_t>(std::ranges::count_if(calls, &Call::is_done));
   std::size_t open_so_far = 0;

@@ -15,9 +15,14 @@ enum class RecordedBackend : std::uint8_t { kGloo, kNccl };
 inline constexpr std::size_t kMostCallsOfAKind = 4;  ///< Done, or not done.
 inline constexpr std::size_t kMostCallFrames = 32;
 
-/// Sets `calls` and `last_called` from a group's entries in a dump, oldest first. `failed` may name
-/// one that Gloo retired, as it does with all, although it failed.
-void AddCalls(std::span<const Plain* const> entries, RecordedBackend backend, const Plain* failed,
+/// What a dump does not show.
+struct Ending {
+  bool has_failed = false;
+  const Plain* failed_entry = nullptr;  ///< Gloo retires it like any other.
+};
+
+/// Sets `calls` and `last_called` from a group's entries in a dump, oldest first.
+void AddCalls(std::span<const Plain* const> entries, RecordedBackend backend, const Ending& ending,
               v1::GroupRecord& group);
 
 /// The start of a name or path in a dump.

@@ -21,9 +21,6 @@
 namespace dslaunch {
 namespace {
 
-/// PyTorch's own default from 2.11.
-constexpr const char* kBufferSize = "2000";
-
 std::optional<std::string> UsersBufferSize(const Environment& environment) {
   const auto size = Lookup(environment, kBufferSizeVariable);
   return size ? size : Lookup(environment, kOldBufferSizeVariable);
@@ -56,17 +53,15 @@ struct Recorders::Question {
   Rank rank = 0;
   RecorderSlot* slot = nullptr;  ///< Null unless our library was asked.
   std::uint32_t number = 0;
+  bool is_glance = false;
   std::optional<Clock::time_point> answered_briefly_at;
   std::optional<NcclDumpFiles::Time> piped_at;
   RankDumps dumps;
 };
 
 Recorders::Recorders(std::filesystem::path file, const Environment& environment, Ranks ranks)
-    : file_(std::move(file)),
-      ranks_(ranks),
-      users_buffer_size_(UsersBufferSize(environment)),
-      nccl_files_(environment) {
-  if (ParseNumber<int>(users_buffer_size_.value_or(kBufferSize)) == 0) {
+    : file_(std::move(file)), ranks_(ranks), nccl_files_(environment) {
+  if (ParseNumber<int>(UsersBufferSize(environment).value_or("")) == 0) {
     nccl_files_ = NcclDumpFiles({});
   } else {
     slots_ = MakeSlots(file_, ranks_.count);
@@ -88,8 +83,6 @@ Recorders::~Recorders() {
 }
 
 void Recorders::PrepareRank(Rank rank, Environment& variables) const {
-  // Given the older name too, PyTorch would warn of it in every rank.
-  if (!users_buffer_size_) variables[kBufferSizeVariable] = kBufferSize;
   variables[kRecorderVariable] =
       slots_.empty() ? "" : fmt::format("{}:{}", rank - ranks_.first, file_.string());
 }
@@ -117,12 +110,13 @@ bool Recorders::MayHaveRecord(Rank rank) const {
   return SlotOf(rank) != nullptr || nccl_files_.AreNamed();
 }
 
-std::vector<v1::RankRecord> Recorders::ReadRunning(const std::vector<Rank>& ranks) const {
+std::vector<v1::RankRecord> Recorders::ReadRunning(const std::vector<Rank>& ranks,
+                                                   bool is_glance) const {
   constexpr Duration kPause{10};
   const Clock::time_point deadline = Clock::now() + kLongestWait;
   std::vector<Question> open;
   open.reserve(ranks.size());
-  for (const Rank rank : ranks) open.push_back(Ask(rank));
+  for (const Rank rank : ranks) open.push_back(Ask(rank, is_glance));
   std::vector<v1::RankRecord> records;
   while (!open.empty()) {
     std::this_thread::sleep_for(kPause);
@@ -145,6 +139,7 @@ std::optional<v1::RankRecord> Recorders::ReadFailed(Rank rank,
   RecorderSlot* slot = SlotOf(rank);
   Question question{.rank = rank,
                     .slot = slot != nullptr && slot->has_left_record ? slot : nullptr};
+  question.dumps.has_failed = true;
   question.dumps.gloo_has_failed = TellOfAFailedGlooCollective(last_lines);
   return Read(question);
 }
@@ -164,9 +159,10 @@ NcclDumpFiles::Time Recorders::OldestUsefulDump() const {
   return std::max(started_at_, NcclDumpFiles::Time::clock::now() - std::chrono::minutes(2));
 }
 
-Recorders::Question Recorders::Ask(Rank rank) const {
-  Question question{.rank = rank, .slot = SlotOf(rank)};
+Recorders::Question Recorders::Ask(Rank rank, bool is_glance) const {
+  Question question{.rank = rank, .slot = SlotOf(rank), .is_glance = is_glance};
   if (question.slot != nullptr) {
+    question.slot->is_glance = is_glance;
     question.number = ++question.slot->asked;
     ::syscall(SYS_futex, &question.slot->asked, FUTEX_WAKE, 1);
   } else if (const auto now = NcclDumpFiles::Time::clock::now(); nccl_files_.Ask(rank)) {
@@ -207,7 +203,10 @@ std::optional<v1::RankRecord> Recorders::Read(Question& question) const {
       load_what_is_missing(kBriefDumps);
     }
   }
-  if (IsMissing(dumps.nccl)) dumps.nccl = nccl_files_.Load(question.rank, OldestUsefulDump());
+  // A glance can end the job, and a file that nobody asked for may be another job's.
+  if (IsMissing(dumps.nccl) && !question.is_glance) {
+    dumps.nccl = nccl_files_.Load(question.rank, OldestUsefulDump());
+  }
   return MakeRankRecord(question.rank, ranks_.world_size, dumps);
 }
 

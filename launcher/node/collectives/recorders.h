@@ -32,7 +32,7 @@ class Recorders {
   Recorders& operator=(const Recorders&) = delete;
   ~Recorders();
 
-  /// Adds to a rank's own variables what turns its recorder on, and lets us ask it.
+  /// Adds to a rank's own variables what makes our library turn its recorder on, and answer us.
   void PrepareRank(Rank rank, Environment& variables) const;
 
   /// Changes whenever a rank calls a collective.
@@ -48,8 +48,10 @@ class Recorders {
   /// If not, there is no need to read.
   [[nodiscard]] bool MayHaveRecord(Rank rank) const;
 
-  /// Waits up to kLongestWait for the ranks, and then reads their dumps.
-  [[nodiscard]] std::vector<v1::RankRecord> ReadRunning(const std::vector<Rank>& ranks) const;
+  /// Waits up to kLongestWait for the ranks, and then reads their dumps. A glance is one that
+  /// nobody has asked for, at a job that may be healthy.
+  [[nodiscard]] std::vector<v1::RankRecord> ReadRunning(const std::vector<Rank>& ranks,
+                                                        bool is_glance) const;
 
   [[nodiscard]] std::optional<v1::RankRecord> ReadFailed(
       Rank rank, std::span<const std::string> last_lines) const;
@@ -60,13 +62,12 @@ class Recorders {
   [[nodiscard]] RecorderSlot* SlotOf(Rank rank) const;
   [[nodiscard]] std::string StemOf(Rank rank) const;
   [[nodiscard]] NcclDumpFiles::Time OldestUsefulDump() const;
-  [[nodiscard]] Question Ask(Rank rank) const;
+  [[nodiscard]] Question Ask(Rank rank, bool is_glance) const;
   [[nodiscard]] bool IsSettled(Question& question) const;
   [[nodiscard]] std::optional<v1::RankRecord> Read(Question& question) const;
 
   std::filesystem::path file_;
   Ranks ranks_;
-  std::optional<std::string> users_buffer_size_;
   NcclDumpFiles nccl_files_;
   NcclDumpFiles::Time started_at_ = NcclDumpFiles::Time::clock::now();
   std::span<RecorderSlot> slots_;  ///< Empty if the recorder is off, or the file cannot be made.

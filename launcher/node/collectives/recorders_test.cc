@@ -25,8 +25,7 @@ TEST(Recorders, AreTurnedOnUnlessTheUserHasChosen) {
     return variables;
   };
   const std::string slot = "1:" + (folder.Path() / "r").string();
-  EXPECT_EQ(variables_with({}),
-            (Environment{{"TORCH_FR_BUFFER_SIZE", "2000"}, {kRecorderVariable, slot}}));
+  EXPECT_EQ(variables_with({}), (Environment{{kRecorderVariable, slot}}));
   EXPECT_EQ(variables_with({{"TORCH_NCCL_TRACE_BUFFER_SIZE", "50"}}),
             (Environment{{kRecorderVariable, slot}}));
   EXPECT_EQ(variables_with({{"TORCH_FR_BUFFER_SIZE", "0"}}),
@@ -47,13 +46,17 @@ TEST(Recorders, UseTheUsersPipeAndLeaveTheirDumps) {
                               {{"TORCH_FR_DUMP_TEMP_FILE", folder.Path() / "dump_"},
                                {"TORCH_NCCL_DEBUG_INFO_PIPE_FILE", folder.Path() / "ask_"}},
                               kTwoRanks);
-    auto reading = std::async(std::launch::async, [&] { return recorders.ReadRunning({0, 1}); });
+    auto reading = std::async(std::launch::async,
+                              [&] { return recorders.ReadRunning({0, 1}, /*is_glance=*/true); });
     pollfd asked{.fd = listener.Get(), .events = POLLIN};
     ASSERT_EQ(::poll(&asked, 1, 60'000), 1);
     folder.Write("dump_0", dump);
     EXPECT_THAT(reading.get(), testing::ElementsAre(testing::Property(&v1::RankRecord::rank, 0)));
     EXPECT_TRUE(recorders.ReadFailed(0, {}));
     EXPECT_FALSE(recorders.ReadFailed(1, {})) << "it is of an earlier attempt";
+    folder.Write("dump_1", dump);
+    EXPECT_THAT(recorders.ReadRunning({1}, /*is_glance=*/true), testing::IsEmpty())
+        << "nobody asked for it, so it may be another job's";
   }
   EXPECT_EQ(folder.Read("dump_0"), dump);
 }

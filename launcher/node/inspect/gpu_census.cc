@@ -83,6 +83,9 @@ GpuCensus TakeGpuCensus(const std::vector<Gpu>& known, std::span<const WatchedRa
   GpuSurvey survey = SurveyGpus();
   GpuCensus census{.gpus = known.empty() ? survey.gpus : known,
                    .driver_version = std::move(survey.driver_version)};
+  for (std::size_t index = 0; index < known.size(); ++index) {
+    if (!known[index].failure.empty()) census.failed_before.insert(index);
+  }
   if (survey.gpus.size() == census.gpus.size()) {
     for (std::size_t index = 0; index < census.gpus.size(); ++index) {
       census.gpus[index].failure = survey.gpus[index].failure;
@@ -117,6 +120,7 @@ void AddGpuFacts(const GpuCensus& census, std::span<const LoggedXid> xids, Rank 
     v1::NodeFacts::Gpu& entry = *facts.add_gpus();
     entry.set_index(static_cast<std::uint32_t>(*index));
     entry.set_failure(gpu.failure);
+    entry.set_had_failed_before(census.failed_before.contains(*index));
     AddHolders(census, gpu, rank, entry);
     index_at.emplace(gpu.pci_address, entry.index());
   }

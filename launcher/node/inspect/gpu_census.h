@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +20,7 @@ struct GpuCensus {
   std::vector<Gpu> gpus;
   std::map<std::string, std::vector<v1::NodeFacts::GpuHolder>> holders;  ///< By the GPU's UUID.
   std::string driver_version;
+  std::set<std::size_t> failed_before;  ///< Indexes of those that had failed at the start.
 };
 
 /// A failing GPU can block it for long. `known` are the GPUs as they were at the start, if anyone
