@@ -130,6 +130,9 @@ void Coordinator::OnAdmitted(NodeId node, const v1::Greeting& agent) {
   } else {
     *prepare.mutable_setup() = description_->SetupFor(node, fleet_.IsLocal(node));
   }
+  prepare.set_host(nodes_.Hosts()[node]);
+  prepare.set_is_replaceable(PolicyOf(*description_).outlives_nodes);
+  if (fleet_.IsRetried(node)) prepare.set_returns_to_job(job_id_);
   spdlog::debug("the agent on {} has connected", nodes_.Hosts()[node]);
   fleet_.Send(node, Lane::kControl, std::move(message));
 }
@@ -159,6 +162,7 @@ void Coordinator::OnMessage(NodeId node, v1::FromAgent& message) {
   } else if (!is_for_attempt || attempt_->Serve(node, host, message)) {
     event::Event said = event::NodeSaid(node, host, std::move(message));
     if (const auto seat = nodes_.WantedSeat(node)) said.mutable_node_said()->set_wanted_seat(*seat);
+    said.mutable_node_said()->set_may_return(fleet_.CanRetry(node));
     Tell(std::move(said));
   }
 }
@@ -166,6 +170,7 @@ void Coordinator::OnMessage(NodeId node, v1::FromAgent& message) {
 void Coordinator::OnFaults(std::map<NodeId, NodeFault> faults) {
   for (auto& [node, fault] : faults) {
     fault.host = nodes_.Hosts()[node];
+    fault.may_return = fleet_.CanRetry(node);
     fault.ranks_gone_at = JobTime(fleet_.RanksGoneAt(node));
   }
   Tell(event::Faults(faults));
@@ -221,6 +226,13 @@ void Coordinator::Do(const action::ReadStacks& action) {
     *event.mutable_stacks_read()->mutable_found() = found;
     Tell(std::move(event));
   });
+}
+
+void Coordinator::Do(const action::CheckNodes& action) {
+  v1::FromCoordinator message;
+  message.set_question(action.question);
+  message.mutable_check_health();
+  for (const NodeId node : action.nodes) fleet_.Send(node, Lane::kControl, message);
 }
 
 void Coordinator::Do(const action::Say& action) { spdlog::info("{}", Indented(action.text)); }

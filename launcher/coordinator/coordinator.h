@@ -55,6 +55,8 @@ class Coordinator {
   void Do(const action::StopRanks& action) { attempt_->Stop(action); }
   void Do(const action::ReadStacks& action);
   void Do(const action::DropNode& action) { fleet_.Drop(action.node); }
+  void Do(const action::RetryNode& action) { fleet_.Retry(action.node); }
+  void Do(const action::CheckNodes& action);
   static void Do(const action::Say& action);
   static void Do(const action::Warn& action);
   void Do(const action::AnnounceRestart& action);

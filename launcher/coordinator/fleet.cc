@@ -94,6 +94,12 @@ void Fleet::Drop(NodeId node) {
   nodes_[node].dropped = true;
 }
 
+void Fleet::Retry(NodeId node) {
+  held_.erase(node);
+  nodes_[node] = {.group = nodes_[node].group, .retried_at = Clock::now()};
+  nodes_[node].group->reach->Retry(node);
+}
+
 void Fleet::Wake() {
   for (const Group& group : options_.groups) group.reach->Wake();
 }
@@ -194,7 +200,8 @@ NodeId Fleet::Identify(const v1::Greeting& agent) const {
                               agent.job_name().substr(0, 255)));
   }
   if (const auto known = node_of_agent_.find(agent.agent_id()); known != node_of_agent_.end()) {
-    if (!nodes_[known->second].dropped) return known->second;
+    const Node& node = nodes_[known->second];
+    if (!node.dropped && node.agent_id == agent.agent_id()) return known->second;
     throw Refused(exit_status::kLauncher, "it had already been given up as lost");
   }
   if (dismissed_) throw Refused(exit_status::kLauncher, "the job is over");
@@ -231,6 +238,7 @@ NodeId Fleet::FindPlace(const v1::Greeting& agent) const {
 
 void Fleet::Admit(NodeId node, const v1::Greeting& agent) {
   node_of_agent_.emplace(agent.agent_id(), node);
+  nodes_[node].agent_id = agent.agent_id();
   if (agent.has_node()) nodes_[node].node_rank = agent.node();
   const auto settle = [this, node] {
     if (undelivered_.erase(node) > 0) CheckDelivery();
@@ -294,7 +302,9 @@ void Fleet::CheckOnAll() {
     if (node.dropped) continue;
     // If this process was itself stopped, the silence was its own.
     node.last_heard = std::max(node.last_heard, awake_since_);
-    const Clock::time_point deadline = node.link ? node.last_heard + timeout : start_deadline_;
+    const Clock::time_point start_deadline =
+        node.retried_at ? *node.retried_at + options_.start_timeout : start_deadline_;
+    const Clock::time_point deadline = node.link ? node.last_heard + timeout : start_deadline;
     if (now < deadline) {
       next = std::min(next, deadline);
       if (node.link && NeedsNewConnection(node, now)) {

@@ -40,7 +40,7 @@ class Fleet {
   struct Events {
     std::function<void(NodeId, const v1::Greeting&)> on_admitted;
     std::function<void(NodeId, v1::FromAgent&)> on_message;
-    /// It never came, or is gone. Nothing more is heard of it.
+    /// It never came, or is gone. Nothing more is heard of it, unless it is retried.
     std::function<void(NodeId, const std::string& reason)> on_lost;
   };
 
@@ -69,6 +69,12 @@ class Fleet {
 
   void Drop(NodeId node);
 
+  /// Starts a new agent on a dropped node, which is then admitted or lost as at first. The old
+  /// agent stays refused.
+  void Retry(NodeId node);
+  [[nodiscard]] bool CanRetry(NodeId node) const { return nodes_[node].group->reach->CanRetry(); }
+  [[nodiscard]] bool IsRetried(NodeId node) const { return nodes_[node].retried_at.has_value(); }
+
   /// Continues the agents on this machine, in case a signal has stopped one.
   void Wake();
 
@@ -83,6 +89,8 @@ class Fleet {
     Group* group = nullptr;
     std::unique_ptr<Link> link;              ///< Set once admitted.
     std::optional<std::uint32_t> node_rank;  ///< The one that it asked for.
+    std::string agent_id;
+    std::optional<Clock::time_point> retried_at;
     std::uint32_t connection = 0;
     Clock::time_point last_heard;
     Clock::time_point last_greeted;

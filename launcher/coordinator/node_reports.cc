@@ -6,6 +6,8 @@ namespace dslaunch {
 
 NodeReports::NodeReports(v1::Report report, const std::vector<Member>& members)
     : common_(std::move(report)) {
+  constexpr int kMostAbsentNodes = 64;
+  if (common_.absent_nodes_size() > kMostAbsentNodes) common_.clear_absent_nodes();
   if (members.size() * common_.world_size() <= kMostEntries) return;
   for (const Member& member : members) {
     const auto first = common_.ranks().begin() + member.first_rank;

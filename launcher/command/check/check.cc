@@ -59,6 +59,7 @@ class Checker {
   void Check(NodeId node) {
     v1::FromCoordinator question;
     *question.mutable_check()->mutable_setup() = job_->SetupFor(node, fleet_.IsLocal(node));
+    question.mutable_check()->set_host(nodes_[node].host);
     fleet_.Send(node, Lane::kControl, std::move(question));
   }
 

@@ -63,6 +63,7 @@ std::vector<std::string> WarningsOf(const NodeCheck& node) {
   if (!found.gpu_problem().empty() && found.plan_problem().empty()) {
     warnings.push_back(found.gpu_problem());
   }
+  if (!found.health().doubt().empty()) warnings.push_back(found.health().doubt());
   if (std::abs(node.clock_skew_us.value_or(0)) > kLargeSkewUs) {
     warnings.emplace_back("its clock is off, so its timestamps will mislead; run NTP");
   }
@@ -76,6 +77,7 @@ std::vector<std::string> ProblemsOf(const NodeCheck& node) {
   if (node.checked) {
     problems.push_back(node.checked->directory_problem());
     problems.push_back(node.checked->plan_problem());
+    problems.push_back(node.checked->health().failure());
   }
   for (const auto& [peer, why] : node.peers_missed) {
     problems.push_back(fmt::format("cannot reach {}: {}", peer, why));

@@ -70,6 +70,16 @@ void ReadProgram(Arguments& arguments, v1::NodeSetup& setup) {
   if (const auto script = arguments.Take("venv-script")) setup.set_venv_script(script->text);
 }
 
+void ReadHealthCheck(Arguments& arguments, v1::NodeSetup& setup) {
+  const auto command = arguments.Take("health-check");
+  if (!command) return;
+  if (Trim(command->text).empty()) Reject(*command, "a shell command, such as ./check.sh");
+  setup.set_health_check(command->text);
+  const auto time = arguments.Take("health-check-timeout");
+  const Duration timeout = time ? ParsePositiveDuration(*time) : std::chrono::seconds(60);
+  setup.set_health_check_timeout_ms(timeout.count());
+}
+
 void ReadBinding(Arguments& arguments, v1::CpuBinding& binding) {
   const auto shares = arguments.Take("bind-cores-to-rank");
   const auto numa = arguments.Take("numa-binding");
@@ -237,6 +247,7 @@ JobDescription ReadJob(Arguments& arguments, const Environment& environment) {
   job.join.show_all_nodes = arguments.Has("show-ranks");
   job.output = ReadOutputFlags(arguments);  // Before --hostfile is taken, which it looks at.
   ReadNodeFlags(arguments, environment, job);
+  ReadHealthCheck(arguments, job.setup);
   ReadBinding(arguments, *job.setup.mutable_binding());
   ReadVariables(arguments, environment, job);
   ReadTimeouts(arguments, environment, job.timeouts);

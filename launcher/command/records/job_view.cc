@@ -156,6 +156,24 @@ std::string AttemptTable(const v1::Report& report, std::size_t most_lines) {
   return FormatTable(rows);
 }
 
+std::string AbsentLines(const v1::Report& report) {
+  constexpr int kMostShown = 8;
+  std::string text;
+  for (int index = 0; index < std::min(report.absent_nodes_size(), kMostShown); ++index) {
+    const v1::AbsentNode& node = report.absent_nodes(index);
+    std::string_view state;
+    if (node.state() == v1::AbsentNode::LOST) state = " (lost)";
+    if (node.state() == v1::AbsentNode::RETRYING) state = " (lost, being tried again)";
+    if (node.state() == v1::AbsentNode::UNFIT) state = " (failed a health check)";
+    text += fmt::format("  absent:   {}{}: {}\n", OneLine(node.host()), state,
+                        OneLine(node.reason(), kCommandBytes));
+  }
+  if (const int rest = report.absent_nodes_size() - kMostShown; rest > 0) {
+    text += fmt::format("  absent:   {} more; --json shows all\n", rest);
+  }
+  return text;
+}
+
 std::string Heading(const JobView& job) {
   const v1::Report& report = job.record.report();
   const bool runs = report.status() == v1::Report::RUNNING;
@@ -174,6 +192,7 @@ std::string Heading(const JobView& job) {
     const std::string hosts = fmt::format("{}", fmt::join(report.spares(), ", "));
     text += fmt::format("  spares:   {}\n", OneLine(hosts));
   }
+  text += AbsentLines(report);
   if (report.has_training() || report.attempts() > 1) {
     text += fmt::format("  training: {}\n", DescribeTraining(report));
   }

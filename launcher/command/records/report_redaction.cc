@@ -18,6 +18,9 @@ v1::Report Redacted(v1::Report report) {
   for (v1::AttemptReport& attempt : *report.mutable_history()) {
     if (attempt.has_cause()) RedactCause(*attempt.mutable_cause());
   }
+  for (v1::AbsentNode& node : *report.mutable_absent_nodes()) {
+    node.set_reason(Redact(node.reason()));
+  }
   return report;
 }
 

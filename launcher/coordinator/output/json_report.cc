@@ -47,6 +47,12 @@ Json ToJson(const v1::Cause& cause) {
           {"traceback", TextOrNull(cause.traceback())}};
 }
 
+Json ToJson(const v1::AbsentNode& node) {
+  return {{"host", ToUtf8(node.host())},
+          {"state", absl::AsciiStrToLower(v1::AbsentNode::State_Name(node.state()))},
+          {"reason", ToUtf8(node.reason())}};
+}
+
 Json ToJson(const v1::RankReport& rank) {
   return {{"rank", rank.rank()},
           {"local_rank", rank.local_rank()},
@@ -108,6 +114,7 @@ std::string FormatJsonReport(const v1::Report& report) {
                {"command", Texts(report.command())},
                {"node_count", report.node_count()},
                {"spares", Texts(report.spares())},
+               {"absent_nodes", Json::array()},
                {"started_at", OrNull(report.started_at_unix_ms() != 0, UtcTimestamp(started))},
                {"seconds", report.seconds()},
                {"training", OrNull(report.has_training(), ToJson(report.training()))},
@@ -116,6 +123,7 @@ std::string FormatJsonReport(const v1::Report& report) {
                {"history", Json::array()},
                {"ranks", Json::array()}};
   for (const auto& attempt : report.history()) json["history"].push_back(ToJson(attempt));
+  for (const auto& node : report.absent_nodes()) json["absent_nodes"].push_back(ToJson(node));
   Json& ranks = json["ranks"];
   for (const v1::RankReport& rank : report.ranks()) ranks.push_back(ToJson(rank));
   return json.dump(2) + '\n';

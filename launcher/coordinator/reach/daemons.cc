@@ -22,6 +22,7 @@ constexpr std::chrono::seconds kDaemonRedialTimeout(3);
 
 /// What one node's sessions have learnt about its daemon.
 struct DaemonFacts {
+  std::string name;
   DialTarget target;
   bool said_goodbye = false;
 };
@@ -89,7 +90,8 @@ class DaemonOpener final : public SessionOpener {
   explicit DaemonOpener(const ReachContext& context)
       : io_(context.io), credential_(LoadKeyFile(context.job->key_file)) {
     for (const Host& host : context.job->hosts) {
-      daemons_.push_back({.target = {.hosts = {host.name},
+      daemons_.push_back({.name = host.name,
+                          .target = {.hosts = {host.name},
                                      .port = host.port.value_or(kDefaultDaemonPort),
                                      .timeout = context.job->timeouts.start}});
     }
@@ -97,6 +99,10 @@ class DaemonOpener final : public SessionOpener {
 
   std::unique_ptr<NodeSession> Open(SessionOrders orders) override {
     DaemonFacts& daemon = daemons_.at(orders.node);
+    if (orders.is_retry && orders.ticket.has_start()) {
+      daemon.target.hosts = {daemon.name};  // It may come back at another address.
+      daemon.target.timeout = kDaemonRedialTimeout;
+    }
     return std::make_unique<DaemonSession>(*io_, std::move(orders), credential_, daemon);
   }
 

@@ -28,6 +28,7 @@ struct SessionOrders {
   NodeId node = 0;
   v1::Ticket ticket;  ///< Without its manifest, which all nodes share.
   std::shared_ptr<const v1::Manifest> staged;
+  bool is_retry = false;  ///< The node has been lost before.
 
   /// We are past the node's authentication. A gateway, such as a jump host, limits how many may
   /// be short of that point at once.

@@ -42,6 +42,12 @@ class Reach {
   /// The job has given the node up; nothing more is reported about it.
   virtual void Abandon(NodeId /*node*/) {}
 
+  /// Whether Retry can start another agent on a node.
+  [[nodiscard]] virtual bool CanRetry() const { return false; }
+
+  /// Cuts what is left of the node's old agent off, and starts a new one as Start did.
+  virtual void Retry(NodeId /*node*/) {}
+
   /// The ranks are being stopped, so an agent that someone has paused is to be woken.
   virtual void Wake() {}
 

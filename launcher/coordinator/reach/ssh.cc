@@ -203,7 +203,7 @@ std::unique_ptr<NodeSession> SshOpener::Open(SessionOrders orders) {
   if (!guard_) guard_.emplace(2 * context_.nodes.size());
 
   const Host& host = context_.job->hosts.at(orders.node);
-  const bool is_reconnect = orders.ticket.has_attach();
+  const bool is_reconnect = orders.ticket.has_attach() || orders.is_retry;
   const SshOptions options{.user_arguments = context_.job->launcher_args,
                            .is_reconnect = is_reconnect,
                            .bypass_master = is_reconnect && !needs_master_.contains(orders.node)};

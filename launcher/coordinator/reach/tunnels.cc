@@ -31,11 +31,13 @@ constexpr Duration kAttachTimeout = 20s;
 constexpr Duration kExitPatience = 2s;
 constexpr Duration kHangUpPatience = 1s;
 
+std::string NewSocketName() { return "dslaunch-" + RandomHex(32); }
+
 struct Node {
   Node(boost::asio::io_context& io, NodeId node) : id(node), turn(io), timer(io) {}
 
   NodeId id;
-  std::string socket_name = "dslaunch-" + RandomHex(32);
+  std::string socket_name = NewSocketName();
   std::unique_ptr<NodeSession> current;  ///< Carries the connection.
   std::unique_ptr<NodeSession> pending;  ///< Has not delivered one yet.
   std::uint32_t serial = 0;
@@ -45,6 +47,7 @@ struct Node {
   bool has_agent = false;
   bool was_heard = false;
   bool is_queued = false;
+  bool is_retried = false;
   bool is_over = false;  ///< Failed, abandoned or closing: no new session and no event.
   Timer turn;            ///< Runs while it holds a place in the window.
   Timer timer;           ///< The next retry, or the deadline of what is under way.
@@ -100,6 +103,21 @@ class Tunnels final : public Reach {
     HangUp(node);
   }
 
+  [[nodiscard]] bool CanRetry() const override { return true; }
+
+  void Retry(NodeId id) override {
+    Node& node = nodes_.at(id);
+    Cut(node.pending);
+    Cut(node.current);
+    EndTurn(node);
+    node.timer.Cancel();
+    node.socket_name = NewSocketName();  // The old agent may still hold its own.
+    node.failures = node.busy_tries = 0;
+    node.has_agent = node.was_heard = node.is_over = false;
+    node.is_retried = true;
+    Enqueue(node);
+  }
+
   void OnDismissal() override { is_dismissed_ = true; }
 
   [[nodiscard]] std::string DescribeWait(NodeId id) const override {
@@ -143,6 +161,7 @@ class Tunnels final : public Reach {
         .node = node.id,
         .ticket = ticket_,
         .staged = staged_,
+        .is_retry = node.is_retried,
         .on_admitted = [this, &node](bool through_gateway) { OnAdmitted(node, through_gateway); },
         .on_connection = [this, &node](UniqueFd fd) { OnConnection(node, std::move(fd)); },
         .on_end =

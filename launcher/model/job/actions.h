@@ -34,9 +34,20 @@ struct ReadStacks {
   v1::Survey::Kind kind;
 };
 
-/// Dismiss the node if it can hear, and never listen to it again.
+/// Dismiss the node's agent if it can hear, and never listen to that agent again.
 struct DropNode {
   NodeId node;
+};
+
+/// Start a new agent on a node that was dropped. Answer with its Ready, or with a fault.
+struct RetryNode {
+  NodeId node;
+};
+
+/// Have the nodes check themselves. Each answers with Health, under the question's number.
+struct CheckNodes {
+  std::uint64_t question;
+  std::vector<NodeId> nodes;
 };
 
 struct Say {
@@ -59,8 +70,8 @@ struct HintAtSilence {
 /// The report is final. Always the last action.
 struct Finish {};
 
-using Action = std::variant<FindRendezvous, StartRanks, StopRanks, ReadStacks, DropNode, Say, Warn,
-                            AnnounceRestart, HintAtSilence, Finish>;
+using Action = std::variant<FindRendezvous, StartRanks, StopRanks, ReadStacks, DropNode, RetryNode,
+                            CheckNodes, Say, Warn, AnnounceRestart, HintAtSilence, Finish>;
 using List = std::vector<Action>;
 
 }  // namespace dslaunch::action

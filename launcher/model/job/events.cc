@@ -21,6 +21,7 @@ Event Faults(const std::map<NodeId, NodeFault>& faults) {
     entry.set_reason(fault.reason);
     entry.set_exit_code(fault.exit_code);
     entry.set_is_lost(fault.is_lost);
+    entry.set_may_return(fault.may_return);
     entry.set_ranks_gone_at(Ticks(fault.ranks_gone_at));
   }
   return event;

@@ -34,6 +34,7 @@ struct NodeFault {
   int exit_code = 0;
   bool is_lost = false;             ///< As opposed to reachable, and saying what is wrong.
   Clock::time_point ranks_gone_at;  ///< By when it is certain that none of its ranks runs.
+  bool may_return = false;          ///< Another agent can be started there.
 };
 
 [[nodiscard]] Failure MakeFailure(v1::Cause::Kind kind, int exit_code, const std::string& message);

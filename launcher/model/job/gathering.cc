@@ -11,22 +11,14 @@ namespace dslaunch {
 void Gathering::Reopen(const Failure& cause, Clock::time_point now) {
   last_cause_ = cause;
   since_ = now;
+  checks_->Expire();
 }
 
 std::optional<Failure> Gathering::Review(Clock::time_point now) {
   deadline_.reset();
   if (seating_->ReadyCount() < policy_->min_nodes) {
     enough_nodes_since_.reset();
-    // Even after a fault the rest are awaited, so that the user learns of every bad node at once.
-    if (seating_->AwaitsAny()) return std::nullopt;
-    const auto is_lost = [](const auto& node) { return node.second.is_lost; };
-    const Clock::time_point patience = since_ + policy_->start_timeout;
-    if (!policy_->is_open || now >= patience ||
-        (!last_cause_ && !std::ranges::all_of(seating_->Faults(), is_lost))) {
-      return Shortfall();
-    }
-    deadline_ = patience;
-    return std::nullopt;
+    return AwaitNodes(now);
   }
 
   if (!enough_nodes_since_) enough_nodes_since_ = now;
@@ -38,6 +30,32 @@ std::optional<Failure> Gathering::Review(Clock::time_point now) {
   if (now >= start) return Meet();
   deadline_ = start;
   return std::nullopt;
+}
+
+std::optional<Failure> Gathering::AwaitNodes(Clock::time_point now) {
+  // Even after a fault the rest are awaited, so that the user learns of every bad node at once.
+  if (seating_->AwaitsAny()) return std::nullopt;
+  // A second check ends by itself, one way or the other.
+  if (seating_->ReadyCount() + seating_->UnfitCount() >= policy_->min_nodes) return std::nullopt;
+  const auto is_lost = [](const auto& node) { return node.second.is_lost; };
+  const bool may_join =
+      policy_->is_open && (last_cause_ || std::ranges::all_of(seating_->Faults(), is_lost));
+  const bool may_return = last_cause_ && MayHaveEnough();
+  // No node is tried before the leases have run out.
+  const Clock::time_point patience =
+      (may_return ? std::max(since_, not_before_) : since_) + policy_->start_timeout;
+  if ((!may_join && !may_return) || now >= patience) return Shortfall();
+  deadline_ = patience;
+  return std::nullopt;
+}
+
+void Gathering::OnCheckPassed(NodeId node) {
+  if (unchecked_.erase(node) > 0 && unchecked_.empty()) Search();
+}
+
+bool Gathering::MayHaveEnough() const {
+  return seating_->ReadyCount() + seating_->UnfitCount() + seating_->ReturningCount() >=
+         policy_->min_nodes;
 }
 
 Failure Gathering::Shortfall() const {
@@ -59,8 +77,13 @@ std::optional<Failure> Gathering::Meet() {
         v1::Cause::USAGE, exit_status::kUsage,
         fmt::format("the nodes add up to {} ranks; the limit is {}", world_size, kMaxRanks));
   }
-  actions_->emplace_back(action::FindRendezvous{.search = ++search_, .members = meeting_});
+  unchecked_ = checks_->Require(meeting_);
+  if (unchecked_.empty()) Search();
   return std::nullopt;
+}
+
+void Gathering::Search() {
+  actions_->emplace_back(action::FindRendezvous{.search = ++search_, .members = meeting_});
 }
 
 }  // namespace dslaunch

@@ -14,13 +14,14 @@ namespace dslaunch {
 Job::Job(JobPolicy policy, const std::vector<std::string>& hosts)
     : policy_(std::move(policy)),
       seating_(policy_.max_nodes, hosts),
-      gathering_(policy_, seating_, actions_),
+      gathering_(policy_, seating_, checks_, actions_),
       budget_(policy_) {}
 
 action::List Job::Apply(const event::Event& event) {
   AdvanceTo(event::TimeOf(event.time()), event::TimeOf(event.awake_since()));
   if (phase_ != Phase::kFinished) Handle(event);
   ConcludeIfOver();
+  RecallNodes();
   return std::exchange(actions_, {});
 }
 
@@ -29,8 +30,11 @@ std::optional<Clock::time_point> Job::NextDeadline() const {
   const auto job = IsTimeoutHeld() ? std::nullopt : TimeoutAt();
   if (IsBeingDebugged()) return job;
   const auto phase = phase_ == Phase::kAttempt ? attempt_->Deadline() : gathering_.Deadline();
-  if (job && phase) return std::min(*job, *phase);
-  return job ? job : phase;
+  std::optional<Clock::time_point> first;
+  for (const auto& deadline : {job, phase, RecallDeadline()}) {
+    if (deadline && (!first || *deadline < *first)) first = deadline;
+  }
+  return first;
 }
 
 v1::Report Job::MakeReport() const {
@@ -44,6 +48,7 @@ v1::Report Job::MakeReport() const {
   }
   report.set_seconds(Seconds(now_.time_since_epoch()));
   report.set_node_count(policy_.max_nodes);
+  ReportAbsentNodes(report);
   if (!attempt_) return report;
 
   const v1::AttemptReport latest = Latest()->MakeReport(now_);
@@ -95,7 +100,8 @@ void Job::Handle(const event::Event& event) {
                            .reason = fault.reason(),
                            .exit_code = fault.exit_code(),
                            .is_lost = fault.is_lost(),
-                           .ranks_gone_at = event::TimeOf(fault.ranks_gone_at())});
+                           .ranks_gone_at = event::TimeOf(fault.ranks_gone_at()),
+                           .may_return = fault.may_return()});
   }
   if (event.has_faults()) Gather();
 }
@@ -104,7 +110,9 @@ void Job::OnNodeSaid(const event::Event::NodeSaid& said) {
   if (said.message().has_ready()) {
     OnNodeReady(said);
   } else if (said.message().has_interrupted()) {
-    OnNodeInterrupted(said.node(), said.host(), said.message().interrupted());
+    OnNodeInterrupted(said);
+  } else if (said.message().has_health()) {
+    if (checks_.TakeAnswer(said.node(), said.message())) OnHealth(said, said.message().health());
   } else if (said.message().has_restart_news()) {
     restart_notes_.Note(said.host(), said.message(), actions_);
   } else if (IsCurrent(said.message().attempt())) {
@@ -113,20 +121,10 @@ void Job::OnNodeSaid(const event::Event::NodeSaid& said) {
   }
 }
 
-void Job::OnNodeReady(const event::Event::NodeSaid& said) {
-  const auto seat = said.has_wanted_seat() ? std::optional(said.wanted_seat()) : std::nullopt;
-  if (!seating_.MarkReady(said.node(), said.host(), said.message().ready().rank_count(), seat)) {
-    return;
-  }
-  if (phase_ == Phase::kGathering) {
-    Gather();
-  } else if (attempt_->IsUndisturbed() && seating_.CanGrow() && !Latest()->HasSuccesses()) {
-    attempt_->Suspect(MakeFailure(v1::Cause::RESIZE, 0, fmt::format("node {} joined", said.host())),
-                      Blame::kUnclear);
-  }
-}
-
-void Job::OnNodeInterrupted(NodeId node, const std::string& host, const v1::Interrupted& by) {
+void Job::OnNodeInterrupted(const event::Event::NodeSaid& said) {
+  const NodeId node = said.node();
+  const std::string& host = said.host();
+  const v1::Interrupted& by = said.message().interrupted();
   if (by.by_user() && !policy_.outlives_nodes) {
     Cancel("dslaunch on " + host, by.signal());
     return;
@@ -134,12 +132,13 @@ void Job::OnNodeInterrupted(NodeId node, const std::string& host, const v1::Inte
   const NodeFault fault{.host = host,
                         .reason = "its agent was sent " + SignalName(by.signal()),
                         .exit_code = exit_status::kLauncher,
-                        .is_lost = true};
+                        .is_lost = true,
+                        .may_return = said.may_return()};
   if (!IsBusy(node)) {
     OnFault(node, fault);
     Gather();
     if (!attempt_ && phase_ != Phase::kFinished) actions_.emplace_back(action::DropNode{node});
-  } else if (seating_.MarkFaulty(node, fault)) {
+  } else if (TakeOut(node, fault)) {
     leaving_.insert(node);
     Failure failure = NodeFailure(fault);
     failure.outside_signal = by.signal();
@@ -148,10 +147,15 @@ void Job::OnNodeInterrupted(NodeId node, const std::string& host, const v1::Inte
 }
 
 void Job::OnFault(NodeId node, const NodeFault& fault) {
-  const bool is_news = seating_.MarkFaulty(node, fault) || leaving_.erase(node) > 0;
+  if (retries_.IsTrying(node)) {
+    retries_.OnTryFailed(node, fault.reason);
+    Drop(node);
+    return;
+  }
+  const bool is_news = TakeOut(node, fault) || leaving_.erase(node) > 0;
   if (!is_news) return;
   // Before the first attempt it is kept, to be told how the job ends.
-  if (attempt_) actions_.emplace_back(action::DropNode{node});
+  if (attempt_) Drop(node);
   if (IsBusy(node)) {
     if (Latest()->HasProcesses(node)) gathering_.HoldUntil(fault.ranks_gone_at);
     attempt_->State().RecordLoss(node, now_);
@@ -178,7 +182,7 @@ void Job::OnRendezvousFound(std::uint64_t search) {
     for (const auto& [node, fault] : seating_.Faults()) {
       actions_.emplace_back(
           action::Warn{fmt::format("starting without {}: {}", fault.host, fault.reason)});
-      actions_.emplace_back(action::DropNode{node});
+      Drop(node);
     }
   }
   phase_ = Phase::kAttempt;
@@ -233,9 +237,9 @@ void Job::GiveUpOnUnkillable() {
     hosts.push_back(member.host);
     attempt_->State().RecordLoss(member.node, now_);
     // Whatever is stuck there can never run again, so a restart elsewhere is safe.
-    seating_.MarkFaulty(member.node, {.host = member.host,
-                                      .reason = "its processes outlived SIGKILL",
-                                      .exit_code = exit_status::kLauncher});
+    TakeOut(member.node, {.host = member.host,
+                          .reason = "its processes outlived SIGKILL",
+                          .exit_code = exit_status::kLauncher});
     leaving_.insert(member.node);
   }
   actions_.emplace_back(action::Warn{fmt::format(
@@ -281,9 +285,7 @@ void Job::ConcludeIfOver() {
 }
 
 void Job::Restart(const Failure& failure) {
-  for (const NodeId node : std::exchange(leaving_, {})) {
-    actions_.emplace_back(action::DropNode{node});
-  }
+  for (const NodeId node : std::exchange(leaving_, {})) Drop(node);
   const std::optional<NodeId> culprit = failure.cause.has_rank()
                                             ? std::optional(Latest()->NodeOf(failure.cause.rank()))
                                             : std::nullopt;
@@ -294,8 +296,11 @@ void Job::Restart(const Failure& failure) {
   gathering_.HoldUntil(now_ + pause);
   const Duration wait = std::chrono::ceil<Duration>(gathering_.HeldUntil() - now_);
   std::string next = budget_.DescribeRestart(failure);
-  if (seating_.ReadyCount() < policy_.min_nodes) {
-    next += ", once another node joins";
+  if (LacksNodes() && !policy_.is_open && seating_.ReturningCount() > 0) {
+    next += fmt::format(", if a lost node is back within {} (--start-timeout)",
+                        FormatDuration(wait + policy_.start_timeout));
+  } else if (LacksNodes()) {
+    next += policy_.is_open ? ", once another node joins" : ", once another node is ready";
   } else if (wait > Duration(0)) {
     next += fmt::format(" in {}{}", FormatDuration(wait),
                         wait > pause ? ", when the lost node's lease has run out" : "");
@@ -332,7 +337,7 @@ bool Job::IsTimeoutHeld() const {
 
 bool Job::WouldRestart() const {
   return budget_.Allows(*Latest()->Cause()) &&
-         (policy_.is_open || seating_.AwaitsAny() || seating_.ReadyCount() >= policy_.min_nodes);
+         (policy_.is_open || seating_.AwaitsAny() || gathering_.MayHaveEnough());
 }
 
 }  // namespace dslaunch

@@ -4,12 +4,15 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "launcher/model/job/events.h"
 #include "launcher/model/job/gathering.h"
+#include "launcher/model/job/health_checks.h"
 #include "launcher/model/job/restart_budget.h"
 #include "launcher/model/job/restart_notes.h"
+#include "launcher/model/job/retries.h"
 #include "launcher/model/job/stop_signals.h"
 #include "launcher/model/job/supervisor.h"
 #include "launcher/model/job/time_account.h"
@@ -49,10 +52,25 @@ class Job {
   void Handle(const event::Event& event);
   void OnNodeSaid(const event::Event::NodeSaid& said);
   void OnNodeReady(const event::Event::NodeSaid& said);
-  void OnNodeInterrupted(NodeId node, const std::string& host, const v1::Interrupted& by);
+  void OnNodeInterrupted(const event::Event::NodeSaid& said);
   void OnFault(NodeId node, const NodeFault& fault);
   void OnRendezvousFound(std::uint64_t search);
   void Gather();
+
+  // Nodes that come and go, in job_nodes.cc.
+  void OnHealth(const event::Event::NodeSaid& said, const v1::Health& health);
+  void OnCheckFailed(const event::Event::NodeSaid& said, const v1::Health& health);
+  /// The node can take a seat. `how` reads like "joined".
+  void Welcome(const std::string& host, std::string_view how);
+  /// Returns whether it was news.
+  bool TakeOut(NodeId node, NodeFault fault);
+  void Drop(NodeId node);
+  /// Starts the retries and second checks that are due.
+  void RecallNodes();
+  [[nodiscard]] std::optional<Clock::time_point> RecallDeadline() const;
+  [[nodiscard]] bool MayRetry() const;
+  [[nodiscard]] bool LacksNodes() const { return seating_.ReadyCount() < policy_.min_nodes; }
+  void ReportAbsentNodes(v1::Report& report) const;
 
   void Cancel(const std::string& who, int signal);
   /// No attempt will follow.
@@ -72,6 +90,8 @@ class Job {
   JobPolicy policy_;
   action::List actions_;
   Seating seating_;
+  HealthChecks checks_{actions_};
+  Retries retries_{actions_};
   Gathering gathering_;
   RestartBudget budget_;
   Clock::time_point now_;

@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 
 #include <csignal>
+#include <map>
+#include <set>
 
 #include "launcher/model/diagnosis/test_ranks.h"
 
@@ -33,6 +35,7 @@ class JobTest : public testing::Test {
   void Join(NodeId node) {
     v1::FromAgent message;
     message.mutable_ready()->set_rank_count(1);
+    *message.mutable_ready()->mutable_health() = health[node];
     Say(node, message);
   }
 
@@ -42,7 +45,29 @@ class JobTest : public testing::Test {
                           .reason = "silent",
                           .exit_code = 125,
                           .is_lost = true,
-                          .ranks_gone_at = now + lease_left}}}));
+                          .ranks_gone_at = now + lease_left,
+                          .may_return = nodes_return}}}));
+  }
+
+  void Answer(const action::CheckNodes& check) {
+    for (const NodeId node : check.nodes) {
+      checked += Host(node);
+      v1::FromAgent message;
+      message.set_question(check.question);
+      *message.mutable_health() = health[node];
+      if (!silent.contains(node)) Say(node, message);
+    }
+  }
+
+  /// Lets time pass until a node is tried again, and returns how long that took.
+  Duration AwaitRetry() {
+    const Clock::time_point before = now;
+    retried.clear();
+    while (retried.empty() && job->NextDeadline() && now - before < 1h) {
+      now = std::max(now, *job->NextDeadline());
+      Tell({});
+    }
+    return std::chrono::duration_cast<Duration>(now - before);
   }
 
   void Exit(Rank rank, int code, const std::vector<std::string>& words = {}, bool stopped = false) {
@@ -130,6 +155,10 @@ class JobTest : public testing::Test {
         signals.push_back(stop->signal);
       } else if (std::holds_alternative<action::HintAtSilence>(next)) {
         ++hints;
+      } else if (const auto* check = std::get_if<action::CheckNodes>(&next)) {
+        Answer(*check);
+      } else if (const auto* retry = std::get_if<action::RetryNode>(&next)) {
+        retried += Host(retry->node);
       }
     }
   }
@@ -154,6 +183,11 @@ class JobTest : public testing::Test {
   std::vector<Member> members;
   std::vector<int> signals;
   int hints = 0;
+  bool nodes_return = false;
+  std::map<NodeId, v1::Health> health;
+  std::set<NodeId> silent;  ///< They do not answer a check.
+  std::string checked;
+  std::string retried;
 };
 
 TEST_F(JobTest, APlainFailureStopsTheRestAtOnceAndKillsAtTheTimeout) {
@@ -561,6 +595,157 @@ TEST_F(JobTest, AnElasticJobStartsAtLastCallThenGrowsAndShrinksForFree) {
   Lose(1);
   Drain();
   EXPECT_EQ(Seats(), "ac");
+}
+
+TEST_F(JobTest, ALostNodeIsTriedAfterItsLeaseAtGrowingPausesAndReturnsAsASpare) {
+  policy.outlives_nodes = nodes_return = true;
+  Begin(4);
+  Lose(0, 20s);
+  Drain();
+  EXPECT_EQ(AwaitRetry(), 20s);
+  for (const Duration pause : {2s, 4s, 8s, 16s, 32s, 60s, 60s}) {
+    Lose(0);
+    EXPECT_EQ(AwaitRetry(), pause);
+  }
+  EXPECT_EQ(Report().absent_nodes(0).state(), v1::AbsentNode::RETRYING);
+  Join(0);
+  EXPECT_EQ(attempt, 2);
+  EXPECT_EQ(Seats(), "dbc");
+  EXPECT_THAT(Report().spares(), ElementsAre("a"));
+  EXPECT_EQ(Report().absent_nodes_size(), 0);
+}
+
+TEST_F(JobTest, AJobWithARestartLeftWaitsForItsNodeUntilTheStartTimeout) {
+  policy.max_restarts = 2;
+  nodes_return = true;
+  Begin(3);
+  Lose(1);
+  Drain();
+  for (const Duration pause : {1s, 2s, 4s, 5s, 5s}) {
+    EXPECT_EQ(AwaitRetry(), pause);
+    Lose(1);
+  }
+  AwaitRetry();
+  Join(1);
+  EXPECT_EQ(attempt, 2);
+  EXPECT_EQ(Seats(), "abc");
+
+  Lose(1, 30s);
+  Drain();
+  Wait(150s - 1ms);
+  EXPECT_EQ(Report().status(), v1::Report::RUNNING);
+  Wait(1ms);
+  EXPECT_EQ(Report().cause().kind(), v1::Cause::NODE_LOST);
+  EXPECT_EQ(Report().absent_nodes(0).state(), v1::AbsentNode::LOST);
+}
+
+TEST_F(JobTest, AJobThatCannotUseTheNodeAgainNeitherTriesNorWaits) {
+  policy.max_restarts = 1;
+  nodes_return = true;
+  Begin(3);
+  Exit(0, 5);
+  Drain();
+  Lose(1);
+  Wait(20s);
+  Drain();
+  EXPECT_EQ(Report().exit_code(), 125);
+  EXPECT_EQ(retried, "");
+}
+
+TEST_F(JobTest, AnElasticJobGrowsAgainUntilTheNodeIsLostTooOften) {
+  policy.min_nodes = 2;
+  policy.outlives_nodes = nodes_return = true;
+  Begin(3);
+  // The hour makes up for the first two losses.
+  for (const Duration stay : {1min, 60min, 1min, 1min}) {
+    Lose(1);
+    Drain();
+    EXPECT_EQ(Seats(), "ac");
+    AwaitRetry();
+    Join(1);
+    Drain();
+    EXPECT_EQ(Seats(), "acb");
+    Wait(stay);
+  }
+  Lose(1);
+  Drain();
+  AwaitRetry();
+  EXPECT_EQ(retried, "");
+  EXPECT_EQ(Report().absent_nodes(0).state(), v1::AbsentNode::SET_ASIDE);
+  EXPECT_EQ(Report().absent_nodes(0).reason(), "set aside after being lost 3 times: silent");
+}
+
+TEST_F(JobTest, ANodeThatFailsItsCheckIsReplacedThenCheckedOnceMoreAndSetAside) {
+  policy.outlives_nodes = true;
+  health[1].set_failure("fan");
+  Begin(4);
+  EXPECT_EQ(Seats(), "acd");
+  EXPECT_EQ(Report().absent_nodes(0).state(), v1::AbsentNode::UNFIT);
+  Wait(30s - 1ms);
+  EXPECT_EQ(checked, "");
+  Wait(1ms);
+  Wait(1h);
+  EXPECT_EQ(checked, "b");
+  EXPECT_EQ(Report().absent_nodes(0).state(), v1::AbsentNode::SET_ASIDE);
+  EXPECT_THAT(Report().absent_nodes(0).reason(), HasSubstr("two failed health checks: fan"));
+}
+
+TEST_F(JobTest, ARestartChecksItsSeatsAndTheSpareThatStepsIn) {
+  policy.outlives_nodes = true;
+  policy.max_restarts = 1;
+  silent = {4};
+  Begin(5);
+  health[2].set_failure("fan");
+  Exit(0, 5);
+  Drain();
+  EXPECT_EQ(Seats(), "abd");
+  EXPECT_EQ(checked, "abcd");
+  health[2].Clear();
+  Wait(30s);
+  EXPECT_THAT(Report().spares(), ElementsAre("c", "e"));
+}
+
+TEST_F(JobTest, NoRankStartsBeforeItsNodeHasAnswered) {
+  policy.max_restarts = 1;
+  silent = {2};
+  Begin(3);
+  Exit(0, 5);
+  Drain();
+  v1::FromAgent answer;
+  answer.mutable_health();
+  Say(2, answer);  // To another question.
+  EXPECT_EQ(attempt, 1);
+  answer.set_question(1);
+  Say(2, answer);
+  EXPECT_EQ(attempt, 2);
+}
+
+TEST_F(JobTest, WithoutASpareTheJobWaitsForTheSecondCheck) {
+  for (const bool recovers : {false, true}) {
+    health[0].set_failure("fan");
+    Begin(3);
+    if (recovers) health[0].Clear();
+    Wait(5s);
+    EXPECT_EQ(Report().attempts(), recovers ? 1 : 0);
+    EXPECT_EQ(Report().exit_code(), recovers ? 0 : 125);
+  }
+}
+
+TEST_F(JobTest, ADoubtGivesTheSeatToASpareAndWithoutOneChangesNothing) {
+  policy.outlives_nodes = true;
+  health[0].set_doubt("full");
+  Begin(3);
+  EXPECT_EQ(Seats(), "abc");
+  policy.max_restarts = 1;
+  Begin(4);
+  EXPECT_EQ(Seats(), "bcd");
+  health[0].Clear();
+  Begin(4);
+  health[1].set_doubt("full");
+  Exit(0, 5);
+  Drain();
+  EXPECT_EQ(Seats(), "adc");
+  EXPECT_THAT(Report().spares(), ElementsAre("b"));
 }
 
 TEST_F(JobTest, EveryBadNodeIsListedOnce) {

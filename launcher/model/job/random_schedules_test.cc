@@ -4,6 +4,7 @@
 #include <csignal>
 #include <deque>
 #include <functional>
+#include <map>
 #include <random>
 #include <utility>
 
@@ -30,6 +31,8 @@ class World {
     if (OneIn(4)) policy_.timeout = 1s * Below(300);
     if (OneIn(3)) policy_.hang_timeout = 1s * (1 + Below(60));
     chaos_ = Below(3) * 4;
+    nodes_return_ = !policy_.is_open && !OneIn(4);
+    nodes_fall_ill_ = OneIn(3);
     const std::uint32_t expected = policy_.is_open ? policy_.min_nodes : policy_.max_nodes + spares;
     hosts_.assign(expected, "host");
     job_.emplace(policy_, hosts_);
@@ -50,6 +53,8 @@ class World {
     CheckReport(report);
     return report;
   }
+
+  [[nodiscard]] int StartsOnReturnedNodes() const { return starts_on_returned_nodes_; }
 
   /// The report of a new job that is given only the bytes of this one's events.
   [[nodiscard]] v1::Report Replay() const {
@@ -75,6 +80,10 @@ class World {
     std::vector<Rank> running;
     int signal = 0;
     bool is_busy = false;
+    bool is_dropped = false;
+    bool has_passed = false;  ///< Its latest check, and has had no ranks since.
+    int failed_checks = 0;
+    int earlier_agents = 0;
   };
 
   std::uint32_t Below(std::size_t limit) { return static_cast<std::uint32_t>(random_() % limit); }
@@ -95,16 +104,44 @@ class World {
 
   void Send(NodeId id, std::size_t lane, v1::FromAgent message) {
     message.set_attempt(nodes_[id].attempt);
-    nodes_[id].lanes.at(lane).emplace_back(
-        [this, id, message] { Tell(event::NodeSaid(id, "host", message)); });
+    nodes_[id].lanes.at(lane).emplace_back(FromAgent(id, [this, id, message] {
+      event::Event said = event::NodeSaid(id, "host", message);
+      said.mutable_node_said()->set_may_return(nodes_return_);
+      Tell(said);
+    }));
+  }
+
+  /// Once a node is tried again, the fleet lets nothing of its old agent through.
+  Happening FromAgent(NodeId id, const Happening& news) {
+    return [this, id, news, agent = nodes_[id].earlier_agents] {
+      if (nodes_[id].earlier_agents == agent) news();
+    };
+  }
+
+  v1::Health Examine(Node& node) {
+    EXPECT_TRUE(node.running.empty()) << "a node was checked under its ranks";
+    v1::Health health;
+    if (nodes_fall_ill_ && OneIn(6)) health.set_doubt("full");
+    node.has_passed = !nodes_fall_ill_ || !OneIn(5);
+    if (!node.has_passed) health.set_failure("fan");
+    return health;
+  }
+
+  void SendHealth(NodeId id, const v1::FromAgent& message) {
+    Send(id, 0, message);
+    if (!nodes_[id].has_passed) ++nodes_[id].failed_checks;
   }
 
   void AddNode() {
-    const auto id = static_cast<NodeId>(nodes_.size());
     nodes_.emplace_back();
+    GetReady(static_cast<NodeId>(nodes_.size() - 1));
+  }
+
+  void GetReady(NodeId id) {
     v1::FromAgent message;
     message.mutable_ready()->set_rank_count(1 + Below(3));
-    Send(id, 0, message);
+    *message.mutable_ready()->mutable_health() = Examine(nodes_[id]);
+    SendHealth(id, message);
   }
 
   void Step() {
@@ -166,9 +203,13 @@ class World {
       Node& node = nodes_[id];
       if (!node.noticed_at || *node.noticed_at > now_) continue;
       node.noticed_at.reset();
-      heard_.emplace_back([this, id, gone = *node.lease_ends_at] {
-        Tell(event::Faults({{id, {.exit_code = 125, .is_lost = true, .ranks_gone_at = gone}}}));
-      });
+      heard_.push_back(FromAgent(id, [this, id, gone = *node.lease_ends_at] {
+        Tell(event::Faults({{id,
+                             {.exit_code = 125,
+                              .is_lost = true,
+                              .ranks_gone_at = gone,
+                              .may_return = nodes_return_}}}));
+      }));
       heard_.back()();
     }
   }
@@ -209,6 +250,9 @@ class World {
     world_size_ = start.members.back().first_rank + start.members.back().rank_count;
     for (const Member& member : start.members) {
       Node& node = nodes_[member.node];
+      EXPECT_TRUE(std::exchange(node.has_passed, false)) << "ranks went to an unchecked node";
+      EXPECT_FALSE(node.is_dropped) << "ranks went to a dropped node";
+      if (node.earlier_agents > 0) ++starts_on_returned_nodes_;
       node.orders.emplace_back([this, &node, member, attempt = start.attempt] {
         EXPECT_EQ(attempt, attempt_) << "an old attempt started late";
         node.attempt = attempt;
@@ -236,7 +280,35 @@ class World {
   }
 
   /// The dismissal may never arrive, but its lease is no longer renewed.
-  void Do(const action::DropNode& drop) { CutOff(nodes_[drop.node]); }
+  void Do(const action::DropNode& drop) {
+    nodes_[drop.node].is_dropped = true;
+    CutOff(nodes_[drop.node]);
+  }
+
+  void Do(const action::RetryNode& retry) {
+    Node& node = nodes_[retry.node];
+    EXPECT_TRUE(nodes_return_ && (policy_.outlives_nodes || policy_.max_restarts > 0));
+    EXPECT_TRUE(node.is_dropped) << "a node got a second agent";
+    EXPECT_TRUE(node.running.empty()) << "a new agent met the ranks of an old one";
+    node = {.earlier_agents = node.earlier_agents + 1};
+    if (OneIn(3)) {
+      CutOff(node);
+    } else {
+      GetReady(retry.node);
+    }
+  }
+
+  void Do(const action::CheckNodes& check) {
+    for (const NodeId id : check.nodes) {
+      EXPECT_LT(nodes_[id].failed_checks, 2) << "a node was checked after its second failure";
+      nodes_[id].orders.emplace_back([this, id, question = check.question] {
+        v1::FromAgent answer;
+        answer.set_question(question);
+        *answer.mutable_health() = Examine(nodes_[id]);
+        SendHealth(id, answer);
+      });
+    }
+  }
 
   void Do(const action::Finish& /*finish*/) { finished_ = true; }
   void Do(const auto& /*words*/) {}
@@ -266,6 +338,9 @@ class World {
                     .last_call = 30s,
                     .lease = kLease};
   std::uint32_t chaos_ = 0;
+  bool nodes_return_ = false;
+  bool nodes_fall_ill_ = false;
+  int starts_on_returned_nodes_ = 0;
   Clock::time_point now_;
   std::vector<std::string> hosts_;
   std::optional<Job> job_;
@@ -284,15 +359,23 @@ class World {
 TEST(RandomSchedules, AttemptsNeverOverlapTheJobEndsAndSuccessIsTrue) {
   std::map<v1::Cause::Kind, int> attempts_by_cause;
   int restarted_successes = 0;
+  int starts_on_returned_nodes = 0;
+  std::map<v1::AbsentNode::State, int> absences;
   for (unsigned seed = 0; seed < 10'000; ++seed) {
     SCOPED_TRACE(seed);
-    const v1::Report report = World(seed).Run();
+    World world(seed);
+    const v1::Report report = world.Run();
+    starts_on_returned_nodes += world.StartsOnReturnedNodes();
+    for (const auto& node : report.absent_nodes()) ++absences[node.state()];
     ASSERT_FALSE(HasFailure());
     for (const auto& attempt : report.history()) ++attempts_by_cause[attempt.cause().kind()];
     if (report.attempts() > 1 && !report.has_cause()) ++restarted_successes;
   }
   // The schedules must reach every way of ending, or they prove little.
   EXPECT_GT(restarted_successes, 500);
+  EXPECT_GT(starts_on_returned_nodes, 200);
+  EXPECT_GT(absences[v1::AbsentNode::SET_ASIDE], 100);
+  EXPECT_EQ(absences[v1::AbsentNode::RETRYING], 0);
   for (const auto kind : {v1::Cause::EXIT, v1::Cause::HANG, v1::Cause::TIMEOUT,
                           v1::Cause::NODE_LOST, v1::Cause::CANCELLED, v1::Cause::RESIZE}) {
     EXPECT_GT(attempts_by_cause[kind], 50) << v1::Cause::Kind_Name(kind);

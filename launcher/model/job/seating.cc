@@ -14,7 +14,9 @@ bool Seating::MarkReady(NodeId node, const std::string& host, std::uint32_t rank
                         std::optional<std::uint32_t> wanted_seat) {
   Node& state = At(node);
   if (state.rank_count || state.fault) return false;
-  state = {.host = host, .rank_count = rank_count, .wanted_seat = wanted_seat};
+  state.host = host;
+  state.rank_count = rank_count;
+  state.wanted_seat = wanted_seat;
   ++ready_count_;
   if (node < expected_count_) --awaited_count_;
   return true;
@@ -24,12 +26,50 @@ bool Seating::MarkFaulty(NodeId node, const NodeFault& fault) {
   Node& state = At(node);
   if (state.fault) return false;
   state.fault = fault;
-  if (state.rank_count) {
+  if (fault.may_return) ++returning_count_;
+  if (state.IsUnfit()) {
+    --unfit_count_;
+  } else if (state.rank_count) {
     --ready_count_;
   } else if (node < expected_count_) {
     --awaited_count_;
   }
   return true;
+}
+
+void Seating::ClearFault(NodeId node) {
+  Node& state = nodes_[node];
+  state.fault.reset();
+  state.rank_count.reset();
+  state.health.Clear();
+  --returning_count_;
+  if (node < expected_count_) ++awaited_count_;
+}
+
+void Seating::SetHealth(NodeId node, const v1::Health& health) {
+  Node& state = nodes_[node];
+  --(state.IsUnfit() ? unfit_count_ : ready_count_);
+  state.health = health;
+  ++(state.IsUnfit() ? unfit_count_ : ready_count_);
+}
+
+std::map<NodeId, v1::AbsentNode> Seating::AbsentNodes() const {
+  std::map<NodeId, v1::AbsentNode> absent;
+  for (NodeId id = 0; id < nodes_.size(); ++id) {
+    const Node& node = nodes_[id];
+    if (!node.fault && !node.IsUnfit()) continue;
+    v1::AbsentNode& entry = absent[id];
+    entry.set_host(node.fault ? node.fault->host : node.host);
+    entry.set_reason(node.fault ? node.fault->reason : node.health.failure());
+    if (!node.fault) {
+      entry.set_state(v1::AbsentNode::UNFIT);
+    } else if (node.fault->may_return) {
+      entry.set_state(v1::AbsentNode::RETRYING);
+    } else {
+      entry.set_state(node.fault->is_lost ? v1::AbsentNode::LOST : v1::AbsentNode::SET_ASIDE);
+    }
+  }
+  return absent;
 }
 
 std::map<NodeId, NodeFault> Seating::Faults() const {
@@ -43,8 +83,8 @@ std::map<NodeId, NodeFault> Seating::Faults() const {
 bool Seating::HasFirstChoice() const {
   if (ready_count_ < max_nodes_) return false;
   std::size_t seated = 0;
-  for (auto node = nodes_.begin(); seated < max_nodes_; ++node) {
-    if (node->fault) continue;
+  for (auto node = nodes_.begin(); node != nodes_.end() && seated < max_nodes_; ++node) {
+    if (node->fault || node->IsUnfit() || node->IsSecondChoice()) continue;
     if (!node->rank_count) return false;
     ++seated;
   }
@@ -68,18 +108,21 @@ std::vector<Member> Seating::Assign() {
   std::vector<NodeId> seats;
   for (std::size_t seat = 0; seat < seats_.size(); ++seat) {
     Node& holder = nodes_[seats_[seat]];
-    const bool has_better = !spares.empty() && !nodes_[spares.front()].is_demoted;
-    if (!holder.fault && !(holder.is_demoted && has_better)) {
+    const bool has_better = !spares.empty() && !nodes_[spares.front()].IsSecondChoice();
+    if (holder.IsReady() && !(holder.IsSecondChoice() && has_better)) {
       seats.push_back(seats_[seat]);
       continue;
     }
     holder.is_seated = false;
     if (!spares.empty()) seats.push_back(TakeSpare(spares, seat));
-    if (!holder.fault) spares.push_back(seats_[seat]);
+    if (holder.IsReady()) spares.push_back(seats_[seat]);
   }
-  for (const NodeId spare : spares) {
-    if (seats.size() < max_nodes_) seats.push_back(spare);
-  }
+  // A doubt decides who gets a seat, but not which.
+  spares.resize(std::min(spares.size(), max_nodes_ - seats.size()));
+  std::ranges::stable_sort(spares, {}, [this](NodeId id) {
+    return std::pair(nodes_[id].is_demoted, nodes_[id].wanted_seat.value_or(id));
+  });
+  seats.insert(seats.end(), spares.begin(), spares.end());
   seats_ = std::move(seats);
 
   std::vector<Member> members;
@@ -102,10 +145,10 @@ Seating::Node& Seating::At(NodeId node) {
 std::vector<NodeId> Seating::Spares() const {
   std::vector<NodeId> spares;
   for (NodeId id = 0; id < nodes_.size(); ++id) {
-    if (nodes_[id].rank_count && !nodes_[id].fault && !nodes_[id].is_seated) spares.push_back(id);
+    if (nodes_[id].IsReady() && !nodes_[id].is_seated) spares.push_back(id);
   }
   std::ranges::stable_sort(spares, {}, [this](NodeId id) {
-    return std::pair(nodes_[id].is_demoted, nodes_[id].wanted_seat.value_or(id));
+    return std::pair(nodes_[id].IsSecondChoice(), nodes_[id].wanted_seat.value_or(id));
   });
   return spares;
 }
@@ -113,7 +156,7 @@ std::vector<NodeId> Seating::Spares() const {
 NodeId Seating::TakeSpare(std::vector<NodeId>& spares, std::size_t seat) const {
   const auto best = std::ranges::min_element(spares, {}, [&](NodeId id) {
     const Node& spare = nodes_[id];
-    return std::tuple(spare.is_demoted, spare.wanted_seat != seat,
+    return std::tuple(spare.IsSecondChoice(), spare.wanted_seat != seat,
                       spare.rank_count != nodes_[seats_[seat]].rank_count);
   });
   const NodeId taken = *best;

@@ -22,13 +22,27 @@ class Seating {
                  std::optional<std::uint32_t> wanted_seat);
   bool MarkFaulty(NodeId node, const NodeFault& fault);
 
+  /// A new agent has come to a node that had a fault. It is not yet ready.
+  void ClearFault(NodeId node);
+  /// For a ready node. With a failure it is unfit, and has no seat; with a doubt it is as if
+  /// demoted.
+  void SetHealth(NodeId node, const v1::Health& health);
+
   /// The node gives its seat to a spare if there is one, and becomes the last of the spares.
   void Demote(NodeId node) { nodes_[node].is_demoted = true; }
 
   [[nodiscard]] std::size_t ReadyCount() const { return ready_count_; }
+  [[nodiscard]] std::size_t UnfitCount() const { return unfit_count_; }
+  /// Of the nodes with a fault, those that are tried again.
+  [[nodiscard]] std::size_t ReturningCount() const { return returning_count_; }
   [[nodiscard]] std::size_t NodeCount() const { return nodes_.size(); }
   [[nodiscard]] bool AwaitsAny() const { return awaited_count_ > 0; }
   [[nodiscard]] std::map<NodeId, NodeFault> Faults() const;
+  [[nodiscard]] bool HasFault(NodeId node) const {
+    return node < nodes_.size() && nodes_[node].fault;
+  }
+  [[nodiscard]] const v1::Health& HealthOf(NodeId node) const { return nodes_[node].health; }
+  [[nodiscard]] std::map<NodeId, v1::AbsentNode> AbsentNodes() const;
 
   /// Whether every seat can go to the node that has first claim on it.
   [[nodiscard]] bool HasFirstChoice() const;
@@ -50,8 +64,13 @@ class Seating {
     std::optional<std::uint32_t> rank_count;  ///< Set once it has been ready.
     std::optional<std::uint32_t> wanted_seat;
     std::optional<NodeFault> fault;
+    v1::Health health;
     bool is_demoted = false;
     bool is_seated = false;
+
+    [[nodiscard]] bool IsUnfit() const { return !health.failure().empty(); }
+    [[nodiscard]] bool IsReady() const { return rank_count && !fault && !IsUnfit(); }
+    [[nodiscard]] bool IsSecondChoice() const { return is_demoted || !health.doubt().empty(); }
   };
 
   Node& At(NodeId node);
@@ -64,6 +83,8 @@ class Seating {
   std::size_t expected_count_;
   std::size_t awaited_count_;  ///< Of those expected.
   std::size_t ready_count_ = 0;
+  std::size_t unfit_count_ = 0;
+  std::size_t returning_count_ = 0;
   std::vector<NodeId> seats_;
 };
 

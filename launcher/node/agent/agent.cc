@@ -16,6 +16,7 @@
 #include "launcher/base/signal_watcher.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
+#include "launcher/node/agent/health/built_in_checks.h"
 #include "launcher/node/agent/node_check.h"
 #include "launcher/node/agent/plan/build_cache.h"
 #include "launcher/node/keeper/process_tree.h"
@@ -86,6 +87,12 @@ void Agent::Obey(v1::FromCoordinator& message) {
     case v1::FromCoordinator::kRestartKit:
       if (restarts_) restarts_->OnKit(message.restart_kit());
       break;
+    case v1::FromCoordinator::kCheckHealth: {
+      v1::FromAgent answer;
+      answer.set_question(message.question());
+      SendWithHealth(std::move(answer));
+      break;
+    }
     case v1::FromCoordinator::kListen:
       Listen(message.question(), message.listen());
       break;
@@ -133,15 +140,19 @@ void Agent::Obey(v1::FromCoordinator& message) {
 void Agent::Prepare(const v1::Prepare& order) {
   setup_ = own_command_ != nullptr ? own_command_->Setup() : order.setup();
   ExamineNode([this, setup = setup_, order] {
+    RefuseEarlierRanks(order);
     auto plan = std::make_shared<const NodePlan>(setup, CurrentEnvironment());
     std::optional<LaunchedProgram> program;
     if (order.has_restarts()) program.emplace(setup, *plan);
-    return
-        [this, plan = std::move(plan), program = std::move(program), options = order.restarts()] {
-          plan_ = plan;
-          if (program) AidRestarts(options, *program);
-          ReportReady();
-        };
+    return [this, plan = std::move(plan), program = std::move(program), order] {
+      plan_ = plan;
+      health_.emplace(*io_, NodeHealth::Options{.setup = setup_,
+                                                .plan = plan,
+                                                .host = order.host(),
+                                                .is_thorough = order.is_replaceable()});
+      if (program) AidRestarts(order.restarts(), *program);
+      ReportReady();
+    };
   });
 }
 
@@ -161,15 +172,43 @@ void Agent::ReportReady() {
   ready.mutable_notices()->Assign(plan_->Notices().begin(), plan_->Notices().end());
   ready.set_host_name(HostName());
   ready.set_network_id(NetworkId());
-  uplink_.GetLink().Send(Lane::kControl, std::move(message));
+  SendWithHealth(std::move(message));
+}
+
+void Agent::SendWithHealth(v1::FromAgent message) {
+  if (end_) return;
+  if (!health_) throw std::runtime_error("it was told to check itself before it was ready");
+  health_->Check([this, message = std::move(message)](const v1::Health& health) mutable {
+    if (message.has_ready()) {
+      *message.mutable_ready()->mutable_health() = health;
+    } else if (message.has_checked()) {
+      *message.mutable_checked()->mutable_health() = health;
+    } else {
+      *message.mutable_health() = health;
+    }
+    if (own_command_ != nullptr && !health.failure().empty()) {
+      spdlog::warn("this node failed a health check: {}", health.failure());
+    }
+    uplink_.GetLink().Send(Lane::kControl, std::move(message));
+  });
 }
 
 void Agent::Check(const v1::Check& order) {
   setup_ = order.setup();
-  ExamineNode([this, setup = setup_] {
-    v1::FromAgent answer;
-    *answer.mutable_checked() = CheckNode(setup);
-    return [this, answer = std::move(answer)] { uplink_.GetLink().Send(Lane::kControl, answer); };
+  ExamineNode([this, order] {
+    return [this, order, node = CheckNode(order.setup())] {
+      v1::FromAgent answer;
+      *answer.mutable_checked() = node.found;
+      if (!node.plan) {
+        uplink_.GetLink().Send(Lane::kControl, std::move(answer));
+        return;
+      }
+      health_.emplace(*io_, NodeHealth::Options{.setup = order.setup(),
+                                                .plan = node.plan,
+                                                .host = order.host(),
+                                                .is_thorough = true});
+      SendWithHealth(std::move(answer));
+    };
   });
 }
 
@@ -319,6 +358,7 @@ void Agent::End(AgentEnd end) {
   if (end_) return;
   end_ = std::move(end);
   uplink_.Close();
+  health_.reset();
   if (keeper_.IsGone()) {
     on_end_(*end_);
   } else {

@@ -9,6 +9,7 @@
 #include "launcher/base/errors.h"
 #include "launcher/model/job/stop_signals.h"
 #include "launcher/node/agent/blocking_task.h"
+#include "launcher/node/agent/health/node_health.h"
 #include "launcher/node/agent/keeper_client.h"
 #include "launcher/node/agent/master_port.h"
 #include "launcher/node/agent/own_command.h"
@@ -54,6 +55,8 @@ class Agent {
   void Prepare(const v1::Prepare& order);
   void ReportReady();
   void AidRestarts(v1::RestartOptions options, LaunchedProgram program);
+  /// Checks the node, and sends `message` with the result: in its Ready or Checked, or as its body.
+  void SendWithHealth(v1::FromAgent message);
   void Check(const v1::Check& order);
   /// A --venv_script, a file server or a GPU driver may be slow, and heartbeats must go on.
   void ExamineNode(std::function<BlockingTask::Sequel()> work);
@@ -88,6 +91,7 @@ class Agent {
   std::optional<std::vector<pid_t>> children_before_script_;
   std::shared_ptr<const NodePlan> plan_;
   std::unique_ptr<RestartAids> restarts_;  ///< Null if the job cannot restart.
+  std::optional<NodeHealth> health_;
   std::optional<MasterPort> master_port_;
   std::unique_ptr<Listener> probe_listener_;
   std::unordered_set<std::string> prober_addresses_;

@@ -15,7 +15,8 @@
 
 namespace dslaunch {
 
-v1::Checked CheckNode(const v1::NodeSetup& setup) {
+CheckedNode CheckNode(const v1::NodeSetup& setup) {
+  std::shared_ptr<const NodePlan> plan;
   v1::Checked found;
   found.set_version(MakeGreeting().version());
   found.set_network_id(NetworkId());
@@ -25,7 +26,8 @@ v1::Checked CheckNode(const v1::NodeSetup& setup) {
     found.set_directory_problem("cannot enter " + folder + ": " + ErrnoText(errno));
   } else {
     try {
-      found.set_rank_count(NodePlan(setup, CurrentEnvironment()).RankCount());
+      plan = std::make_shared<const NodePlan>(setup, CurrentEnvironment());
+      found.set_rank_count(plan->RankCount());
     } catch (const NodeProblem& problem) {
       found.set_plan_problem(problem.what());
       found.set_plan_exit_status(problem.ExitStatus());
@@ -45,7 +47,7 @@ v1::Checked CheckNode(const v1::NodeSetup& setup) {
   found.set_open_file_limit(limit.rlim_max);
   ::getrlimit(RLIMIT_MEMLOCK, &limit);
   if (limit.rlim_cur != RLIM_INFINITY) found.set_locked_memory_limit_bytes(limit.rlim_cur);
-  return found;
+  return {.found = found, .plan = plan};
 }
 
 }  // namespace dslaunch

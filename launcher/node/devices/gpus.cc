@@ -159,6 +159,22 @@ void AppendProcesses(const Nvml& nvml, Device device, std::vector<GpuProcess>& f
   }
 }
 
+/// Ampere and later remap rows, and earlier models retire pages. Some, as in MIG mode, do not say.
+std::string DescribeMemoryErrors(const Nvml& nvml, Device device) {
+  unsigned corrected = 0;
+  unsigned uncorrected = 0;
+  unsigned is_pending = 0;
+  unsigned has_failed = 0;
+  if (nvml.Call("nvmlDeviceGetRemappedRows", device, &corrected, &uncorrected, &is_pending,
+                &has_failed) == kSuccess) {
+    if (has_failed != 0) return "has bad memory that it could not remap";
+    if (uncorrected == 0) return "";
+  } else if (nvml.Call("nvmlDeviceGetRetiredPagesPendingStatus", device, &is_pending) != kSuccess) {
+    return "";
+  }
+  return is_pending != 0 ? "has ECC errors that wait for a reset" : "";
+}
+
 GpuSurvey SurveyNvidiaGpus(const char* library, const fs::path& root) {
   const Nvml nvml(library);
   if (!nvml.IsPresent()) return {};
@@ -184,6 +200,23 @@ GpuSurvey SurveyGpus(const char* library, const fs::path& root) {
         ReadSystemFile(root / "sys/bus/pci/devices" / gpu.pci_address / "numa_node"));
   }
   return survey;
+}
+
+std::map<std::string, std::string> FindGpuMemoryErrors(const char* library) {
+  const Nvml nvml(library);
+  if (!nvml.IsPresent() || nvml.Call("nvmlInit_v2") != kSuccess) return {};
+  std::map<std::string, std::string> found;
+  unsigned count = 0;
+  nvml.Call("nvmlDeviceGetCount_v2", &count);
+  for (unsigned index = 0; index < count; ++index) {
+    Device device = nullptr;
+    if (nvml.Call("nvmlDeviceGetHandleByIndex_v2", index, &device) != kSuccess) continue;
+    if (const std::string errors = DescribeMemoryErrors(nvml, device); !errors.empty()) {
+      found[nvml.GetText("nvmlDeviceGetUUID", device)] = errors;
+    }
+  }
+  nvml.Call("nvmlShutdown");
+  return found;
 }
 
 std::vector<GpuProcess> ListGpuProcesses(const char* library) {

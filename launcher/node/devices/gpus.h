@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,10 @@ struct GpuSurvey {
 /// are found under `root`.
 [[nodiscard]] GpuSurvey SurveyGpus(const char* library = "libnvidia-ml.so.1",
                                    const std::filesystem::path& root = "/");
+
+/// By UUID, the GPUs whose memory has errors that they have not mended, each with a clause.
+[[nodiscard]] std::map<std::string, std::string> FindGpuMemoryErrors(
+    const char* library = "libnvidia-ml.so.1");
 
 /// One process on one GPU. Some GPUs, such as MIG instances, give only some of the figures.
 struct GpuProcess {

@@ -1,6 +1,7 @@
 // A libnvidia-ml for tests, on machines with or without a GPU. Variables say what it reports:
 //   STAND_IN_GPUS         a letter for each GPU: g works, l is lost, p belongs to another cgroup,
-//                         o is of another model, m has two MIG instances
+//                         o is of another model, m has two MIG instances, e has pending ECC errors
+//   STAND_IN_GPU_LOSS     a path: once it exists, the last GPU is lost
 //   STAND_IN_NVML_STATUS  what nvmlInit returns; if negative, it never does
 //   STAND_IN_GPU_USER     a file with the pids of processes that each hold 512 MiB on each GPU
 
@@ -53,7 +54,9 @@ int nvmlDeviceGetCount_v2(unsigned* count) {
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, const char** device) {
   *device = &Gpus()[index];
-  if (**device == 'l') return 15;
+  const bool has_gone =
+      index + 1 == Gpus().size() && ::access(Setting("STAND_IN_GPU_LOSS"), F_OK) == 0;
+  if (**device == 'l' || has_gone) return 15;
   return **device == 'p' ? 4 : 0;
 }
 
@@ -63,6 +66,15 @@ int nvmlDeviceGetName(const char* device, char* text, unsigned size) {
 
 int nvmlDeviceGetMigMode(const char* device, unsigned* mode, unsigned* pending_mode) {
   *mode = *pending_mode = *device == 'm' ? 1 : 0;
+  return 0;
+}
+
+int nvmlDeviceGetRemappedRows(const char* device, unsigned* corrected, unsigned* uncorrected,
+                              unsigned* is_pending, unsigned* has_failed) {
+  if (*device == 'm') return 3;
+  *corrected = *uncorrected = 1;  // Rows that were remapped long ago do no harm.
+  *is_pending = *device == 'e' ? 1 : 0;
+  *has_failed = 0;
   return 0;
 }
 

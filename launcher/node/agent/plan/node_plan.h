@@ -41,6 +41,8 @@ class NodePlan {
   /// All of the node's. Empty also if the plan had no need to ask the driver.
   [[nodiscard]] const std::vector<Gpu>& Gpus() const { return hardware_.gpus; }
 
+  [[nodiscard]] const Devices& ChosenDevices() const { return devices_; }
+
   /// For the node's `index`th rank. The agent adds DSLAUNCH_SOCKET and TORCHELASTIC_ERROR_FILE.
   [[nodiscard]] RankCommand CommandFor(const v1::Assignment& assignment, std::uint32_t index) const;
 
