@@ -46,6 +46,8 @@ TEST(Blame, AWaitInVainAndItsCrashDumpAreAVictimsWords) {
   for (const char* words :
        {"torch.distributed.DistStoreError: Timed out after 601 seconds waiting for clients. 3/4 "
         "clients joined.\n",
+        "torch.distributed.DistNetworkError: The client socket has timed out after 35000ms while "
+        "trying to connect to (127.0.0.1, 23358).\n",
         "torch.distributed.DistBackendError: [1] is setting up NCCL communicator and retrieving "
         "ncclUniqueId from [0] via c10d key-value store by key '0', but store->get('0') got error: "
         "wait timeout after 600000ms, keys: /default_pg/0//cuda//0\n"}) {
