@@ -7,4 +7,4 @@ target_link_libraries(meeting_rank PRIVATE dslaunch::client)
 
 add_executable(simulated_nodes simulated_nodes.cc)
 target_compile_definitions(simulated_nodes PRIVATE NDEBUG)
-target_link_libraries(simulated_nodes PRIVATE part_node_agent)
+target_link_libraries(simulated_nodes PRIVATE part_coordinator part_node_agent part_node_entry)

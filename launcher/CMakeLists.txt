@@ -43,7 +43,8 @@ dslaunch_part(node/entry USES wire/tunnel)
 
 dslaunch_part(coordinator/output USES model/description
   LINKS dslaunch_messages_proto absl::strings nlohmann_json::nlohmann_json utf8_range::utf8_validity)
-dslaunch_part(coordinator/reach USES client/shield model/description wire/tunnel)
+dslaunch_part(coordinator/reach USES client/shield model/description wire/tunnel
+  LINKS dslaunch_tree_proto)
 dslaunch_part(coordinator USES client coordinator/output coordinator/reach model/job)
 
 dslaunch_part(command/flags USES model/description node/devices)

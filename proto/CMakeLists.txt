@@ -28,5 +28,6 @@ dslaunch_proto(coordinator_proto coordinator GRPC LINKS dslaunch_messages_proto 
 dslaunch_proto(events_proto events LINKS dslaunch_messages_proto)
 dslaunch_proto(keeper_proto keeper)
 dslaunch_proto(ticket_proto ticket)
+dslaunch_proto(tree_proto tree LINKS dslaunch_ticket_proto)
 dslaunch_proto(jobs_proto jobs
   LINKS dslaunch_debugger_proto dslaunch_report_proto dslaunch_survey_proto)

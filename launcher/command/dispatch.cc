@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -28,6 +29,7 @@
 #include "launcher/command/run/run.h"
 #include "launcher/coordinator/output/early_failure.h"
 #include "launcher/coordinator/output/report_files.h"
+#include "launcher/coordinator/tree/parenting.h"
 #include "launcher/model/job/failure.h"
 #include "launcher/node/agent/agent.h"
 #include "launcher/node/entry/agent_command.h"
@@ -75,7 +77,12 @@ struct CommandRunner {
   int operator()(const DaemonCommand& daemon) const {
     return RunDaemon(daemon.listen_address, daemon.port, daemon.key_file);
   }
-  int operator()(const AgentCommand& /*agent*/) const { return RunAgentCommand(RunAgent); }
+  int operator()(const AgentCommand& /*agent*/) const {
+    return RunAgentCommand([](AgentOrders orders) {
+      orders.make_parent = Parenting();
+      return RunAgent(std::move(orders));
+    });
+  }
   int operator()(const JobsCommand& jobs) const {
     if (jobs.verb == JobsCommand::Verb::kAttach) return RunAttach(jobs, CurrentEnvironment());
     return RunJobsCommand(jobs, CurrentEnvironment());

@@ -15,7 +15,7 @@
 namespace dslaunch {
 namespace {
 
-/// One thread on rank 0's node answers every other node, at each of its addresses.
+/// One thread on rank 0's node answers a whole wave of nodes, at each of its addresses.
 Duration ProbeTimeout(std::size_t node_count) {
   return std::chrono::seconds(10) + Duration(4 * node_count);
 }
@@ -185,8 +185,10 @@ void Coordinator::Do(const action::FindRendezvous& action) {
           .members = action.members,
           .share_loopback = share_loopback,
           .credential = share_loopback ? "" : Credential::Generate()->Serialize(),
-          .probe_timeout =
-              std::min(ProbeTimeout(action.members.size()), description_->timeouts.start / 2),
+          .probe_timeout = std::min(
+              ProbeTimeout(std::min<std::size_t>(action.members.size(), description_->fan_out)),
+              description_->timeouts.start / 2),
+          .wave_size = description_->fan_out,
           // The user's address is that of the first node, and no use once rank 0 has moved.
           .master_address = action.members.front().node == 0 ? description_->master_address : "",
           .master_port = description_->master_port,

@@ -34,7 +34,7 @@ Fleet::Fleet(boost::asio::io_context& io, Options options, Events events)
     : io_(&io),
       options_(std::move(options)),
       events_(std::move(events)),
-      server_(io, [this](Lane lane, auto stream) { AwaitGreeting(lane, std::move(stream)); }),
+      server_(io, std::bind_front(&Fleet::AwaitGreeting, this, /*is_direct=*/true)),
       start_deadline_(Clock::now() + options_.start_timeout),
       last_check_(Clock::now()),
       next_check_(io),
@@ -45,15 +45,28 @@ Fleet::Fleet(boost::asio::io_context& io, Options options, Events events)
       nodes_[node].group = &group;
     }
   }
+  if (options_.tree) {
+    Group& group = options_.groups.front();
+    auto tree =
+        std::make_unique<Tree>(io, std::move(*options_.tree), std::move(group.reach), group.nodes,
+                               [this](NodeId node, v1::FromCoordinator message) {
+                                 Send(node, Lane::kControl, std::move(message));
+                               });
+    tree_ = tree.get();
+    group.reach = std::move(tree);
+  }
   for (const Group& group : options_.groups) {
     group.reach->Start(
         {.on_connection = [this](UniqueFd connection) { server_.Adopt(std::move(connection)); },
-         .on_failure = [this](NodeId node, const std::string& reason) { Lose(node, reason); }});
+         .on_failure = [this](NodeId node, const std::string& reason) { Lose(node, reason); },
+         .on_stream = std::bind_front(&Fleet::AwaitGreeting, this, /*is_direct=*/false)});
   }
   next_check_.StartAfter(Duration(0), [this] { CheckOnAll(); });
 }
 
-Fleet::~Fleet() = default;
+Fleet::~Fleet() {
+  if (tree_ != nullptr) tree_->DropTrunks();
+}
 
 void Fleet::Send(NodeId node, Lane lane, v1::FromCoordinator message) {
   if (nodes_[node].link && !nodes_[node].dropped) nodes_[node].link->Send(lane, std::move(message));
@@ -92,6 +105,7 @@ void Fleet::Drop(NodeId node) {
   message.mutable_dismiss();
   Send(node, Lane::kControl, std::move(message));
   nodes_[node].dropped = true;
+  if (IsInTree(node)) tree_->OnDropped(node);
 }
 
 void Fleet::Retry(NodeId node) {
@@ -108,7 +122,7 @@ void Fleet::WhenDelivered(Duration patience, std::function<void()> done) {
   on_delivered_ = std::move(done);
   for (NodeId node = 0; node < nodes_.size(); ++node) {
     if (!nodes_[node].dropped && UnacknowledgedBytes(node, Lane::kControl) > 0 &&
-        nodes_[node].link->IsConnected()) {
+        (nodes_[node].link->IsConnected() || IsMoving(node))) {
       undelivered_.insert(node);
     }
   }
@@ -124,12 +138,34 @@ void Fleet::Dismiss(const std::function<v1::Dismiss(NodeId)>& dismissal_for,
   dismissed_ = true;
   next_check_.Cancel();
   for (const Group& group : options_.groups) group.reach->OnDismissal();
+  // A parent stays until its children have gone.
+  std::map<NodeId, v1::FromCoordinator> for_parents;
   for (NodeId node = 0; node < nodes_.size(); ++node) {
     v1::FromCoordinator message;
     *message.mutable_dismiss() = dismissal_for(node);
-    Send(node, Lane::kControl, std::move(message));
+    if (tree_ != nullptr && tree_->IsParent(node)) {
+      for_parents.emplace(node, std::move(message));
+    } else {
+      Send(node, Lane::kControl, std::move(message));
+    }
     if (!nodes_[node].link && !nodes_[node].dropped) nodes_[node].group->reach->Abandon(node);
   }
+  if (for_parents.empty()) {
+    CloseReaches(std::move(done));
+    return;
+  }
+  const auto dismiss_parents = [this, for_parents = std::move(for_parents),
+                                done = std::move(done)] {
+    for (const auto& [node, message] : for_parents) Send(node, Lane::kControl, message);
+    CloseReaches(done);
+  };
+  WhenDelivered(kDismissalPatience,
+                [this, dismiss_parents] { tree_->CloseBranches(dismiss_parents); });
+}
+
+bool Fleet::IsInTree(NodeId node) const { return nodes_[node].group->reach.get() == tree_; }
+
+void Fleet::CloseReaches(std::function<void()> done) {
   WhenDelivered(kDismissalPatience, [this, done = std::move(done)] {
     const auto open = std::make_shared<std::size_t>(options_.groups.size());
     for (const Group& group : options_.groups) {
@@ -140,21 +176,24 @@ void Fleet::Dismiss(const std::function<v1::Dismiss(NodeId)>& dismissal_for,
   });
 }
 
-void Fleet::AwaitGreeting(Lane lane, std::unique_ptr<PacketStream> stream) {
+void Fleet::AwaitGreeting(bool is_direct, Lane lane, std::unique_ptr<PacketStream> stream) {
   if (strangers_.size() > kMaxStrangersPerNode * (nodes_.size() + 8)) strangers_.pop_front();
   const auto place = strangers_.insert(strangers_.end(), std::move(stream));
   (*place)->Listen({.on_packet =
-                        [this, lane, place](v1::Packet& packet) {
+                        [this, is_direct, lane, place](v1::Packet& packet) {
                           std::unique_ptr<PacketStream> own = std::move(*place);
                           strangers_.erase(place);
                           if (packet.has_greeting()) {
-                            OnGreeting(lane, std::move(own), packet.greeting());
+                            OnGreeting(is_direct, lane, std::move(own), packet.greeting());
+                          } else if (packet.has_trunk_opening() && is_direct && tree_ != nullptr) {
+                            tree_->OnTrunk(packet.trunk_opening(), lane, std::move(own));
                           }
                         },
                     .on_closed = [this, place] { strangers_.erase(place); }});
 }
 
-void Fleet::OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Greeting& agent) {
+void Fleet::OnGreeting(bool is_direct, Lane lane, std::unique_ptr<PacketStream> stream,
+                       const v1::Greeting& agent) {
   NodeId id = 0;
   try {
     id = Identify(agent);
@@ -182,6 +221,7 @@ void Fleet::OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1
   ours.set_heartbeat_timeout_ms(static_cast<std::uint32_t>(options_.heartbeat_timeout.count()));
   ours.set_leased(!node.group->is_local);
   node.link->Attach(lane, std::move(stream), ours);
+  if (IsInTree(id)) tree_->OnGreeted(id, lane, is_direct);
   if (is_new) events_.on_admitted(id, agent);
 }
 
@@ -220,7 +260,8 @@ NodeId Fleet::FindPlace(const v1::Greeting& agent) const {
   const bool has_room = options_.is_open && next < kMaxHosts;
   if (!agent.has_node()) {
     const auto vacancy = std::ranges::find_if(
-        nodes_, [&](const Node& node) { return is_vacant(node) && !node.group->is_local; });
+        nodes_.begin() + first_vacancy_, nodes_.end(),
+        [&](const Node& node) { return is_vacant(node) && !node.group->is_local; });
     if (vacancy != nodes_.end() || has_room) return static_cast<NodeId>(vacancy - nodes_.begin());
     throw Refused(exit_status::kUsage,
                   fmt::format("the job already has its {}", Count(next, "node")));
@@ -239,7 +280,11 @@ NodeId Fleet::FindPlace(const v1::Greeting& agent) const {
 void Fleet::Admit(NodeId node, const v1::Greeting& agent) {
   node_of_agent_.emplace(agent.agent_id(), node);
   nodes_[node].agent_id = agent.agent_id();
-  if (agent.has_node()) nodes_[node].node_rank = agent.node();
+  if (agent.has_node()) {
+    nodes_[node].node_rank = agent.node();
+  } else {
+    first_vacancy_ = node + 1;
+  }
   const auto settle = [this, node] {
     if (undelivered_.erase(node) > 0) CheckDelivery();
   };
@@ -251,7 +296,7 @@ void Fleet::Admit(NodeId node, const v1::Greeting& agent) {
                              },
                          .on_broken =
                              [this, node, settle] {
-                               settle();
+                               if (!IsMoving(node)) settle();
                                Node& state = nodes_[node];
                                if (!dismissed_ && !state.dropped &&
                                    !std::exchange(state.reconnecting, true)) {

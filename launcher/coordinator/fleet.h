@@ -11,6 +11,7 @@
 
 #include "launcher/base/timer.h"
 #include "launcher/coordinator/reach/reach.h"
+#include "launcher/coordinator/tree/tree.h"
 #include "launcher/wire/streams/grpc_streams.h"
 #include "launcher/wire/streams/link.h"
 
@@ -35,6 +36,7 @@ class Fleet {
     std::uint32_t joining_node_count = 0;  ///< What a joining agent must expect.
     /// Agents beyond those expected may join at any time, through the first group.
     bool is_open = false;
+    std::optional<TreePlan> tree;  ///< For the first group.
   };
 
   struct Events {
@@ -99,8 +101,10 @@ class Fleet {
   };
   using Strangers = std::list<std::unique_ptr<PacketStream>>;
 
-  void AwaitGreeting(Lane lane, std::unique_ptr<PacketStream> stream);
-  void OnGreeting(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Greeting& agent);
+  /// A stream that is not direct has come through a parent.
+  void AwaitGreeting(bool is_direct, Lane lane, std::unique_ptr<PacketStream> stream);
+  void OnGreeting(bool is_direct, Lane lane, std::unique_ptr<PacketStream> stream,
+                  const v1::Greeting& agent);
   /// Both throw a refusal. The id may be one past the last.
   [[nodiscard]] NodeId Identify(const v1::Greeting& agent) const;
   [[nodiscard]] NodeId FindPlace(const v1::Greeting& agent) const;
@@ -110,14 +114,21 @@ class Fleet {
   [[nodiscard]] bool NeedsNewConnection(const Node& node, Clock::time_point now) const;
   void CheckOnAll();
   void CheckDelivery();
+  [[nodiscard]] bool IsInTree(NodeId node) const;
+  [[nodiscard]] bool IsMoving(NodeId node) const {
+    return tree_ != nullptr && tree_->IsMoving(node);
+  }
+  void CloseReaches(std::function<void()> done);
 
   boost::asio::io_context* io_;
   Options options_;
   Events events_;
+  Tree* tree_ = nullptr;  ///< The first group's reach, if it is one.
   GrpcServer server_;
   Strangers strangers_;
   std::vector<Node> nodes_;
   std::map<std::string, NodeId> node_of_agent_;
+  NodeId first_vacancy_ = 0;  ///< No place before it is free for an agent that names none.
   std::set<NodeId> held_;
   Clock::time_point start_deadline_;
   Clock::time_point last_check_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "launcher/base/errors.h"
+#include "launcher/base/system.h"
 
 namespace dslaunch {
 namespace {
@@ -26,7 +27,11 @@ RendezvousSearch::RendezvousSearch(Options options, Events events)
   listen.set_loopback_only(options_.share_loopback);
   listen.set_credential(options_.credential);
   listen.set_node(Master().node);
-  listen.set_prober_count(static_cast<std::uint32_t>(options_.members.size() - 1));
+  listen.set_prober_count(static_cast<std::uint32_t>(FirstWaveSize()));
+  if (!options_.share_loopback && FirstWaveSize() + 1 < options_.members.size()) {
+    knock_secret_ = RandomHex(64);
+    listen.set_knock_secret(knock_secret_);
+  }
   events_.send(Master().node, std::move(message));
 }
 
@@ -42,23 +47,92 @@ void RendezvousSearch::OnListening(NodeId node, const v1::Listening& listening) 
     Announce();
     return;
   }
-  v1::FromCoordinator message;
-  v1::Probe& probe = *message.mutable_probe();
-  probe.set_credential(options_.credential);
-  probe.set_timeout_ms(static_cast<std::uint32_t>(options_.probe_timeout.count()));
-  v1::Probe::Target& target = *probe.add_targets();
-  target.set_node(node);
-  target.set_port(listening.probe_port());
-  for (const std::string& candidate : Candidates()) target.add_hosts(candidate);
-  for (const Member& member : options_.members | std::views::drop(1)) {
-    events_.send(member.node, message);
+  // From all over the job, whose far ends may be on other networks.
+  const std::size_t others = options_.members.size() - 1;
+  for (std::size_t index = 0; index < FirstWaveSize(); ++index) {
+    unasked_.push_back(options_.members[1 + (index * others / FirstWaveSize())].node);
   }
+  AskMore();
 }
 
 void RendezvousSearch::OnProbed(NodeId node, const v1::Probed& probed) {
-  if (probed.results().empty() || !results_.emplace(node, probed.results(0)).second) return;
-  found_.store_clients.mutable_ips()->MergeFrom(probed.own_ips());
-  if (results_.size() + 1 == options_.members.size()) Conclude();
+  if (probed.results().empty() || asked_.erase(node) == 0) return;
+  v1::Probed::Result result = probed.results(0);
+  if (result.paths().empty() && knockers_.erase(node) > 0) {
+    unasked_.push_front(node);
+  } else {
+    if (knockers_.contains(node)) result.mutable_paths(0)->set_host(knock_path_.host());
+    if (results_.insert_or_assign(node, std::move(result)).second) {
+      found_.store_clients.mutable_ips()->MergeFrom(probed.own_ips());
+    }
+  }
+  AskMore();
+  if (asked_.empty()) OnAllAnswered();
+}
+
+std::size_t RendezvousSearch::FirstWaveSize() const {
+  return std::min(options_.members.size() - 1, options_.wave_size);
+}
+
+v1::FromCoordinator RendezvousSearch::OrderFor(NodeId node) const {
+  v1::FromCoordinator message;
+  v1::Probe& probe = *message.mutable_probe();
+  probe.set_timeout_ms(static_cast<std::uint32_t>(options_.probe_timeout.count()));
+  v1::Probe::Target& target = *probe.add_targets();
+  target.set_node(Master().node);
+  if (knockers_.contains(node)) {
+    probe.set_knock_secret(knock_secret_);
+    probe.set_timeout_ms(probe.timeout_ms() / 4);
+    target.set_port(master_.knock_port());
+    target.add_hosts(knock_path_.remote_ip());
+  } else {
+    probe.set_credential(options_.credential);
+    target.set_port(master_.probe_port());
+    for (const std::string& candidate : Candidates()) target.add_hosts(candidate);
+  }
+  return message;
+}
+
+void RendezvousSearch::AskMore() {
+  for (; !unasked_.empty() && asked_.size() < options_.wave_size; unasked_.pop_front()) {
+    asked_.insert(unasked_.front());
+    events_.send(unasked_.front(), OrderFor(unasked_.front()));
+  }
+}
+
+void RendezvousSearch::OnAllAnswered() {
+  const auto went_elsewhere = [this](const auto& node) {
+    return !node.second.paths().empty() && PathVia(node.second, knock_path_.host()) == nullptr;
+  };
+  if (std::exchange(is_first_wave_, false)) {
+    ChooseWhereToKnock();
+  } else if (std::ranges::any_of(results_, went_elsewhere)) {
+    // Another address may suit all, and the knockers have not tried it.
+    unasked_.assign(knockers_.begin(), knockers_.end());
+    knockers_.clear();
+  }
+  AskMore();
+  if (asked_.empty()) Conclude();
+}
+
+void RendezvousSearch::ChooseWhereToKnock() {
+  for (const std::string& host : RankedCandidates()) {
+    const auto witness =
+        std::ranges::find_if(results_, [&](auto& node) { return PathVia(node.second, host); });
+    if (witness == results_.end()) continue;
+    knock_path_ = *PathVia(witness->second, host);
+    break;
+  }
+  for (const Member& member : options_.members | std::views::drop(1)) {
+    if (results_.contains(member.node)) continue;
+    if (knock_path_.host().empty()) {
+      // Each further wave would only wait out its time as well.
+      results_[member.node].set_failure("nor can any node that tried");
+    } else {
+      knockers_.insert(member.node);
+      unasked_.push_back(member.node);
+    }
+  }
 }
 
 std::vector<std::string> RendezvousSearch::Candidates() const {
@@ -74,13 +148,17 @@ std::vector<std::string> RendezvousSearch::Candidates() const {
   return candidates;
 }
 
-void RendezvousSearch::Conclude() {
+std::vector<std::string> RendezvousSearch::RankedCandidates() const {
   // Best is one network for all, since every rank must reach every other.
   std::vector<std::string> candidates = Candidates();
   std::ranges::stable_partition(candidates, [&](const std::string& host) {
     return std::ranges::all_of(results_, [&](auto& node) { return PathVia(node.second, host); });
   });
+  return candidates;
+}
 
+void RendezvousSearch::Conclude() {
+  const std::vector<std::string> candidates = RankedCandidates();
   std::map<NodeId, NodeFault> cut_off;
   Rendezvous::View& own = found_.views[Master().node];
   for (const auto& [node, result] : results_) {

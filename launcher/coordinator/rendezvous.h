@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -26,7 +28,8 @@ struct Rendezvous {
 };
 
 /// Finds a Rendezvous by asking the nodes: rank 0's offers a port and its addresses, and the
-/// others try them. It does no I/O of its own.
+/// others try them, so many at a time. In a large job only the first wave tries them all. The rest
+/// knock at the best, and try the others if that fails. It does no I/O of its own.
 class RendezvousSearch {
  public:
   struct Options {
@@ -34,6 +37,7 @@ class RendezvousSearch {
     bool share_loopback = false;  ///< All members are on one network stack.
     std::string credential;       ///< For probes; not needed if they share loopback.
     Duration probe_timeout{};
+    std::size_t wave_size = 256;
     // The user's choices, if any:
     std::string master_address;
     std::optional<std::uint16_t> master_port;
@@ -56,6 +60,13 @@ class RendezvousSearch {
  private:
   [[nodiscard]] const Member& Master() const { return options_.members.front(); }
   [[nodiscard]] std::vector<std::string> Candidates() const;
+  /// The same, but those that every node so far has reached come first.
+  [[nodiscard]] std::vector<std::string> RankedCandidates() const;
+  [[nodiscard]] std::size_t FirstWaveSize() const;
+  [[nodiscard]] v1::FromCoordinator OrderFor(NodeId node) const;
+  void AskMore();
+  void OnAllAnswered();
+  void ChooseWhereToKnock();
   void Conclude();
   void Announce();
 
@@ -63,6 +74,12 @@ class RendezvousSearch {
   Events events_;
   v1::Listening master_;
   std::map<NodeId, v1::Probed::Result> results_;
+  std::deque<NodeId> unasked_;
+  std::set<NodeId> asked_;
+  bool is_first_wave_ = true;
+  std::string knock_secret_;
+  v1::Probed::Path knock_path_;
+  std::set<NodeId> knockers_;  ///< Those that knock, or have, and have not probed.
   Rendezvous found_;
 };
 

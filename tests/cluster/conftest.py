@@ -7,11 +7,12 @@ from cluster.ways import Way
 
 
 @pytest.fixture
-def cluster(tmp_path, tmp_path_factory):
-    """A login node and three others, made afresh for each test. They share tmp_path."""
+def cluster(request, tmp_path, tmp_path_factory):
+    """A login node and three others, unless marked, made afresh. They share tmp_path."""
     if reason := why_unavailable():
         pytest.skip(reason)
-    made = Cluster(tmp_path, tmp_path_factory.mktemp("cluster"))
+    size = request.node.get_closest_marker("nodes")
+    made = Cluster(tmp_path, tmp_path_factory.mktemp("cluster"), size.args[0] if size else 3)
     yield made
     made.destroy()
 

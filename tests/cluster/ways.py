@@ -51,12 +51,13 @@ class Way:
             self.hosts = [node.address for node in cluster.nodes]
         else:
             # salloc would run dslaunch as its child, and clean up after it.
-            granted = self._login.run("--no-shell", "--nodes=3", command=["salloc"])
+            count = len(cluster.nodes)
+            granted = self._login.run("--no-shell", f"--nodes={count}", command=["salloc"])
             assert "Granted job allocation 1" in granted.stderr
             self._login.environment |= {
                 "SLURM_JOB_ID": "1",
-                "SLURM_JOB_NODELIST": "node[1-3]",
-                "SLURM_JOB_NUM_NODES": "3",
+                "SLURM_JOB_NODELIST": f"node[1-{count}]",
+                "SLURM_JOB_NUM_NODES": str(count),
             }
 
     def start(self, *args, **options):

@@ -48,9 +48,11 @@ def test_too_many_ranks_for_a_nodes_limit_is_named(dslaunch):
 
 @pytest.mark.full_build
 def test_real_and_simulated_agents_share_an_nccl_id_and_pass_a_barrier(dslaunch):
-    table = run_benchmark(dslaunch, "scale.py", "--real", 16, "--simulated", 128)
+    table = run_benchmark(dslaunch, "scale.py", "--real", 16, "--joined", 32, "--simulated", 601)
     assert "| 16 real | 64 |" in table
-    assert "| 128 simulated | 1,024 |" in table
+    assert "| 32 joined | 256 |" in table
+    assert "| 601 simulated | 4,808 |" in table
+    assert " 199 children |" in table
 
 
 @pytest.mark.full_build

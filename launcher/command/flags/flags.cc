@@ -71,6 +71,8 @@ constexpr auto kFlags = std::to_array<Flag>({
     {.name = "stage", .value = "PATH", .group = kNodes,
      .help = "Copy this file or folder to the nodes first; may be repeated",
      .needs = "nodes started by ssh or daemons"},
+    {.name = "fan-out", .value = "N", .group = kNodes,
+     .help = "With more nodes than this, reach them through a tree (default 256)"},
     {.name = "interface", .value = "NAME", .group = kNodes,
      .help = "The network interface between the nodes (default: one that connects)"},
     {.name = "master-addr", .value = "HOST", .owner = kBothPeers, .group = kNodes,

@@ -232,6 +232,7 @@ void ReadNodeFlags(Arguments& arguments, const Environment& environment, JobDesc
   if (job.min_nodes < job.max_nodes) ReadRendezvousConf(arguments, job);
   if (const auto id = arguments.Take("rdzv-id")) job.run_id = id->text;
   if (const auto name = arguments.Take("interface")) job.interface = name->text;
+  if (const auto most = arguments.Take("fan-out")) job.fan_out = ParseInteger(*most, 2, kMaxHosts);
 }
 
 }  // namespace dslaunch

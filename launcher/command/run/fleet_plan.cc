@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 
@@ -13,6 +15,7 @@
 #include "launcher/model/job/policy.h"
 #include "launcher/node/agent/agent.h"
 #include "launcher/wire/tls/interfaces.h"
+#include "launcher/wire/tls/key_file.h"
 
 namespace dslaunch {
 namespace {
@@ -34,10 +37,10 @@ bool RunsHere(const JobDescription& job, NodeId node) {
   }
 }
 
-std::unique_ptr<Reach> ReachRemoteNodes(ReachContext context) {
+std::unique_ptr<Reach> ReachRemoteNodes(ReachContext context, SharedCredential key) {
   switch (context.job->method) {
     case LaunchMethod::kDaemon:
-      return ReachByDaemons(context);
+      return ReachByDaemons(context, std::move(key));
     case LaunchMethod::kSrun:
       return ReachBySrun(std::move(context));
     default:
@@ -46,9 +49,13 @@ std::unique_ptr<Reach> ReachRemoteNodes(ReachContext context) {
 }
 
 /// The soft limit has been raised to the hard one by now.
-void CheckOpenFileLimit(std::size_t local_nodes, std::size_t remote_nodes) {
+void CheckOpenFileLimit(std::size_t local_nodes, std::size_t remote_nodes,
+                        const std::optional<TreePlan>& tree) {
+  // When a parent is lost, all of its children may come here at once.
+  const std::size_t direct =
+      tree ? std::min(remote_nodes, tree->branch_count + tree->branch_size) : remote_nodes;
   // A remote node has its connection, or its ssh's pipes, and both ends of gRPC's socket pair.
-  const std::size_t needed = 32 + (2 * local_nodes) + (3 * remote_nodes);
+  const std::size_t needed = 32 + (2 * local_nodes) + (3 * direct);
   const long limit = ::sysconf(_SC_OPEN_MAX);
   if (limit < 0 || std::cmp_less_equal(needed, limit)) return;
   throw std::runtime_error(fmt::format(
@@ -72,10 +79,15 @@ Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,
   for (NodeId node = 0; node < node_count; ++node) {
     (RunsHere(job, node) ? here : elsewhere).nodes.push_back(node);
   }
-  CheckOpenFileLimit(here.nodes.size(), elsewhere.nodes.size());
-  if (joining || !elsewhere.nodes.empty()) {
-    fleet.groups.push_back({.reach = joining ? std::move(joining) : ReachRemoteNodes(elsewhere),
-                            .nodes = elsewhere.nodes});
+  const bool has_remote = joining || !elsewhere.nodes.empty();
+  const SharedCredential key =
+      job.method == LaunchMethod::kDaemon ? LoadKeyFile(job.key_file) : nullptr;
+  if (has_remote) fleet.tree = PlanTree(elsewhere, key);
+  CheckOpenFileLimit(here.nodes.size(), elsewhere.nodes.size(), fleet.tree);
+  if (has_remote) {
+    fleet.groups.push_back({.nodes = elsewhere.nodes});
+    if (fleet.tree && !fleet.tree->HasDoors()) elsewhere.nodes.clear();
+    fleet.groups.back().reach = joining ? std::move(joining) : ReachRemoteNodes(elsewhere, key);
   }
   if (!here.nodes.empty()) {
     fleet.groups.push_back(

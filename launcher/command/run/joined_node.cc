@@ -10,6 +10,7 @@
 #include "launcher/command/records/job_folder.h"
 #include "launcher/command/run/frontend.h"
 #include "launcher/coordinator/reach/join.h"
+#include "launcher/coordinator/tree/parenting.h"
 #include "launcher/node/agent/agent.h"
 #include "launcher/wire/streams/greeting.h"
 #include "launcher/wire/tls/dialer.h"
@@ -84,7 +85,8 @@ int RunJoinedNode(EventLoop& loop, const JobDescription& job, const SharedCreden
                          loop.Io(), {.hosts = {job.join.host}, .port = job.join.port}, credential),
                      .greeting = std::move(greeting),
                      .start_timeout = job.timeouts.start,
-                     .own_command = &command},
+                     .own_command = &command,
+                     .make_parent = Parenting()},
       [&](const AgentEnd& end) { frontend.Finish(command.ReportFor(end)); });
   Timer timeout(loop.Io());
   if (job.timeouts.job) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <cerrno>
+#include <map>
 #include <utility>
 
 #include "launcher/base/errors.h"
@@ -10,7 +11,6 @@
 #include "launcher/model/description/job_description.h"
 #include "launcher/wire/tls/dialer.h"
 #include "launcher/wire/tls/interfaces.h"
-#include "launcher/wire/tls/key_file.h"
 
 namespace dslaunch {
 namespace {
@@ -19,11 +19,13 @@ using Kind = SessionEnd::Kind;
 
 // TCP's own retries grow far apart, so a fresh try finds a healed network sooner.
 constexpr std::chrono::seconds kDaemonRedialTimeout(3);
+// The coordinator tries next, and needs time for that.
+constexpr Duration kParentsDialTimeout = std::chrono::seconds(5);
 
 /// What one node's sessions have learnt about its daemon.
 struct DaemonFacts {
-  std::string name;
   DialTarget target;
+  bool is_dialled_by_parent = false;
   bool said_goodbye = false;
 };
 
@@ -54,6 +56,7 @@ class DaemonSession final : public NodeSession {
     daemon_->target.timeout = kDaemonRedialTimeout;
     daemon_->said_goodbye = false;
     relay_ = std::move(connection.relay);
+    if (daemon_->is_dialled_by_parent) relay_->BreakOnExit();
     relay_->WhenEnded(
         [this](Relay::End end) { daemon_->said_goodbye = end == Relay::End::kClosedThere; });
     UniqueFd copy(::fcntl(connection.socket.Get(), F_DUPFD_CLOEXEC, 0));
@@ -87,20 +90,20 @@ class DaemonSession final : public NodeSession {
 
 class DaemonOpener final : public SessionOpener {
  public:
-  explicit DaemonOpener(const ReachContext& context)
-      : io_(context.io), credential_(LoadKeyFile(context.job->key_file)) {
-    for (const Host& host : context.job->hosts) {
-      daemons_.push_back({.name = host.name,
-                          .target = {.hosts = {host.name},
-                                     .port = host.port.value_or(kDefaultDaemonPort),
-                                     .timeout = context.job->timeouts.start}});
-    }
-  }
+  DaemonOpener(const ReachContext& context, SharedCredential key)
+      : io_(context.io),
+        credential_(std::move(key)),
+        is_parent_(context.is_parent),
+        timeout_(is_parent_ ? kParentsDialTimeout : context.job->timeouts.start) {}
 
   std::unique_ptr<NodeSession> Open(SessionOrders orders) override {
-    DaemonFacts& daemon = daemons_.at(orders.node);
+    const DaemonFacts known{.target = {.hosts = {orders.host.name},
+                                       .port = orders.host.port.value_or(kDefaultDaemonPort),
+                                       .timeout = timeout_},
+                            .is_dialled_by_parent = is_parent_};
+    DaemonFacts& daemon = daemons_.try_emplace(orders.node, known).first->second;
     if (orders.is_retry && orders.ticket.has_start()) {
-      daemon.target.hosts = {daemon.name};  // It may come back at another address.
+      daemon.target.hosts = {orders.host.name};  // It may come back at another address.
       daemon.target.timeout = kDaemonRedialTimeout;
     }
     return std::make_unique<DaemonSession>(*io_, std::move(orders), credential_, daemon);
@@ -109,13 +112,15 @@ class DaemonOpener final : public SessionOpener {
  private:
   boost::asio::io_context* io_;
   SharedCredential credential_;
-  std::vector<DaemonFacts> daemons_;
+  bool is_parent_;
+  Duration timeout_;
+  std::map<NodeId, DaemonFacts> daemons_;
 };
 
 }  // namespace
 
-std::unique_ptr<Reach> ReachByDaemons(const ReachContext& context) {
-  return ReachByTunnels(context, std::make_unique<DaemonOpener>(context));
+std::unique_ptr<Reach> ReachByDaemons(const ReachContext& context, SharedCredential key) {
+  return ReachByTunnels(context, std::make_unique<DaemonOpener>(context, std::move(key)));
 }
 
 }  // namespace dslaunch

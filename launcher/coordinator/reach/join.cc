@@ -15,12 +15,6 @@ namespace {
 
 constexpr Duration kGoodbyePatience = std::chrono::seconds(2);
 
-/// Nodes that meet on loopback need no port that others could reach.
-std::string ListenAddress(const std::string& host) {
-  if (host == "localhost") return "127.0.0.1";
-  return host == "::1" || host.starts_with("127.") ? host : "";
-}
-
 /// Also knows the names that only a name server has, such as a Kubernetes service's.
 bool NamesThisMachine(boost::asio::io_context& io, const std::string& host) {
   if (IsThisMachine(host)) return true;
@@ -70,6 +64,11 @@ SharedCredential LoadJoinCredential(const JobDescription& job) {
     throw UsageError(fmt::format(
         "{}\n  On a network that you trust, --insecure joins without a key.", error.what()));
   }
+}
+
+std::string ListenAddress(const std::string& host) {
+  if (host == "localhost") return "127.0.0.1";
+  return host == "::1" || host.starts_with("127.") ? host : "";
 }
 
 std::string JoinName(const JobDescription& job) { return job.run_id.empty() ? "none" : job.run_id; }

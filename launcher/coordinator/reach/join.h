@@ -11,6 +11,9 @@ namespace dslaunch {
 /// The user's key, or null under --insecure. Throws UsageError, with the fix.
 [[nodiscard]] SharedCredential LoadJoinCredential(const JobDescription& job);
 
+/// Where the nodes that meet at `host` listen: on loopback if it is that, else everywhere (empty).
+[[nodiscard]] std::string ListenAddress(const std::string& host);
+
 /// What the nodes of a joined job call it before they have met.
 [[nodiscard]] std::string JoinName(const JobDescription& job);
 

@@ -9,6 +9,7 @@
 #include "dslaunch/v1/ticket.pb.h"
 #include "launcher/base/timer.h"
 #include "launcher/coordinator/reach/reach.h"
+#include "launcher/model/placement/host.h"
 #include "launcher/wire/tunnel/tunnel.h"
 
 namespace dslaunch {
@@ -26,6 +27,7 @@ struct SessionEnd {
 
 struct SessionOrders {
   NodeId node = 0;
+  Host host;
   v1::Ticket ticket;  ///< Without its manifest, which all nodes share.
   std::shared_ptr<const v1::Manifest> staged;
   bool is_retry = false;  ///< The node has been lost before.

@@ -5,9 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "dslaunch/v1/tree.pb.h"
 #include "launcher/base/fd.h"
 #include "launcher/base/types.h"
 #include "launcher/wire/streams/route.h"
+#include "launcher/wire/tls/credential.h"
 
 namespace dslaunch {
 
@@ -23,6 +25,8 @@ class Reach {
     std::function<void(UniqueFd)> on_connection;
     /// The node's agent could not start, or is gone for good. The reason does not name the node.
     std::function<void(NodeId, std::string reason)> on_failure;
+    /// In place of a connection: one of its lanes, already open. It must be listened to at once.
+    std::function<void(Lane, std::unique_ptr<PacketStream>)> on_stream;
   };
 
   Reach() = default;
@@ -31,6 +35,12 @@ class Reach {
   virtual ~Reach() = default;
 
   virtual void Start(Events events) = 0;
+
+  /// Adds a node. Only for ways that start agents one by one, as is Release.
+  virtual void TakeOn(const v1::Charge& /*charge*/) {}
+
+  /// Breaks off with the node, and leaves its agent running for another to take on.
+  virtual void Release(NodeId /*node*/) {}
 
   /// The node has greeted the coordinator, or has been heard again after a silence.
   virtual void OnHeard(NodeId /*node*/) {}
@@ -68,6 +78,9 @@ struct ReachContext {
   const JobDescription* job;
   std::string job_id;
   std::vector<NodeId> nodes;  ///< The ones to start, as indexes into job->hosts.
+  /// Whether this is a parent in a tree, whose end its agents must not take for the launcher's.
+  bool is_parent = false;
+  std::shared_ptr<const v1::Manifest> staged;  ///< Null to list job->staged_paths.
 };
 
 /// Forks an agent for each node at once, so the process must still have one thread. Forking spares
@@ -84,8 +97,8 @@ struct ReachContext {
 /// devices, and dial in with a credential that is made for the job and travels on srun's stdin.
 [[nodiscard]] std::unique_ptr<Reach> ReachBySrun(ReachContext context);
 
-/// Starts agents through the hosts' daemons. Throws UsageError if there is no usable key, or a
-/// --stage path cannot be read.
-[[nodiscard]] std::unique_ptr<Reach> ReachByDaemons(const ReachContext& context);
+/// Starts agents through the hosts' daemons. Throws UsageError if a --stage path cannot be read.
+[[nodiscard]] std::unique_ptr<Reach> ReachByDaemons(const ReachContext& context,
+                                                    SharedCredential key);
 
 }  // namespace dslaunch

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <map>
 #include <optional>
@@ -29,18 +30,8 @@ constexpr Duration kLastWordsDelay = 250ms;
 constexpr Duration kSrunExitPatience = 3s;
 // srun waits for tasks on nodes that are gone, even once it has been told to stop.
 constexpr Duration kKillDelay = 1s;
-
-/// Our addresses that nodes may be able to reach, those of `preferred_interface` first.
-std::vector<std::string> OwnAddresses(const std::string& preferred_interface) {
-  std::vector<std::string> addresses;
-  for (InterfaceAddress& each : ListInterfaceAddresses()) {
-    if (each.is_loopback) continue;
-    const bool preferred = each.interface == preferred_interface;
-    addresses.insert(preferred ? addresses.begin() : addresses.end(), std::move(each.address));
-  }
-  if (addresses.empty()) addresses.emplace_back("127.0.0.1");
-  return addresses;
-}
+// Linux allows 128 KiB, and a name has at most 255 bytes.
+constexpr std::size_t kMostNamesInAnArgument = 500;
 
 class SrunStep final : public Reach {
  public:
@@ -125,15 +116,22 @@ class SrunStep final : public Reach {
         [this](Connection connection) {
           if (!on_closed_) events_.on_connection(std::move(connection.socket));
         });
-    const std::vector<std::string> addresses = OwnAddresses(job.interface);
+    const std::vector<std::string> addresses = AddressesForPeers(job.interface);
     for (const std::string& address : addresses) {
       endpoints_.push_back(FormatEndpoint(address, listener_->Port()));
     }
     // The ticket of a large job would not fit in a pipe.
     const UniqueFd ticket = MakeMemoryFile(MakeTicket(addresses, *credential));
     Pipe output = MakePipe();
+    const auto list_nodes = [&](std::span<const std::string_view> names) {
+      if (names.size() <= std::min<std::size_t>(job.fan_out, kMostNamesInAnArgument)) {
+        return fmt::format("{}", fmt::join(names, ","));
+      }
+      node_lists_.push_back(MakeMemoryFile(fmt::format("{}\n", fmt::join(names, "\n"))));
+      return PathForOthers(node_lists_.back().Get());
+    };
     srun_ = Spawn({.executable = *srun,
-                   .argv = SrunArgv(job.hosts, job.launcher_args, OwnExecutable()),
+                   .argv = SrunArgv(job.hosts, job.launcher_args, OwnExecutable(), list_nodes),
                    .environment = SrunEnvironment(environment),
                    .stdin_fd = ticket.Get(),
                    .stdout_fd = output.write.Get(),
@@ -209,6 +207,7 @@ class SrunStep final : public Reach {
   bool any_abandoned_ = false;
   std::optional<Listener> listener_;
   std::vector<std::string> endpoints_;
+  std::vector<UniqueFd> node_lists_;
   pid_t srun_ = 0;
   std::optional<WatchedFd> output_;
   SrunTranscript transcript_;

@@ -1,7 +1,6 @@
 #include "launcher/coordinator/reach/srun_command.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -32,11 +31,12 @@ std::string_view TakeField(std::string_view& text) {
   return field;
 }
 
-void AppendComponent(const std::vector<std::string_view>& nodes, std::vector<std::string>& argv) {
+void AppendComponent(const std::vector<std::string_view>& nodes, const ListNodes& list_nodes,
+                     std::vector<std::string>& argv) {
   argv.insert(argv.end(),
               {"--job-name=dslaunch", fmt::format("--nodes={}", nodes.size()),
                fmt::format("--ntasks={}", nodes.size()), "--ntasks-per-node=1",
-               fmt::format("--nodelist={}", fmt::join(nodes, ",")),
+               "--nodelist=" + list_nodes(nodes),
                // We may be running in a step that already holds these nodes.
                "--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--label",
                // Whatever the site's defaults, the coordinator decides what a lost node means.
@@ -46,13 +46,13 @@ void AppendComponent(const std::vector<std::string_view>& nodes, std::vector<std
 }  // namespace
 
 std::vector<std::string> SrunArgv(std::span<const Host> hosts, std::span<const std::string> extra,
-                                  const std::string& agent_path) {
+                                  const std::string& agent_path, const ListNodes& list_nodes) {
   std::map<std::vector<std::string>, std::vector<std::string_view>> components;
   for (const Host& host : hosts) components[host.srun_options].push_back(host.name);
   std::vector<std::string> argv;
   for (const auto& [options, nodes] : components) {
     argv.emplace_back(argv.empty() ? "srun" : ":");
-    AppendComponent(nodes, argv);
+    AppendComponent(nodes, list_nodes, argv);
     // Components would race for stdin. Given its name, srun opens the ticket anew for each.
     argv.emplace_back(components.size() > 1 ? "--input=/proc/self/fd/0" : "--input=all");
     argv.insert(argv.end(), options.begin(), options.end());

@@ -16,11 +16,15 @@
 
 namespace dslaunch {
 
+/// Gives the value of --nodelist: the names with commas between, or the path of a file of them.
+using ListNodes = std::function<std::string(std::span<const std::string_view>)>;
+
 /// Runs `agent_path agent` once on each node. `extra` follows our options, and so overrides them.
 /// Hosts whose srun_options differ become the components of a heterogeneous step.
 [[nodiscard]] std::vector<std::string> SrunArgv(std::span<const Host> hosts,
                                                 std::span<const std::string> extra,
-                                                const std::string& agent_path);
+                                                const std::string& agent_path,
+                                                const ListNodes& list_nodes);
 
 /// `ours` without this machine's devices, and without the variables through which an allocation
 /// or an outer step would give each agent one task's share of its node.

@@ -15,7 +15,9 @@ TEST(SrunArgv, TheUsersOptionsComeLastSoThatTheyWin) {
   const std::vector<Host> nodes = {{.name = "a"}, {.name = "b"}};
   const std::vector<std::string> extra = {"--mpi=pmix"};
 
-  const std::vector<std::string> argv = SrunArgv(nodes, extra, "/x/dslaunch");
+  const std::vector<std::string> argv = SrunArgv(nodes, extra, "/x/dslaunch", [](auto names) {
+    return std::string(names[0]) + "," + std::string(names[1]);
+  });
 
   EXPECT_THAT(argv, IsSupersetOf({"--nodes=2", "--ntasks=2", "--nodelist=a,b"}));
   EXPECT_THAT(std::vector(argv.end() - 3, argv.end()),

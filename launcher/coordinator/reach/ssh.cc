@@ -15,6 +15,7 @@
 #include "launcher/coordinator/reach/ssh_command.h"
 #include "launcher/coordinator/reach/ssh_process.h"
 #include "launcher/model/description/job_description.h"
+#include "launcher/model/placement/limits.h"
 #include "launcher/wire/tunnel/own_build.h"
 
 namespace dslaunch {
@@ -200,12 +201,13 @@ std::unique_ptr<NodeSession> SshOpener::Open(SessionOrders orders) {
         "there is no ssh on PATH; install the OpenSSH client, or use --launcher daemon");
   }
   // Each node has at most its connection and the one that is to replace it.
-  if (!guard_) guard_.emplace(2 * context_.nodes.size());
+  const std::size_t most_nodes = context_.is_parent ? kMaxHosts : context_.job->hosts.size();
+  if (!guard_) guard_.emplace(2 * most_nodes, /*spares=*/!context_.is_parent);
 
-  const Host& host = context_.job->hosts.at(orders.node);
+  const Host host = orders.host;
   const bool is_reconnect = orders.ticket.has_attach() || orders.is_retry;
   const SshOptions options{.user_arguments = context_.job->launcher_args,
-                           .is_reconnect = is_reconnect,
+                           .is_hurried = is_reconnect || context_.is_parent,
                            .bypass_master = is_reconnect && !needs_master_.contains(orders.node)};
   auto session = std::make_unique<SshSession>(*context_.io, std::move(orders), *this, host,
                                               !options.bypass_master);

@@ -2,12 +2,15 @@
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <ranges>
+#include <utility>
 
+#include "launcher/base/program_output.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/wire/tunnel/ticket.h"
@@ -71,10 +74,24 @@ std::vector<std::string> SshCommand(const Host& host, const SshOptions& options)
   // At a quieter level, OpenSSH 9.5 and later do not say that they were turned away.
   argv.insert(argv.end(), {"-o", "LogLevel=INFO"});
   argv.insert(argv.end(), options.user_arguments.begin(), options.user_arguments.end());
-  if (options.is_reconnect) argv.insert(argv.end(), {"-o", "ConnectTimeout=5"});
+  if (options.is_hurried) argv.insert(argv.end(), {"-o", "ConnectTimeout=5"});
   argv.insert(argv.end(), {"-T", "-o", "BatchMode=yes", "-o", "RemoteCommand=none", "--", host.name,
                            std::string(kRemoteCommand)});
   return argv;
+}
+
+std::string SshDestination(const std::string& name, std::span<const std::string> user_arguments) {
+  std::vector<std::string> argv = {"ssh", "-G"};
+  argv.insert(argv.end(), user_arguments.begin(), user_arguments.end());
+  argv.insert(argv.end(), {"--", name});
+  const std::string settings = OutputOf(std::move(argv), CurrentEnvironment()).value_or("");
+  const auto value_of = [&](std::string_view key) {
+    for (const std::string_view line : absl::StrSplit(settings, '\n')) {
+      if (line.starts_with(key)) return std::string(line.substr(key.size()));
+    }
+    return std::string();
+  };
+  return fmt::format("{}@{}:{}", value_of("user "), value_of("hostname "), value_of("port "));
 }
 
 std::string NodeScript(std::string_view program, std::string_view build_id) {

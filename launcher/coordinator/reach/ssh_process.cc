@@ -35,7 +35,7 @@ bool HasLostItsInput(pid_t pid) {
 }
 
 // A fork of a threaded process: system calls only.
-[[noreturn]] void Guard(std::span<SshGuard::Slot> slots, int lifeline, long max_fd) {
+[[noreturn]] void Guard(std::span<SshGuard::Slot> slots, int lifeline, long max_fd, bool spares) {
   ::setsid();
   ::prctl(PR_SET_NAME, "dslaunch-guard");
   ::dup2(lifeline, STDIN_FILENO);
@@ -47,7 +47,7 @@ bool HasLostItsInput(pid_t pid) {
   }
   // Looking often means that no id is still on the list by the time it could be reused.
   for (int waited = 0;; waited += kGuardTickMs) {
-    const int signal = waited < kGuardPatienceMs ? 0 : SIGKILL;
+    const int signal = spares && waited < kGuardPatienceMs ? 0 : SIGKILL;
     bool any_left = false;
     for (SshGuard::Slot& slot : slots) {
       if (slot != 0 && ::kill(slot, signal) != 0) slot = 0;
@@ -60,7 +60,7 @@ bool HasLostItsInput(pid_t pid) {
 
 }  // namespace
 
-SshGuard::SshGuard(std::size_t capacity) {
+SshGuard::SshGuard(std::size_t capacity, bool spares) {
   Pipe lifeline = MakePipe();
   void* memory = ::mmap(nullptr, capacity * sizeof(Slot), PROT_READ | PROT_WRITE,
                         MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -70,7 +70,7 @@ SshGuard::SshGuard(std::size_t capacity) {
   const long max_fd = ::sysconf(_SC_OPEN_MAX);
   pid_ = ::fork();
   if (pid_ < 0) ThrowErrno("cannot fork");
-  if (pid_ == 0) Guard(slots_, lifeline.read.Get(), max_fd);
+  if (pid_ == 0) Guard(slots_, lifeline.read.Get(), max_fd, spares);
   lifeline_ = std::move(lifeline.write);
 }
 

@@ -22,7 +22,8 @@ class SshGuard {
   /// What to give kill(), or 0. It lies in memory that the guard shares.
   using Slot = std::atomic<pid_t>;
 
-  explicit SshGuard(std::size_t capacity);
+  /// Unless it `spares` them they are killed at once, which the nodes take for a broken network.
+  SshGuard(std::size_t capacity, bool spares);
   SshGuard(const SshGuard&) = delete;
   SshGuard& operator=(const SshGuard&) = delete;
   /// Ends the guard, unless it still has clients to see off.

@@ -37,6 +37,7 @@ struct Node {
   Node(boost::asio::io_context& io, NodeId node) : id(node), turn(io), timer(io) {}
 
   NodeId id;
+  Host host;
   std::string socket_name = NewSocketName();
   std::unique_ptr<NodeSession> current;  ///< Carries the connection.
   std::unique_ptr<NodeSession> pending;  ///< Has not delivered one yet.
@@ -71,19 +72,40 @@ class Tunnels final : public Reach {
  public:
   Tunnels(const ReachContext& context, std::unique_ptr<SessionOpener> opener)
       : opener_(std::move(opener)),
-        staged_(std::make_shared<v1::Manifest>(
-            ListStagedFiles(context.job->staged_paths, context.job->setup.working_directory()))),
+        io_(context.io),
+        is_parent_(context.is_parent),
+        staged_(context.staged
+                    ? context.staged
+                    : std::make_shared<const v1::Manifest>(ListStagedFiles(
+                          context.job->staged_paths, context.job->setup.working_directory()))),
         dispatch_(*context.io),
         closed_(*context.io) {
     ticket_.set_job_id(context.job_id);
     ticket_.set_start_timeout_ms(context.job->timeouts.start.count());
-    for (const NodeId id : context.nodes) nodes_.try_emplace(id, *context.io, id);
+    for (const NodeId id : context.nodes) Add(id).host = context.job->hosts.at(id);
+  }
+
+  ~Tunnels() override {
+    if (!is_parent_) return;
+    for (Node& node : std::views::values(nodes_)) CutOff(node);
   }
 
   void Start(Events events) override {
     events_ = std::move(events);
     for (Node& node : std::views::values(nodes_)) Enqueue(node);
   }
+
+  void TakeOn(const v1::Charge& charge) override {
+    Node& node = Add(charge.node());
+    node.host = {.name = charge.host(), .user = charge.user()};
+    if (charge.has_port()) node.host.port = static_cast<std::uint16_t>(charge.port());
+    node.socket_name = charge.socket_name();
+    node.serial = charge.serial();
+    node.has_agent = node.was_heard = charge.has_agent();
+    Enqueue(node);
+  }
+
+  void Release(NodeId id) override { CutOff(nodes_.at(id)); }
 
   void OnHeard(NodeId id) override {
     Node& node = nodes_.at(id);
@@ -142,6 +164,16 @@ class Tunnels final : public Reach {
   }
 
  private:
+  Node& Add(NodeId id) { return nodes_.try_emplace(id, *io_, id).first->second; }
+
+  void CutOff(Node& node) {
+    node.is_over = true;
+    node.timer.Cancel();
+    Cut(node.pending);
+    Cut(node.current);
+    EndTurn(node);
+  }
+
   void Enqueue(Node& node) {
     if (is_dismissed_ || node.is_over || std::exchange(node.is_queued, true)) return;
     queue_.push_back(&node);
@@ -159,6 +191,7 @@ class Tunnels final : public Reach {
   void Open(Node& node) {
     SessionOrders orders{
         .node = node.id,
+        .host = node.host,
         .ticket = ticket_,
         .staged = staged_,
         .is_retry = node.is_retried,
@@ -176,6 +209,7 @@ class Tunnels final : public Reach {
       });
     } else {
       orders.ticket.mutable_start()->set_node(node.id);
+      orders.ticket.mutable_start()->set_serial(node.serial);
       orders.ticket.mutable_start()->set_socket_name(node.socket_name);
     }
     ++turns_taken_;
@@ -266,6 +300,8 @@ class Tunnels final : public Reach {
   }
 
   std::unique_ptr<SessionOpener> opener_;
+  boost::asio::io_context* io_;
+  bool is_parent_;
   std::shared_ptr<const v1::Manifest> staged_;
   v1::Ticket ticket_;
   Events events_;

@@ -68,6 +68,7 @@ struct JobDescription {
   /// Another task of the same Slurm step runs this job, so this process has nothing to do.
   bool stands_aside = false;
 
+  std::uint32_t fan_out = 256;             ///< A job of more nodes than this is a tree.
   std::vector<std::string> launcher_args;  ///< For ssh or srun.
   std::vector<std::filesystem::path> staged_paths;
   std::filesystem::path key_file;  ///< Empty for the default.

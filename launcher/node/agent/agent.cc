@@ -41,14 +41,16 @@ Agent::Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
                .on_gone = [this](const std::string& how) { OnKeeperGone(how); }}),
       start_timeout_(options.start_timeout),
       examination_deadline_(io),
-      uplink_(io, std::move(options.route), std::move(options.greeting), options.start_timeout,
-              {.on_message = [this](auto& message) { Guard([&] { Obey(message); }); },
-               .on_output_credit = [this] { ResumeOutput(); },
-               .on_lease = [this](auto end) { keeper_.SetLease(end); },
-               .on_lost =
-                   [this](int exit_status, const std::string& reason) {
-                     End({.exit_status = exit_status, .reason = reason});
-                   }}) {}
+      kin_(io, uplink_, std::move(options.make_parent)),
+      uplink_(
+          io, std::move(options.route), std::move(options.greeting), options.start_timeout,
+          {.on_message = [this](auto& message) { Guard([&] { Obey(message); }); },
+           .on_output_credit = [this] { ResumeOutput(); },
+           .on_lease = [this](auto end) { keeper_.SetLease(end); },
+           .on_lost =
+               [this](int exit_status, const std::string& reason) {
+                 kin_.GiveUp([=, this] { End({.exit_status = exit_status, .reason = reason}); });
+               }}) {}
 
 void Agent::OnStopSignal(int signal) {
   if_dropped_ = {.exit_status = exit_status::ForSignal(signal),
@@ -131,6 +133,10 @@ void Agent::Obey(v1::FromCoordinator& message) {
       break;
     case v1::FromCoordinator::kDebuggerKeys:
       if (ranks != nullptr) ranks->OnDebuggerKeys(message.debugger_keys());
+      break;
+    case v1::FromCoordinator::kAppointment:
+    case v1::FromCoordinator::kReferral:
+      kin_.Obey(message);
       break;
     case v1::FromCoordinator::BODY_NOT_SET:
       break;
@@ -238,10 +244,13 @@ void Agent::Listen(std::uint64_t question, const v1::Listen& order) {
     master_port_ = MasterPort();
     listening.set_master_port(master_port_->Number());
   }
+  const auto admit = [this](const std::string& address) { prober_addresses_.insert(address); };
   if (!order.credential().empty()) {
-    probe_listener_ = ListenForProbes(
-        *io_, order, [this](const std::string& address) { prober_addresses_.insert(address); });
+    probe_listener_ = ListenForProbes(*io_, order, admit);
     listening.set_probe_port(probe_listener_->Port());
+  }
+  if (!order.knock_secret().empty()) {
+    listening.set_knock_port(knock_listener_.emplace(*io_, order.knock_secret(), admit).Port());
   }
   for (v1::Address& address : ListOwnAddresses(order.loopback_only())) {
     *listening.add_addresses() = std::move(address);
@@ -251,12 +260,16 @@ void Agent::Listen(std::uint64_t question, const v1::Listen& order) {
 }
 
 void Agent::Probe(std::uint64_t question, v1::Probe order) {
-  const SharedCredential credential = ParseProbeCredential(order.credential());
   const auto answer = [this, question](v1::Probed results) {
     v1::FromAgent message;
     *message.mutable_probed() = std::move(results);
     Answer(question, std::move(message));
   };
+  if (!order.knock_secret().empty()) {
+    knocker_.emplace(*io_, std::move(order), answer);
+    return;
+  }
+  const SharedCredential credential = ParseProbeCredential(order.credential());
   prober_ = std::make_unique<Prober>(*io_, std::move(order), credential, answer);
 }
 
@@ -276,6 +289,7 @@ void Agent::Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind ki
 void Agent::Start(v1::Start& order) {
   if (!plan_) throw std::runtime_error("it was told to start ranks before it was ready");
   probe_listener_.reset();
+  knock_listener_.reset();
   ranks_.reset();
   attempt_ = order.assignment().attempt();
   if (own_command_ != nullptr) {
@@ -381,7 +395,8 @@ int RunAgent(AgentOrders orders) {
   Agent agent(loop.Io(), std::move(keeper),
               {.route = orders.make_route(loop.Io()),
                .greeting = std::move(greeting),
-               .start_timeout = orders.start_timeout},
+               .start_timeout = orders.start_timeout,
+               .make_parent = std::move(orders.make_parent)},
               [&](const AgentEnd& end) {
                 if (!end.dismissal) {
                   static_cast<void>(WriteAll(STDERR_FILENO, end.reason + '\n'));

@@ -11,6 +11,8 @@
 #include "launcher/node/agent/blocking_task.h"
 #include "launcher/node/agent/health/node_health.h"
 #include "launcher/node/agent/keeper_client.h"
+#include "launcher/node/agent/kin.h"
+#include "launcher/node/agent/knock.h"
 #include "launcher/node/agent/master_port.h"
 #include "launcher/node/agent/own_command.h"
 #include "launcher/node/agent/plan/node_plan.h"
@@ -38,6 +40,7 @@ class Agent {
     v1::Greeting greeting;
     Duration start_timeout{};
     OwnCommand* own_command = nullptr;
+    MakeParent make_parent;
   };
 
   Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
@@ -96,10 +99,13 @@ class Agent {
   std::unique_ptr<Listener> probe_listener_;
   std::unordered_set<std::string> prober_addresses_;
   std::unique_ptr<Prober> prober_;
+  std::optional<KnockListener> knock_listener_;
+  std::optional<Knocker> knocker_;
   Attempt attempt_ = 0;
   /// Outlasts this node's ranks, as those of other nodes may still need it.
   std::optional<TorchStore> torch_store_;
   std::unique_ptr<RankGroup> ranks_;
+  Kin kin_;
   Uplink uplink_;  ///< Last, since its events may come at once.
 };
 

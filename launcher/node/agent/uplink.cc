@@ -8,7 +8,6 @@
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/wire/streams/greeting.h"
-#include "launcher/wire/streams/grpc_streams.h"
 
 namespace dslaunch {
 
@@ -52,11 +51,14 @@ void Uplink::Close() {
 }
 
 void Uplink::Connect(UniqueFd connection) {
-  if (closed_) return;
+  if (!closed_) Connect(OpenLanes(*io_, std::move(connection), kLanes, &open_more_));
+}
+
+void Uplink::Connect(Lanes lanes) {
   greeted_ = false;
   connected_at_ = last_heard_ = Clock::now();
   greeting_.set_connection(greeting_.connection() + 1);
-  for (auto& [lane, stream] : OpenLanes(*io_, std::move(connection))) {
+  for (auto& [lane, stream] : lanes) {
     link_.Attach(lane, std::move(stream), greeting_);
   }
   heartbeat_.StartAfter(HeartbeatInterval(heartbeat_timeout_), [this] { Beat(); });
@@ -69,6 +71,10 @@ void Uplink::Receive(v1::Packet& packet) {
     OnGreeting(packet.greeting());
   } else if (packet.has_refusal()) {
     Lose(packet.refusal().exit_status(), "the job refused this node: " + packet.refusal().reason());
+  } else if (packet.has_parent_gave_up()) {
+    // It may only have been sent away itself, and then we are soon greeted again.
+    deadline_.StartAfter(ReconnectAfter(heartbeat_timeout_),
+                         [this] { Lose(exit_status::kLauncher, "the launcher has exited"); });
   } else if (packet.has_heartbeat()) {
     RenewLease(Clock::time_point(std::chrono::nanoseconds(packet.heartbeat().agent_clock_ns())));
   }

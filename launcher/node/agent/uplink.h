@@ -6,6 +6,7 @@
 #include <string>
 
 #include "launcher/base/timer.h"
+#include "launcher/wire/streams/grpc_streams.h"
 #include "launcher/wire/streams/link.h"
 #include "launcher/wire/streams/route.h"
 
@@ -39,8 +40,14 @@ class Uplink {
   /// Ends all events. What is sent afterwards is dropped.
   void Close();
 
- private:
+  /// Takes a connection, or its lanes, in place of the one that it has.
   void Connect(UniqueFd connection);
+  void Connect(Lanes lanes);
+
+  /// A second set of lanes on the latest connection, or none if that has been closed.
+  [[nodiscard]] Lanes OpenTrunk() const { return open_more_(); }
+
+ private:
   void Receive(v1::Packet& packet);
   void OnGreeting(const v1::Greeting& coordinator);
   void OnBroken();
@@ -54,6 +61,7 @@ class Uplink {
   v1::Greeting greeting_;
   Events events_;
   Link link_;
+  OpenMoreLanes open_more_;
   Timer heartbeat_;
   Timer deadline_;  ///< The start timeout, and then the lease.
   /// Until we are told. A coordinator that is slow to greet is busy, and redialling adds to that.

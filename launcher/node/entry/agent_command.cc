@@ -8,6 +8,7 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
+#include "launcher/node/entry/agent_socket.h"
 #include "launcher/node/entry/node_end.h"
 #include "launcher/wire/tls/dialer.h"
 #include "launcher/wire/tunnel/own_build.h"
@@ -66,7 +67,11 @@ int RunAgentCommand(const AgentMain& agent_main) {
     Stage(ticket->start().staged());
     ticket->mutable_start()->clear_staged();
     orders.node = ticket->start().node();
-    return StartAgent(ticket->start().socket_name(), std::move(orders), agent_main);
+    const v1::Ticket::Start& start = ticket->start();
+    if (CallAgent(start.socket_name(), AgentCall::kProbe, start.serial())) {
+      return AttachToAgent(start.socket_name(), start.serial());
+    }
+    return StartAgent(start.socket_name(), std::move(orders), agent_main);
   } catch (const std::exception& error) {
     // A daemon keeps stderr for its own log, so the launcher has to be told through the tunnel.
     const bool may_be_tunnel = ::isatty(STDOUT_FILENO) == 0 && !(ticket && ticket->has_dial());

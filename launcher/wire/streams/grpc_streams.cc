@@ -234,6 +234,17 @@ void CalibrateLocksMeanwhile() {
   });
 }
 
+Lanes CallLanes(boost::asio::io_context& io, const std::shared_ptr<v1::Coordinator::Stub>& stub,
+                std::span<const Lane> lanes) {
+  Lanes streams;
+  for (const Lane lane : lanes) {
+    const auto reactor = std::make_shared<ClientReactor>(io, stub);
+    streams[lane] = std::make_unique<Handle<ClientReactor>>(reactor);
+    reactor->Call(lane);
+  }
+  return streams;
+}
+
 }  // namespace
 
 struct GrpcServer::State {
@@ -267,9 +278,8 @@ void GrpcServer::Adopt(UniqueFd connection) {
   if (!status.ok()) spdlog::warn("gRPC refused a connection: {}", status.ToString());
 }
 
-std::map<Lane, std::unique_ptr<PacketStream>> OpenLanes(boost::asio::io_context& io,
-                                                        UniqueFd connection,
-                                                        std::span<const Lane> lanes) {
+Lanes OpenLanes(boost::asio::io_context& io, UniqueFd connection, std::span<const Lane> lanes,
+                OpenMoreLanes* more) {
   CalibrateLocksMeanwhile();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxPacketSize);
@@ -278,13 +288,13 @@ std::map<Lane, std::unique_ptr<PacketStream>> OpenLanes(boost::asio::io_context&
   const auto channel =
       grpc::CreateCustomInsecureChannelFromFd("coordinator", connection.Release(), arguments);
   const std::shared_ptr<v1::Coordinator::Stub> stub = v1::Coordinator::NewStub(channel);
-  std::map<Lane, std::unique_ptr<PacketStream>> streams;
-  for (const Lane lane : lanes) {
-    const auto reactor = std::make_shared<ClientReactor>(io, stub);
-    streams[lane] = std::make_unique<Handle<ClientReactor>>(reactor);
-    reactor->Call(lane);
+  if (more != nullptr) {
+    *more = [&io, weak = std::weak_ptr(stub)] {
+      const auto open = weak.lock();
+      return open ? CallLanes(io, open, kLanes) : Lanes();
+    };
   }
-  return streams;
+  return CallLanes(io, stub, lanes);
 }
 
 }  // namespace dslaunch

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <span>
 
@@ -30,8 +29,11 @@ class GrpcServer {
   std::unique_ptr<State> state_;
 };
 
-/// The client's side: a stream for each of `lanes`. The connection stays open while any of them is.
-[[nodiscard]] std::map<Lane, std::unique_ptr<PacketStream>> OpenLanes(
-    boost::asio::io_context& io, UniqueFd connection, std::span<const Lane> lanes = kLanes);
+/// Opens one more stream for each lane, or none if the connection has been closed.
+using OpenMoreLanes = std::function<Lanes()>;
+
+/// The client's side: a stream for each of `lanes`. The connection stays open while any stream is.
+[[nodiscard]] Lanes OpenLanes(boost::asio::io_context& io, UniqueFd connection,
+                              std::span<const Lane> lanes = kLanes, OpenMoreLanes* more = nullptr);
 
 }  // namespace dslaunch

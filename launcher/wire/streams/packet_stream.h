@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "dslaunch/v1/messages.pb.h"
@@ -37,5 +38,7 @@ class PacketStream {
 
   virtual void Send(SharedPacket packet) = 0;
 };
+
+using Lanes = std::map<Lane, std::unique_ptr<PacketStream>>;
 
 }  // namespace dslaunch

@@ -6,6 +6,7 @@
 
 #include "launcher/base/fd.h"
 #include "launcher/base/types.h"
+#include "launcher/wire/streams/parent.h"
 
 namespace dslaunch {
 
@@ -42,6 +43,7 @@ struct AgentOrders {
   Duration start_timeout{};
   /// Called once, after the agent has forked its keeper.
   std::function<std::unique_ptr<Route>(boost::asio::io_context&)> make_route;
+  MakeParent make_parent;
 };
 
 /// Turns the calling process into an agent and returns its exit status: 0 if the coordinator

@@ -86,8 +86,12 @@ class AsioChannel final : public Channel, public std::enable_shared_from_this<As
   void Break() override {
     if (is_over_) return;
     on_end_ = nullptr;
-    SetOption(tcp_.native_handle(), SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
+    BreakOnExit();
     Finish(End::kBroken);
+  }
+
+  void BreakOnExit() override {
+    SetOption(tcp_.native_handle(), SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
   }
 
   void Cut() override {

@@ -30,6 +30,9 @@ class Relay {
 
   /// Resets the connection, so that the peer sees kBroken. No callback follows.
   virtual void Break() = 0;
+
+  /// Has the peer see kBroken if this process dies, too.
+  virtual void BreakOnExit() = 0;
 };
 
 /// A connection to an authenticated peer.

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <fstream>
 #include <sstream>
+#include <utility>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
@@ -91,6 +92,17 @@ std::vector<InterfaceAddress> ListInterfaceAddresses() {
   }
   ::freeifaddrs(first);
   std::ranges::stable_sort(addresses, {}, &InterfaceAddress::is_ipv6);
+  return addresses;
+}
+
+std::vector<std::string> AddressesForPeers(std::string_view preferred_interface) {
+  std::vector<std::string> addresses;
+  for (InterfaceAddress& each : ListInterfaceAddresses()) {
+    if (each.is_loopback) continue;
+    const bool preferred = each.interface == preferred_interface;
+    addresses.insert(preferred ? addresses.begin() : addresses.end(), std::move(each.address));
+  }
+  if (addresses.empty()) addresses.emplace_back("127.0.0.1");
   return addresses;
 }
 

@@ -18,6 +18,9 @@ struct InterfaceAddress {
 /// they mean nothing to another machine.
 [[nodiscard]] std::vector<InterfaceAddress> ListInterfaceAddresses();
 
+/// Our addresses that other nodes may be able to reach, those of `preferred_interface` first.
+[[nodiscard]] std::vector<std::string> AddressesForPeers(std::string_view preferred_interface);
+
 /// Whether `host` is localhost, our host name (short or full) or one of our addresses, by itself
 /// or through /etc/hosts. It asks no name server, so it is never slow.
 [[nodiscard]] bool IsThisMachine(std::string_view host);

@@ -1,0 +1,158 @@
+"""Jobs of more nodes than --fan-out.
+
+node1 has rank 0 and stands alone. Started one by one, node4 is the parent of node2 and node3, and
+node7 of node5 and node6.
+"""
+
+import signal
+
+import pytest
+from support.jobs import wait_until
+
+from cluster.ranks import MEET, STAY, cause, said, shell
+from cluster.ways import share_key
+
+pytestmark = pytest.mark.nodes(7)
+
+TREE = ["--fan-out", "3"]
+BY_SSH = pytest.mark.parametrize("way", ["ssh"], indirect=True)
+
+COUNT = shell("""
+n=0
+until [ -e stop ]; do n=$((n + 1)); echo $n >>"count$RANK"; echo $n; sleep 0.1; done
+""")
+
+
+def peers(cluster, node):
+    """The machines to which dslaunch or its ssh has a connection from this one."""
+    lines = node.shell("ss -Htnp state established").splitlines()
+    ours = [line.split()[3] for line in lines if '"dslaunch' in line or '"ssh' in line]
+    return {n.name for n in cluster.machines if any(n.address in peer for peer in ours)}
+
+
+def counted(cluster, rank):
+    return (cluster.shared / f"count{rank}").read_text().split()
+
+
+def test_the_coordinator_talks_to_three_nodes_and_the_job_is_the_same(cluster, way):
+    job = way.start(*TREE, *shell('"$@"; until [ -e stop ]; do sleep 0.1; done'), "sh", *MEET)
+    job.wait_for_stdout("eth0", 7)
+
+    if way.name != "srun":
+        assert peers(cluster, cluster.login) == {"node1", "node4", "node7"}
+        assert peers(cluster, cluster.nodes[3]) == {"login", "node2", "node3"}
+    wait_until(lambda: len(peers(cluster, cluster.login)) == 3, "all have moved to a parent")
+    cluster.write("stop", "")
+    assert said(job.wait()) == [f"node1 {cluster.nodes[0].address} eth0"] * 7
+    cluster.wait_until_idle()
+
+
+def kill_agent(_, node):
+    (agent,) = node.processes("dslaunch-agent")
+    agent.kill()
+
+
+def power_off(cluster, node):
+    cluster.power_off(node)
+
+
+@pytest.mark.parametrize(
+    ("way", "lose"),
+    [("ssh", kill_agent), ("daemon", kill_agent), ("ssh", power_off)],
+    indirect=["way"],
+)
+def test_children_outlive_their_parent_and_lose_no_line(cluster, way, lose):
+    job = way.start(*TREE, "--spares", "1", "--heartbeat-timeout", "10", *COUNT)
+    job.wait_for_stdout("] 2\n", 6)
+    wait_until(lambda: "node7" in peers(cluster, cluster.nodes[4]), "the spare is a parent")
+
+    lose(cluster, cluster.nodes[6])
+
+    wait_until(lambda: way.hosts[6] in job.stderr, "the spare is given up")
+    job.wait_for_stdout(f"] {len(counted(cluster, 4)) + 10}\n", 6)
+    assert "node5" in peers(cluster, cluster.nodes[5])
+    cluster.write("stop", "")
+    assert said(job.wait()) == ["\n".join(counted(cluster, rank)) for rank in range(6)]
+
+
+@BY_SSH
+@pytest.mark.parametrize("lost", [2, 3], ids=["child", "parent"])
+def test_only_the_node_that_was_lost_is_named(cluster, way, lost):
+    job = way.start(*TREE, "--report", "report.json", "--heartbeat-timeout", "600", *STAY)
+    job.wait_for_stdout("up", 7)
+
+    kill_agent(cluster, cluster.nodes[lost])
+
+    assert job.wait().code == 125
+    assert (cause(cluster)["kind"], cause(cluster)["host"]) == ("node_lost", way.hosts[lost])
+    cluster.wait_until_idle()
+
+
+@BY_SSH
+def test_a_killed_launcher_leaves_nothing_long_before_the_lease_ends(cluster, way):
+    job = way.start(*TREE, "--heartbeat-timeout", "600", *STAY)
+    job.wait_for_stdout("up", 7)
+
+    job.send_signal(signal.SIGKILL)
+
+    cluster.wait_until_idle()
+
+
+@BY_SSH
+def test_nodes_that_cannot_log_in_to_each_other_are_started_by_the_launcher(cluster, way):
+    config = cluster.nodes[3].home / ".ssh/config"
+    config.write_text(f"PubkeyAuthentication no\n{config.read_text()}")
+    # This parent would take a name for another machine than the launcher does.
+    config = cluster.nodes[6].home / ".ssh/config"
+    config.write_text(f"Host node*\n  HostName {cluster.nodes[0].address}\n")
+
+    result = way.run(*TREE, *shell("cat /proc/sys/kernel/hostname"))
+
+    assert said(result) == way.hosts
+    assert result.stderr.count("could not take on other nodes") == 1
+    cluster.wait_until_idle()
+
+
+@BY_SSH
+def test_a_dead_first_choice_of_parent_does_not_hold_up_its_branch(cluster, way):
+    cluster.power_off(cluster.nodes[6])
+
+    result = way.run(*TREE, "--spares", "1", *shell("cat /proc/sys/kernel/hostname"))
+
+    assert said(result) == way.hosts[:6]
+
+
+@BY_SSH
+def test_a_parent_hands_staged_files_on(cluster, way):
+    (cluster.login.home / "note").write_text("staged\n")
+
+    result = way.run(*TREE, "--stage", "/run/home/note", "cat", "/run/home/note")
+
+    assert said(result) == ["staged"] * 7
+    assert "could not take on" not in result.stderr
+
+
+@pytest.mark.nodes(4)
+def test_joined_nodes_that_are_cut_off_from_their_parent_lose_no_line(cluster):
+    share_key(cluster)
+    first = cluster.nodes[0]
+
+    def join(node):
+        meet = ("--rdzv-endpoint", first.address, "--rdzv-backend", "c10d")
+        return node.start(*TREE, "--nnodes", 4, *meet, "--show-ranks", "all", *COUNT)
+
+    jobs = {node.name: join(node) for node in cluster.nodes}
+    jobs[first.name].wait_for_stdout("] 2\n", 4)
+    wait_until(lambda: len(peers(cluster, first)) == 1, "all have moved to a parent")
+    (name,) = peers(cluster, first)
+    (parent,) = (node for node in cluster.nodes if node.name == name)
+
+    parent.reset(f"ip saddr != {first.address} meta l4proto tcp")
+    wait_until(lambda: len(peers(cluster, first)) == 3, "the children have come back")
+    cluster.heal()
+
+    jobs[first.name].wait_for_stdout(f"] {len(counted(cluster, 1)) + 5}\n", 4)
+    cluster.write("stop", "")
+    results = [job.wait() for job in jobs.values()]
+    assert [result.code for result in results] == [0] * 4
+    assert said(results[0]) == ["\n".join(counted(cluster, rank)) for rank in range(4)]
