@@ -1,6 +1,7 @@
 # The loader puts it into every program of a rank, so it needs libc alone.
 add_library(preload MODULE debugger_hook.cc flood.cc inheritance.cc preload.cc python.cc
-  recorder_service.cc restart_hook.cc stdio_functions.cc store_handover.cc torch_recorder.cc)
+  recorder_service.cc restart_hook.cc stdio_functions.cc store_connection.cc store_handover.cc
+  torch_caller.cc torch_recorder.cc)
 set_target_properties(preload PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} CXX_VISIBILITY_PRESET hidden
   SKIP_BUILD_RPATH ON)

@@ -17,6 +17,7 @@
 #include "launcher/client/preload/debugger_hook.h"
 #include "launcher/client/preload/libc.h"
 #include "launcher/client/preload/preload.h"
+#include "launcher/client/preload/store_connection.h"
 #include "restart_hook_source.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -71,6 +72,7 @@ void* TakeUses(void* /*self*/, void* /*unused*/) {
 void* AdoptVariables(void* /*self*/, void* /*unused*/) {
   notes_uses = false;
   ReadStoreVariable();
+  ExpectStoreSoon();
   WatchForDebugger();
   return Py_BuildValue("");
 }

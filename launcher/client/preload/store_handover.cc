@@ -2,8 +2,6 @@
 // to bind. PyTorch's server then waits there, and no client ever comes.
 #include "launcher/client/preload/store_handover.h"
 
-#include <dlfcn.h>
-#include <execinfo.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -11,13 +9,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
 
 #include "launcher/client/preload/libc.h"
+#include "launcher/client/preload/torch_caller.h"
 
 namespace dslaunch::preload {
 namespace {
@@ -32,26 +30,6 @@ bool IsStorePort(const sockaddr* address, socklen_t size) {
   std::memcpy(&start, address, sizeof start);
   return (start.sin_family == AF_INET || start.sin_family == AF_INET6) &&
          start.sin_port == store_port;
-}
-
-/// Whether `code` is in the library that has c10d::TCPStore::validate. That came with PyTorch 2.2,
-/// whose protocol is the oldest that the agent speaks.
-bool IsInPyTorch(void* code) {
-  Dl_info caller{};
-  if (::dladdr(code, &caller) == 0) return false;
-  void* library = ::dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return false;
-  Dl_info owner{};
-  const bool has_it = ::dladdr(::dlsym(library, "_ZN4c10d8TCPStore8validateEv"), &owner) != 0;
-  ::dlclose(library);
-  return has_it && owner.dli_fbase == caller.dli_fbase;
-}
-
-/// Looks past this function, `bind` and libuv, which may be a library of its own.
-bool IsCalledByPyTorch() {
-  std::array<void*, 5> frames{};
-  const int count = ::backtrace(frames.data(), static_cast<int>(frames.size()));
-  return std::any_of(frames.begin(), frames.begin() + count, IsInPyTorch);
 }
 
 /// Returns the connection if the agent stays on the line, or else -1.
