@@ -10,7 +10,7 @@ from support.jobs import wait_until
 from support.restarts import Project
 
 SCRIPT = """
-    import heavy, inspect, multiprocessing, gone, helper, sys
+    import heavy, inspect, multiprocessing, gone, helper, space.part, sys
     if __name__ != "__main__":
         sys.exit(helper.value())
     child = multiprocessing.get_context("spawn").Process()
@@ -27,6 +27,7 @@ def project(dslaunch):
     project.install("heavy.py")
     project.write("helper.py", "def value():\n    return 3\n")
     project.write("gone.py", "NAME = 'gone'")
+    project.write("space/part.py", "")
     return project
 
 
@@ -46,6 +47,7 @@ def test_edited_and_deleted_files_run_as_they_were_launched(project, program, st
     project.write("train.py", "a syntax error")
     helper = project.write("helper.py", "def value():\n    return 44\n")
     (project.folder / "gone.py").unlink()
+    (project.folder / "space").rename(project.folder / "moved")
     (seen,) = project.finish(job)
     assert seen == [3, 3, "gone", "def value():\n    return 3\n", str(script), str(helper)]
     assert project.warm_ranks == standbys
@@ -126,13 +128,33 @@ def test_the_copies_are_private_and_end_with_the_job(project):
     wait_until(lambda: not folder.exists(), "the copies are gone")
 
 
-def test_an_edited_shell_script_is_refused_by_name(project):
+def test_a_job_that_changes_its_own_module_runs_the_change_in_each_attempt(project):
+    project.write("show.py", "import helper\nprint('seen', helper.value())")
+    project.write("stage2.py", "def value(): return 22")
     project.write_script("seen = 0")
-    wrapper = project.write("run.sh", "exec python train.py")
-    job = project.start("bash", "run.sh", standbys=0)
-    project.write("run.sh", "echo edited")
+    project.write(
+        "run.sh",
+        "python show.py; sleep 0.02; cp stage2.py helper.py; python show.py; python train.py",
+    )
+    assert project.finish(project.start("bash", "run.sh", standbys=0)) == [3, 22, 3, 22, 0]
+
+
+@pytest.mark.parametrize(
+    ("program", "edited"),
+    [
+        (("bash", "python_run.sh"), "python_run.sh"),
+        (("./python_run.sh",), "python_run.sh"),
+        (("env", "-u", "LD_PRELOAD", "python", "train.py"), "train.py"),
+    ],
+    ids=["argument", "named-like-python", "without-the-hook"],
+)
+def test_an_edited_file_that_has_no_copy_is_refused_by_name(project, program, edited):
+    project.write_script("import heavy\nseen = 0")
+    project.write("python_run.sh", "#!/bin/sh\nexec python train.py").chmod(0o755)
+    job = project.start(*program, standbys=0)
+    path = project.write(edited, "print('edited')")
     project.write("fail", "")
     result = job.wait()
     assert result.code == 125
-    assert f"{wrapper} has changed since the launch" in result.stderr
+    assert f"{path} has changed since the launch" in result.stderr
     assert "edited" not in result.stdout

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.jobs import CACHE, ROOT, free_port, parent_of, wait_until
+from support.jobs import CACHE, DSLAUNCH, ROOT, free_port, parent_of, wait_until
 from support.restarts import Project
 from support.terminals import Terminal
 
@@ -115,10 +115,27 @@ def test_the_preload_ends_where_the_script_does_more_than_import(project):
         ("from mine import VALUE", "mine.py, which is not installed"),
         ("GPU = open('dev/nvidia0'); VALUE = '2'", "opens the GPU"),
         ("LOG = open('log', 'w'); VALUE = '2'", "writes to "),
+        (
+            "os.close(os.open('lock', os.O_CREAT | os.O_EXCL)); os.remove('lock'); VALUE = '2'",
+            "/lock",
+        ),
+        ("os.path.exists('log') and os.rename('log', 'log.old'); VALUE = '2'", "/log"),
+        ("import shutil; shutil.rmtree('scratch', ignore_errors=True); VALUE = '2'", "/scratch/"),
         ("os.chdir('dev'); VALUE = '2'", "the working directory"),
         ("import subprocess; subprocess.Popen(['sleep', '999']); VALUE = '2'", "starts a process"),
     ],
-    ids=["os.environ", "getenv", "users-module", "gpu", "log", "chdir", "child"],
+    ids=[
+        "os.environ",
+        "getenv",
+        "users-module",
+        "gpu",
+        "log",
+        "lock",
+        "rename",
+        "rmtree",
+        "chdir",
+        "child",
+    ],
 )
 def test_an_import_that_cannot_be_made_ahead_is_left_to_the_rank(project, source, reason):
     project.write("dev/nvidia0", "")
@@ -129,6 +146,8 @@ def test_an_import_that_cannot_be_made_ahead_is_left_to_the_rank(project, source
         import heavy, touchy, os
         os.chdir("{project.folder}")
         open("log", "a").write("kept")
+        os.makedirs("scratch", exist_ok=True)
+        open("scratch/part", "w").close()
         seen = [touchy.VALUE, open("/proc/self/oom_score_adj").read()]
         """
     )
@@ -136,6 +155,7 @@ def test_an_import_that_cannot_be_made_ahead_is_left_to_the_rank(project, source
     (standby,) = job.processes("dsl-standby")
     assert not any("nvidia" in os.readlink(fd) for fd in Path(f"/proc/{standby}/fd").iterdir())
     assert (project.folder / "log").read_text() == "kept"
+    assert (project.folder / "scratch/part").exists() and not (project.folder / "lock").exists()
     assert Path(f"/proc/{standby}/task/{standby}/children").read_text() == ""
     assert project.finish(job) == [["2", Path("/proc/self/oom_score_adj").read_text()]]
     assert project.warm_ranks == 1
@@ -243,6 +263,60 @@ def test_a_restart_waits_for_threads_handlers_and_destructors(project, pin):
     assert project.finish(project.start("train.py")) == cold
     assert cold == [["thread handler\n", "footer"]]
     assert project.report["history"][0]["exit_code"] == 1
+
+
+def test_a_file_that_a_failing_rank_leaves_open_is_written(project):
+    project.write_script(
+        """
+        import heavy, os, time
+        if os.environ["DSLAUNCH_ATTEMPT"] == "1":
+            print("running")
+            while not os.path.exists("fail"):
+                time.sleep(0.01)
+            out = open("saved", "wb")
+            out.write(b"state")
+            raise RuntimeError("planned")
+        seen = open("saved").read()
+        """
+    )
+    assert project.finish(project.start("train.py")) == ["state"]
+
+
+def seeing_own(name):
+    """dslaunch, without privileges, and with the test's file in the place of /proc/NAME."""
+    mount = f'mount --bind {name} /proc/{name} && exec "$@"'
+    return ("unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh", DSLAUNCH)
+
+
+@pytest.mark.parametrize("is_busy", [False, True], ids=["idle", "busy"])
+def test_a_standby_has_a_low_priority_and_waits_for_a_core_until_promoted(project, is_busy):
+    project.write("loadavg", f"0.00 0.00 0.00 {99999 if is_busy else 1}/99999 1\n")
+    project.install("lib.py", "import os\nPOLICY = os.sched_getscheduler(0)")
+    project.write_script("import lib, os\nseen = [lib.POLICY, os.sched_getscheduler(0)]")
+    job = project.start("train.py", standbys=0 if is_busy else 1, command=seeing_own("loadavg"))
+    if is_busy:
+        wait_until(lambda: job.processes("dsl-preloading"), "the standby has started")
+    ((at_import, promoted),) = project.finish(job)
+    assert (at_import == os.SCHED_OTHER, promoted) == (is_busy, os.SCHED_OTHER)
+    assert project.warm_ranks == 1
+
+
+def test_standbys_wait_for_memory_and_give_it_back(project):
+    def set_free(gibibytes):
+        with (project.folder / "meminfo").open("r+") as file:
+            file.write(f"MemTotal: {20 << 20} kB\nMemAvailable: {int(gibibytes * 2**20):9} kB\n")
+
+    project.write("meminfo", "")
+    set_free(2.25)
+    project.write_script("import heavy\nseen = 0")
+    job = project.start("train.py", standbys=0, command=seeing_own("meminfo"))
+    wait_until(lambda: "no standbys, as memory is short" in job.stderr, "it says so")
+    assert not job.processes("dsl-standby")
+    set_free(3)
+    wait_until(lambda: job.processes("dsl-standby"), "there is a standby")
+    set_free(0.5)
+    wait_until(lambda: not job.processes("dsl-standby"), "it has been ended")
+    assert (project.finish(job), project.warm_ranks) == ([0], 0)
 
 
 def test_a_promoted_standby_has_the_terminal_its_stack_and_a_debugger(dslaunch, project):

@@ -37,10 +37,10 @@ class Project:
     def write_script(self, text, name="train.py"):
         return self.write(name, textwrap.dedent(text) + ENDING)
 
-    def start(self, *args, env=None, ranks=1, standbys=1):
+    def start(self, *args, env=None, ranks=1, standbys=1, **options):
         (self.folder / "fail").unlink(missing_ok=True)
         flags = ("--max-restarts", 1, "--report", "report.json", "--no-tag")
-        job = self.dslaunch.start(*flags, *args, env=self.environment | (env or {}))
+        job = self.dslaunch.start(*flags, *args, env=self.environment | (env or {}), **options)
         job.wait_for_stdout("running", ranks)
         wait_until(lambda: len(job.processes("dsl-standby")) == standbys, "the standbys are ready")
         return job

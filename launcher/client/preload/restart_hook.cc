@@ -142,9 +142,7 @@ void BeginProgram(const char* event, void* arguments) {
 /// Shows a standby what an import is about to do to the world outside it.
 int AnnounceEffect(const char* event, void* arguments) {
   const std::string_view name = event;
-  if (name != "open" && name != "os.remove" && name != "os.rename" && name != "socket.connect") {
-    return 0;
-  }
+  if (name != "open" && !name.starts_with("os.") && !name.ends_with(".connect")) return 0;
   void* result = PyObject_CallMethod(hook_module, "before_effect", "sO", event, arguments);
   Py_DecRef(result);
   return result == nullptr ? -1 : 0;

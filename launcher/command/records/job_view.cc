@@ -128,15 +128,18 @@ std::string FirstLine(const v1::Cause& cause) {
 }
 
 TableRow RowOf(const v1::AttemptReport& attempt) {
-  // Without steps, only the gap between two attempts is known.
-  const char* lost_bound = attempt.has_training_seconds() ? "" : "over ";
+  // Work since a checkpoint may have been lost too, unless the repeated steps are known.
+  const bool may_be_worse = attempt.lost_seconds() > 0 && !attempt.has_repeated_steps() &&
+                            (attempt.has_first_step_seconds() || !attempt.has_training_seconds());
+  const char* lost_bound = may_be_worse ? "at least " : "";
+  const char* trained_bound = may_be_worse ? "at most " : "";
   return {std::to_string(attempt.attempt()),
           attempt.has_start_seconds() ? Seconds(attempt.start_seconds()) : "",
           Seconds(attempt.seconds()),
           attempt.has_first_step_seconds()
               ? Seconds(attempt.first_step_seconds() - attempt.start_seconds())
               : "",
-          attempt.has_training_seconds() ? Seconds(attempt.training_seconds()) : "",
+          attempt.has_training_seconds() ? trained_bound + Seconds(attempt.training_seconds()) : "",
           attempt.lost_seconds() > 0 ? lost_bound + Seconds(attempt.lost_seconds()) : "",
           attempt.has_repeated_steps() ? Count(attempt.repeated_steps(), "step") : "",
           FirstLine(attempt.cause())};

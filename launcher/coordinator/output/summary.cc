@@ -105,7 +105,7 @@ std::string DescribeTraining(const v1::Report& report) {
   const bool is_bound = report.training().is_upper_bound();
   return fmt::format("{}{:.1f}% of the time{}", is_bound ? "at most " : "",
                      report.training().share() * 100,
-                     is_bound ? "; steps that were made twice are not known" : "");
+                     is_bound ? "; the work since a checkpoint is not known" : "");
 }
 
 std::string FormatSummary(const v1::Report& report) {

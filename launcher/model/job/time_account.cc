@@ -34,6 +34,12 @@ double KeptSeconds(const v1::Steps::Span& span, std::uint64_t repeated) {
   return all * static_cast<double>(timed - repeated) / static_cast<double>(timed);
 }
 
+/// Whether the latest attempt has failed, so that its work since a checkpoint may be lost.
+bool EndsInFault(const v1::Report& report) {
+  const v1::AttemptReport& last = *report.history().rbegin();
+  return last.has_cause() && last.cause().kind() != v1::Cause::CANCELLED;
+}
+
 }  // namespace
 
 void NarrowSteps(v1::Steps& steps, const v1::Steps& other) {
@@ -100,7 +106,7 @@ void TimeAccount::CountTraining(const std::vector<Entry>& entries, v1::Report& r
     const v1::Steps::Span& span = *entry.span;
     if (entry.has_numbers && is_resume_known && resumed_at) {
       attempt.set_repeated_steps(StepsFrom(*resumed_at, span));
-    } else if (index + 1 < entries.size()) {
+    } else if (index + 1 < entries.size() || EndsInFault(report)) {
       training.set_is_upper_bound(true);
     }
     attempt.set_first_step_seconds(span.first_seconds());
@@ -122,16 +128,18 @@ void TimeAccount::CountLosses(const std::vector<Entry>& entries, v1::Report& rep
     const Entry& entry = entries[index];
     v1::AttemptReport& attempt = *report.mutable_history(static_cast<int>(index));
     attempt.set_start_seconds(entry.started_at);
-    if (index + 1 == entries.size()) break;
-    const Entry& next = entries[index + 1];
+    const bool is_last = index + 1 == entries.size();
+    if (is_last && !(report.has_training() && EndsInFault(report))) break;
     double from = entry.failed_at;
-    double until = next.started_at;
+    double until = is_last ? report.seconds() : entries[index + 1].started_at;
     if (report.has_training()) {
       // An attempt without a step is lost as a whole.
       from = (entry.span ? entry.span->first_seconds() : entry.started_at) +
              attempt.training_seconds();
-      if (index + 2 == entries.size()) until = report.seconds();
-      if (next.span) until = next.span->first_seconds();
+      if (index + 2 == entries.size() && !EndsInFault(report)) until = report.seconds();
+      if (const auto next = is_last ? std::nullopt : entries[index + 1].span) {
+        until = next->first_seconds();
+      }
     }
     attempt.set_lost_seconds(std::max(until - from, 0.0));
   }

@@ -94,6 +94,17 @@ TEST_F(TimeAccountTest, AResumeLosesTheStepsSinceItsCheckpointInEveryAttempt) {
   EXPECT_FALSE(report.training().is_upper_bound());
 }
 
+TEST_F(TimeAccountTest, AFaultThatEndsTheJobCostsTheTimeSinceItsLastStep) {
+  Begin(0);
+  Report({1, 10}, {41, 50});
+  v1::Report report;
+  report.set_seconds(100);
+  report.add_history()->mutable_cause()->set_kind(v1::Cause::HANG);
+  account.Complete(report);
+  EXPECT_DOUBLE_EQ(report.history(0).lost_seconds(), 50);
+  EXPECT_TRUE(report.training().is_upper_bound());
+}
+
 TEST_F(TimeAccountTest, NumbersThatWentBackSayNothingOfRepeats) {
   Begin(0);
   Report({1, 10}, {7, 50}, 0, /*went_back=*/true);

@@ -48,7 +48,7 @@ RankGroup::RankGroup(boost::asio::io_context& io, KeeperClient& keeper, Link& li
       activity_(
           io, Duration(start.activity_interval_ms()), [this] { return output_.IsHoldingBack(); },
           [this, restarts](v1::Activity activity) {
-            if (restarts != nullptr) restarts->OnUnderWay();
+            if (restarts != nullptr) restarts->OnActivity(activity);
             v1::FromAgent message;
             *message.mutable_activity() = std::move(activity);
             *message.mutable_activity()->mutable_steps() = MeasureSteps();

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 
 VARIABLE = "DSLAUNCH_PYTHON"
-ROLE, INDEX, _FEATURES, _LAUNCHED_AT, FOLDER = os.environ[VARIABLE].split(":", 4)
+ROLE, INDEX, _FEATURES, _LAUNCHED_AT, _BEGAN_AT, FOLDER = os.environ[VARIABLE].split(":", 5)
 KEEPS_CODE = "c" in _FEATURES
 HAS_STANDBY = "s" in _FEATURES
 LAUNCHED_AT_NS = int(_LAUNCHED_AT)
@@ -17,11 +17,16 @@ _LONGEST_NEWS = 2000  # A pipe takes this much in one piece.
 
 
 def variable_for(role: str) -> str:
-    return ":".join((role, INDEX, _FEATURES, _LAUNCHED_AT, FOLDER))
+    return ":".join((role, INDEX, _FEATURES, _LAUNCHED_AT, _BEGAN_AT, FOLDER))
 
 
-def promises_standby(wish: str) -> bool:
-    return "s" in wish.split(":")[2]
+class Attempt:
+    """What a standby learns only as it is promoted."""
+
+    def __init__(self, wish: str) -> None:
+        _, _, features, _, began_at, _ = wish.split(":", 5)
+        self.has_standby = "s" in features
+        self.began_at_ns = int(began_at)
 
 
 def read(path: str) -> bytes | None:

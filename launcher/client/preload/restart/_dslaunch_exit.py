@@ -1,15 +1,18 @@
 """Shortens the exit of a rank that an exception has ended, as the restart waits for it.
 
 Most of that time goes into collecting PyTorch's own objects, several times over. So the script's
-objects are collected first, with their destructors, and the rest is left to the kernel.
+objects are collected first, with their destructors, and the rest is left to the kernel. A rank
+whose output may still lie in some buffer ends in the ordinary way.
 """
 
 from __future__ import annotations
 
 import _weakref
 import gc
+import os
 import sys
 
+from _dslaunch_process import has_children
 from _dslaunch_snapshot import print_exception
 
 TYPE_CHECKING = False
@@ -37,6 +40,20 @@ def will_exit_with_1() -> bool:
         cells = dict(zip(hook.__code__.co_freevars, hook.__closure__))  # noqa: B905
         hook = cells["old_hook"].cell_contents if "old_hook" in cells else None
     return hook in (sys.__excepthook__, print_exception)
+
+
+def may_hold_output() -> bool:
+    """Whether a file is open for writing, by whatever library, or a child could be reading."""
+    for descriptor in os.listdir("/proc/self/fd"):
+        link = f"/proc/self/fd/{descriptor}"
+        try:
+            is_named_file = os.path.isfile(link) and os.stat(link).st_nlink > 0
+            # The link's own mode tells how the file was opened.
+            if int(descriptor) > 2 and is_named_file and os.lstat(link).st_mode & 0o200:
+                return True
+        except OSError:
+            continue
+    return has_children()
 
 
 def collect_modules(names: Iterable[str]) -> bool:

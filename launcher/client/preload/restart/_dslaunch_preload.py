@@ -11,15 +11,16 @@ import _dslaunch_agent as agent
 import _dslaunch_opening as opening
 import _dslaunch_process as process
 from _dslaunch_inputs import Inputs
-from _dslaunch_snapshot import COARSE_CLOCK_NS, is_installed, is_older
+from _dslaunch_snapshot import is_installed, is_older
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
+    from types import FrameType
     from typing import Any, NoReturn
 
 _IMPORTLIB: Any = sys.modules["_frozen_importlib"]
-_STARTED_AT_NS = time.time_ns() - COARSE_CLOCK_NS
+_STARTED_AT_NS = time.time_ns() - 20_000_000  # Files are stamped by a coarser clock.
 _LIMIT_FILE = f"{agent.FOLDER}/limit-{os.getpid()}"
 
 # No attempt has the last one's, so a standby is given them empty.
@@ -107,8 +108,8 @@ class Preload:
         set_variables(opening.changes(os.environ.copy(), start.variables))
         sys.path[:], sys.argv[:] = start.path, start.argv
 
-    def before_effect(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if self._is_importing and (harm := self.inputs.judge(event, arguments)):
+    def before_effect(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
+        if self._is_importing and (harm := self.inputs.judge(event, arguments, caller)):
             self._stop_short(harm)
 
     def refuse_if_users(self, path: str) -> None:
@@ -211,5 +212,4 @@ class Preload:
         # With no record of the limit it would go round for ever.
         if not agent.store(_LIMIT_FILE, marshal.dumps((self._position, reason)), replaces=True):
             raise SystemExit(reason)
-        process.stop_giving_way()
         self._origin.start_over({})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import os
+import time
 
 import _dslaunch_agent as agent
 
@@ -90,10 +91,22 @@ def _set_policy(policy: int) -> None:
             continue
 
 
-def give_way(*, may_idle: bool) -> None:
-    """Takes the lowest priority from which there is a way back."""
+def give_way() -> None:
+    """Takes the lowest priority from which there is a way back. The keeper ends it."""
     if os.sched_getscheduler(0) == os.SCHED_OTHER:
-        _set_policy(os.SCHED_IDLE if may_idle and _may_leave_idle_policy() else os.SCHED_BATCH)
+        _set_policy(os.SCHED_IDLE if _may_leave_idle_policy() else os.SCHED_BATCH)
+
+
+def await_free_core() -> None:
+    """The batch policy has a full share of a core, so such a process gives way by itself."""
+    while (
+        os.sched_getscheduler(0) == os.SCHED_BATCH
+        and os.sched_getscheduler(os.getppid()) == os.SCHED_OTHER
+    ):
+        load = (agent.read("/proc/loadavg") or b"").split()
+        if len(load) < 4 or int(load[3].partition(b"/")[0]) <= (os.cpu_count() or 1):
+            return
+        time.sleep(0.01)
 
 
 def stop_giving_way() -> None:
@@ -109,8 +122,12 @@ def find_burden() -> str:
         return "opens the GPU"
     if _thread._count() > 0:
         return "starts a thread"
+    return "starts a process" if has_children() else ""
+
+
+def has_children() -> bool:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
-        return ""
-    return "starts a process"
+        return False
+    return True

@@ -12,7 +12,7 @@ import os
 import sys
 
 import _dslaunch_agent as agent
-from _dslaunch_exit import collect_modules, will_exit_with_1
+from _dslaunch_exit import collect_modules, may_hold_output, will_exit_with_1
 from _dslaunch_opening import Opening, is_import
 from _dslaunch_snapshot import IMPORTLIB, Snapshot, is_installed
 from _dslaunch_standby import Standby, leave_probe
@@ -29,6 +29,7 @@ class Hook:
 
     def __init__(self) -> None:
         self._pid = os.getpid()
+        self._attempt = agent.Attempt(os.environ[agent.VARIABLE])
         self._snapshot = Snapshot()
         self._standby = Standby() if agent.ROLE == "standby" else None
         self._opening: Opening | None = None
@@ -50,10 +51,10 @@ class Hook:
         os.environ.pop(agent.VARIABLE, None)
         self._watch_loader()
         if self._standby:
-            self._standby.wait(take_c_uses)
+            self._attempt = self._standby.wait(take_c_uses)
             adopt_variables()
         self._hasten_exit = hasten_exit
-        self._snapshot.find_edits()
+        self._snapshot.find_edits(self._attempt.began_at_ns)
         is_script = event == "cpython.run_file"
         if event == "cpython.run_module":
             self._main_modules = (arguments[0], arguments[0] + ".__main__")
@@ -71,13 +72,15 @@ class Hook:
         return os.fsencode(copy or "")
 
     def before_effect(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if self._standby:
-            self._standby.preload.before_effect(event, arguments)
+        if self._standby and (caller := sys._getframe().f_back):
+            self._standby.preload.before_effect(event, arguments, caller)
 
     def find_spec(
         self, name: str, folders: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
         asker = sys._getframe(1)
+        if name == "torch":
+            agent.tell("torch")
         if self._opening and is_import(asker):
             is_scripts = self._opening.follow(name, asker)
             may_start_over = is_scripts and not self._opening.end
@@ -113,12 +116,14 @@ class Hook:
     def _end(self) -> None:
         """The script's threads and other atexit handlers are done by now."""
         if self._standby:
-            is_awaited = self._standby.has_successor
+            is_awaited = self._attempt.has_standby
         else:
             is_awaited = self._opening is not None and self._opening.is_worth_a_standby
         if not is_awaited or os.getpid() != self._pid or not will_exit_with_1():
             return
-        if collect_modules(self._users_modules) and self._hasten_exit:
+        if may_hold_output() or not collect_modules(self._users_modules):
+            return
+        if self._hasten_exit and not may_hold_output():
             gc.freeze()
             self._hasten_exit()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import sys
-import time
 
 import _dslaunch_agent as agent
 
@@ -19,7 +18,6 @@ IMPORTLIB: Any = sys.modules["_frozen_importlib_external"]
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 _COPIES = f"{agent.FOLDER}/code"
 _LARGEST_FILE = 4 << 20
-COARSE_CLOCK_NS = 20_000_000  # By how much the stamp on a file may lag.
 
 
 def is_third_party(path: str) -> bool:
@@ -37,16 +35,20 @@ def is_older(path: str, time_ns: int) -> bool:
         return False
 
 
+def _is_restart() -> bool:
+    return os.environ.get("DSLAUNCH_ATTEMPT") != "1"
+
+
 class Snapshot:
     def __init__(self) -> None:
         self.edited: dict[str, bytes] = {}  # What was launched, by absolute path.
         self._open_code = io.open_code
-        self._begun_at_ns = 0
+        self._attempt_began_at_ns = 0
         self._loaded: set[str] = set()
 
-    def find_edits(self) -> None:
+    def find_edits(self, attempt_began_at_ns: int) -> None:
         """Now, because child processes and tracebacks need them too."""
-        self._begun_at_ns = time.time_ns() - COARSE_CLOCK_NS
+        self._attempt_began_at_ns = attempt_began_at_ns
         for folder, _, names in os.walk(_COPIES):
             for name in names:
                 self.source_of(os.path.join(folder, name)[len(_COPIES) :])
@@ -65,14 +67,20 @@ class Snapshot:
                 agent.tell("notice", f"{path} is newer than the launch, and runs as it is now")
             return current
         if launched != current and path not in self.edited:
+            if not self._was_edited_before_attempt(path):
+                if _is_restart():
+                    agent.tell(
+                        "notice", f"{path} is newer than this attempt, and runs as it is now"
+                    )
+                return current
             self._stand_in(path, launched)
         return launched
 
     def is_reload(self, path: str) -> bool:
-        """Whether this process asks again for a file that has changed while it ran."""
+        """Whether this process asks again for a file that has changed during the attempt."""
         is_known = path in self._loaded
         self._loaded.add(path)
-        return is_known and os.path.exists(path) and not is_older(path, self._begun_at_ns)
+        return is_known and os.path.exists(path) and not is_older(path, self._attempt_began_at_ns)
 
     def copy_if_edited(self, path: str) -> str | None:
         path = os.path.abspath(path)
@@ -84,6 +92,7 @@ class Snapshot:
             return None
         if name == "linecache":
             return self._find_linecache()
+        lost_folders = []
         for folder in sys.path if folders is None else folders:
             stem = os.path.abspath(os.path.join(folder, name.rpartition(".")[2]))
             for path in (stem + "/__init__.py", stem + ".py"):
@@ -91,14 +100,37 @@ class Snapshot:
                     spec: ModuleSpec = IMPORTLIB.spec_from_file_location(name, path)
                     return spec
             if os.path.exists(stem + "/__init__.py") or os.path.exists(stem + ".py"):
-                break
-        return None
+                return None
+            if not os.path.exists(stem) and any(
+                each.startswith(stem + "/") for each in self.edited
+            ):
+                lost_folders.append(stem)
+        return self._find_namespace(name, folders, lost_folders) if lost_folders else None
+
+    @staticmethod
+    def _find_namespace(
+        name: str, folders: Sequence[str] | None, lost_folders: list[str]
+    ) -> ModuleSpec | None:
+        """For a package without __init__.py."""
+        found = IMPORTLIB.PathFinder.find_spec(name, folders)
+        if found is not None and found.has_location:
+            return None
+        spec: ModuleSpec = sys.modules["_frozen_importlib"].ModuleSpec(name, None)
+        others = found.submodule_search_locations if found else ()
+        spec.submodule_search_locations = [*lost_folders, *others]
+        return spec
+
+    def _was_edited_before_attempt(self, path: str) -> bool:
+        """A later change may be the job's own. A child has to run what its parent does."""
+        is_earlier = not os.path.exists(path) or is_older(path, self._attempt_began_at_ns)
+        return _is_restart() and (is_earlier or agent.ROLE == "child")
 
     def _may_be_an_edit(self, path: str) -> bool:
         """For a file with no copy. What lies elsewhere is mostly a compiler's cache."""
         folders = tuple(os.path.join(os.path.abspath(each), "") for each in (".", *sys.path[:1]))
-        is_restart = os.environ.get("DSLAUNCH_ATTEMPT", "1") != "1"
-        return is_restart and path.startswith(folders) and is_older(path, self._begun_at_ns)
+        return (
+            _is_restart() and path.startswith(folders) and is_older(path, self._attempt_began_at_ns)
+        )
 
     def _keep(self, path: str, source: bytes) -> None:
         if len(source) <= _LARGEST_FILE and agent.store(_COPIES + path, source, replaces=False):

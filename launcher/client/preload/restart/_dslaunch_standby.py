@@ -45,15 +45,13 @@ class Standby:
         self._origin = process.Origin()
         self.preload = Preload(self._origin, self._take_used_variables)
         self.is_waiting = True
-        self.has_successor = False
 
-    def wait(self, take_c_uses: Callable[[], bytes]) -> None:
+    def wait(self, take_c_uses: Callable[[], bytes]) -> agent.Attempt:
         """Returns when this process has been promoted, and has the rank's variables."""
         self._take_c_uses = take_c_uses
         used_at_start = self._take_used_variables() - {agent.VARIABLE}
-        is_new = not os.path.exists(_PROMOTION_PIPE)
-        process.give_way(may_idle=is_new)  # The keeper ends the idling only once.
-        if is_new:
+        if not os.path.exists(_PROMOTION_PIPE):
+            process.give_way()
             os.mkfifo(_PROMOTION_PIPE)  # From now on the keeper may promote this process.
         name = process.swap_setting("comm", b"dsl-preloading")
         process.swap_setting("oom_score_adj", b"1000")
@@ -77,7 +75,7 @@ class Standby:
             os.close(null)
         self._uses.end()
         os.environb.update(self._promotion)
-        self.has_successor = agent.promises_standby(os.environ.pop(agent.VARIABLE))
+        attempt = agent.Attempt(os.environ.pop(agent.VARIABLE))
         if used := sorted(used_at_start & set(map(os.fsdecode, self._promotion))):
             self.start_cold(f"the interpreter read {', '.join(used)} as it started")
         if reason := problem or self.preload.inputs.find_staleness():
@@ -85,6 +83,7 @@ class Standby:
         # A folder that was missing may be there by now.
         for folder in [key for key, finder in sys.path_importer_cache.items() if finder is None]:
             del sys.path_importer_cache[folder]
+        return attempt
 
     def hide(self) -> None:
         for step in self.preload.steps:

@@ -34,10 +34,10 @@ HookChannel::HookChannel(boost::asio::io_context& io, std::filesystem::path fold
   Listen();
 }
 
-std::string HookChannel::Wish(std::string_view role, std::uint32_t position,
-                              Features features) const {
-  return fmt::format("{}:{}:{}{}:{}000:{}", role, position, features.keeps_code ? "c" : "",
-                     features.has_standby ? "s" : "", launched_at_us_, folder_.string());
+std::string HookChannel::Wish(std::string_view role, std::uint32_t position, Terms terms) const {
+  return fmt::format("{}:{}:{}{}:{}000:{}000:{}", role, position, terms.keeps_code ? "c" : "",
+                     terms.has_standby ? "s" : "", launched_at_us_, terms.attempt_began_at_us,
+                     folder_.string());
 }
 
 void HookChannel::CatchUp() {

@@ -23,14 +23,14 @@ class HookChannel {
   HookChannel(boost::asio::io_context& io, std::filesystem::path folder,
               std::int64_t launched_at_us, std::function<void(const News&)> on_news);
 
-  struct Features {
+  struct Terms {
     bool keeps_code = false;
     bool has_standby = false;  ///< One will wait behind this process, once that is a rank.
+    std::int64_t attempt_began_at_us = 0;
   };
 
   /// kRestartVariable's value. `role` is "rank", or "probe" for a standby.
-  [[nodiscard]] std::string Wish(std::string_view role, std::uint32_t position,
-                                 Features features) const;
+  [[nodiscard]] std::string Wish(std::string_view role, std::uint32_t position, Terms terms) const;
 
   /// Delivers now what has been sent.
   void CatchUp();

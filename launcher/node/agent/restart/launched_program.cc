@@ -30,12 +30,6 @@ std::string StampOf(const std::string& path) {
                      status.st_ctim.tv_nsec);
 }
 
-bool HasChangedSince(const std::string& path, std::int64_t unix_us) {
-  struct stat status{};
-  return ::stat(path.c_str(), &status) != 0 ||
-         (status.st_ctim.tv_sec * 1'000'000) + (status.st_ctim.tv_nsec / 1000) > unix_us;
-}
-
 std::string CommitHere(const Environment& environment) {
   const std::string output = OutputOf({"git", "rev-parse", "HEAD"}, environment).value_or("");
   const std::string_view commit = Trim(output);
@@ -46,6 +40,36 @@ std::string CommitHere(const Environment& environment) {
 /// The system's own programs may be upgraded under a job.
 bool IsUsersProgram(const std::string& path) {
   return !path.starts_with("/usr/") && !path.starts_with("/bin/") && !path.starts_with("/sbin/");
+}
+
+/// As in python3.13t.
+bool IsNamedPython(const std::filesystem::path& path) {
+  constexpr std::string_view kStem = "python";
+  const std::string name = path.filename();
+  return name.starts_with(kStem) &&
+         name.find_first_not_of("0123456789.dt", kStem.size()) == std::string::npos;
+}
+
+bool IsBinary(const std::filesystem::path& path) {
+  constexpr std::string_view kMagic = "\177ELF";
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file && ReadUpTo(file.Get(), kMagic.size()) == kMagic;
+}
+
+/// The words after a Python script are its own, and may name what it writes.
+std::vector<std::string> ScriptsOf(const v1::Program& program) {
+  if (KindOf(program) == v1::Program::PYTHON_SCRIPT) return {program.name()};
+  std::vector<std::string> scripts;
+  if (KindOf(program) == v1::Program::PYTHON_MODULE) return scripts;
+  for (const std::string& word : program.arguments()) {
+    if (word == "-m") break;
+    if (word.ends_with(".sh") || word.ends_with(".bash")) scripts.push_back(word);
+    if (!word.ends_with(".py")) continue;
+    // In `bash run.sh config.py` it is a setting.
+    if (scripts.empty()) scripts.push_back(word);
+    break;
+  }
+  return scripts;
 }
 
 }  // namespace
@@ -64,6 +88,12 @@ std::string Sha256Of(const std::filesystem::path& path) {
   return absl::BytesToHexString({digest.data(), digest.size()});
 }
 
+bool HasChangedSince(const std::string& path, std::int64_t unix_us) {
+  struct stat status{};
+  return ::stat(path.c_str(), &status) != 0 ||
+         (status.st_ctim.tv_sec * 1'000'000) + (status.st_ctim.tv_nsec / 1000) > unix_us;
+}
+
 std::string ContentOf(const std::filesystem::path& path) {
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   return file ? ReadFromStart(file.Get()) : "";
@@ -75,14 +105,13 @@ LaunchedProgram::LaunchedProgram(const v1::NodeSetup& setup, const NodePlan& pla
   record_.set_directory(std::filesystem::current_path(ignored).string());
   record_.set_commit(CommitHere(plan.BaseEnvironment()));
   const std::filesystem::path executable = plan.Executable();
-  is_python_ = KindOf(setup.program()) != v1::Program::EXECUTABLE ||
-               executable.filename().string().starts_with("python");
-  if (is_python_) return;
+  const v1::Program::Kind kind = KindOf(setup.program());
+  is_meant_as_python_ = kind != v1::Program::EXECUTABLE || IsNamedPython(executable);
+  is_binary_ = IsBinary(executable);
 
-  std::vector<std::string> paths;
-  if (IsUsersProgram(executable)) paths.push_back(executable);
-  for (const std::string& word : setup.program().arguments()) {
-    if (word.ends_with(".sh") || word.ends_with(".bash")) paths.push_back(word);
+  std::vector<std::string> paths = ScriptsOf(setup.program());
+  if (kind == v1::Program::EXECUTABLE && !IsPython() && IsUsersProgram(executable)) {
+    paths.push_back(executable);
   }
   for (const std::string& path : paths) {
     if (!std::filesystem::is_regular_file(path, ignored)) continue;
@@ -106,10 +135,13 @@ void LaunchedProgram::Adopt(const v1::RestartKit& kit) {
   }
 }
 
-void LaunchedProgram::RequireUnchanged() const {
+void LaunchedProgram::RequireUnchanged(const std::filesystem::path& copies) const {
   for (std::size_t index = 0; index < stamps_.size(); ++index) {
     const v1::LaunchedCode::File& file = record_.files(static_cast<int>(index));
     if (StampOf(file.path()) == stamps_[index]) continue;
+    if (std::error_code ignored; std::filesystem::exists(copies.string() + file.path(), ignored)) {
+      continue;
+    }
     if (Sha256Of(file.path()) == file.sha256()) continue;
     throw NodeProblem(exit_status::kLauncher,
                       fmt::format("{} has changed since the launch, so it is not run again; with "

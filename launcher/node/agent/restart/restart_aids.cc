@@ -7,6 +7,7 @@
 #include <system_error>
 #include <utility>
 
+#include "launcher/base/system.h"
 #include "launcher/client/preload/preload.h"
 #include "launcher/node/agent/spawn_order.h"
 #include "launcher/node/devices/memory.h"
@@ -19,11 +20,13 @@ constexpr Duration kKitPause{100};
 /// For a script's imports to come to an end, and for its first steps to have the cores.
 constexpr Duration kQuietBeforeStandbys = std::chrono::seconds(1);
 /// Ranks that give no sign are taken to be under way after this.
-constexpr Duration kLongestStart = std::chrono::seconds(10);
+constexpr Duration kLongestStart = std::chrono::seconds(30);
 
 /// About twice what PyTorch's imports take on CPUs.
 constexpr std::uint64_t kBytesForStandby = 512U << 20U;
 constexpr Duration kMemoryLookInterval = std::chrono::seconds(1);
+/// The standbys themselves may have caused it.
+constexpr Duration kPauseAfterShortage = std::chrono::minutes(1);
 
 }  // namespace
 
@@ -42,17 +45,33 @@ RestartAids::RestartAids(boost::asio::io_context& io, Node node, v1::RestartOpti
 
 void RestartAids::OnStart(const v1::Start& start) {
   start_ = start;
-  phase_ = Phase::kStarting;
+  attempt_began_at_us_ = UnixMicroseconds();
   next_memory_look_.Cancel();
-  next_standbys_.StartAfter(kLongestStart, [this] { OnUnderWay(); });
-  if (options_.keeps_code() && start.assignment().attempt() > 1) program_.RequireUnchanged();
+  AwaitFirstStep();
+  if (options_.keeps_code() && start.assignment().attempt() > 1) {
+    program_.RequireUnchanged(hooks_.Copies());
+  }
+  if (options_.uses_standbys() && program_.IsWrappedPython()) {
+    Notify("there are no standbys, as the Python that was named is a wrapper");
+  }
   SendKitSoon();
 }
 
 void RestartAids::PrepareRank(std::uint32_t position, Environment& variables) const {
   if (!options_.keeps_code() && !options_.uses_standbys()) return;
-  variables[kRestartVariable] = hooks_.Wish(
-      "rank", position, {.keeps_code = options_.keeps_code(), .has_standby = WantsStandbys()});
+  variables[kRestartVariable] = hooks_.Wish("rank", position,
+                                            {.keeps_code = options_.keeps_code(),
+                                             .has_standby = WantsStandbys(),
+                                             .attempt_began_at_us = attempt_began_at_us_});
+}
+
+void RestartAids::OnActivity(const v1::Activity& activity) {
+  if (!uses_torch_ || activity.has_new_collectives() || !activity.progress().empty()) OnUnderWay();
+}
+
+void RestartAids::AwaitFirstStep() {
+  phase_ = Phase::kStarting;
+  next_standbys_.StartAfter(kLongestStart, [this] { OnUnderWay(); });
 }
 
 void RestartAids::OnUnderWay() {
@@ -96,6 +115,8 @@ void RestartAids::OnHookNews(const HookChannel::News& news) {
     has_new_opening_ = has_new_opening_ || news.position == 0;
     SendKitSoon();
     if (phase_ == Phase::kUnderWay) StartStandbysSoon();
+  } else if (news.kind == "torch") {
+    if (!std::exchange(uses_torch_, true) && phase_ == Phase::kUnderWay) AwaitFirstStep();
   } else if (news.kind == "notice") {
     Notify(std::string(news.text));
   } else if (news.kind == "cold") {
@@ -173,6 +194,7 @@ void RestartAids::StartStandbys() {
   const std::uint64_t needed = kBytesForStandby * static_cast<std::uint64_t>(order.ranks_size());
   if (memory.available < needed + (memory.total / 10)) {
     Notify("there are no standbys, as memory is short");
+    next_standbys_.StartAfter(kMemoryLookInterval, [this] { StartStandbys(); });
     return;
   }
   node_.keeper->ReplaceStandbys(std::move(order));
@@ -187,6 +209,9 @@ void RestartAids::WatchMemory() {
     }
     node_.keeper->ReplaceStandbys({});
     Notify("the standbys are ended, as memory is short");
+    if (phase_ != Phase::kEnding) {
+      next_standbys_.StartAfter(kPauseAfterShortage, [this] { StartStandbys(); });
+    }
   });
 }
 
@@ -197,6 +222,7 @@ void RestartAids::TellOfColdStart(std::string reason) {
 }
 
 void RestartAids::Notify(std::string text) {
+  if (text == std::exchange(last_notice_, text)) return;
   v1::FromAgent message;
   message.mutable_restart_news()->set_notice(std::move(text));
   send_(std::move(message));

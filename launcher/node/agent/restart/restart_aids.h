@@ -30,8 +30,7 @@ class RestartAids {
   /// Before the ranks are spawned. Throws NodeProblem if they must not be.
   void OnStart(const v1::Start& start);
   void PrepareRank(std::uint32_t position, Environment& variables) const;
-  /// The ranks have printed, reported progress or called a collective.
-  void OnUnderWay();
+  void OnActivity(const v1::Activity& activity);
   void OnKeeperNews(const internal::FromKeeper& news);
   void OnKit(const v1::RestartKit& kit);
 
@@ -39,6 +38,8 @@ class RestartAids {
   enum class Phase : std::uint8_t { kSpare, kStarting, kUnderWay, kEnding };
 
   [[nodiscard]] bool WantsStandbys() const;
+  void AwaitFirstStep();
+  void OnUnderWay();
   void OnHookNews(const HookChannel::News& news);
   void SendKitSoon();
   void SendKit();
@@ -58,8 +59,11 @@ class RestartAids {
   Phase phase_ = Phase::kSpare;
   /// This node's latest. A spare expects one like that of rank 0's node.
   v1::Start start_;
+  std::int64_t attempt_began_at_us_ = 0;
+  bool uses_torch_ = false;  ///< Such a job prints long before it trains.
   bool has_new_opening_ = false;
   bool has_sent_record_ = false;
+  std::string last_notice_;
   Timer next_kit_;
   Timer next_standbys_;
   Timer next_memory_look_;

@@ -28,10 +28,14 @@ bool SourceCopies::AddNewTo(v1::RestartKit& kit, v1::LaunchedCode& code) {
 }
 
 void SourceCopies::Receive(const v1::RestartKit& kit) {
+  if (kit.has_program()) launched_at_us_ = kit.launched_at_unix_us();
   for (const v1::RestartKit::Source& source : kit.sources()) {
     const auto path = (std::filesystem::path("/") / source.path()).lexically_normal();
     const std::filesystem::path copy = folder_ / path.relative_path();
-    if (known_.insert(path).second && !exists(copy)) StoreWhole(copy, source.text());
+    if (!known_.insert(path).second || exists(copy)) continue;
+    // In this order, so that no edit comes in between.
+    const std::string own = ContentOf(path);
+    StoreWhole(copy, HasChangedSince(path, launched_at_us_) ? source.text() : own);
   }
 }
 

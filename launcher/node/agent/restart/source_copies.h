@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <set>
 #include <string_view>
@@ -22,13 +23,15 @@ class SourceCopies {
   /// to `code`. False if it left out any text.
   [[nodiscard]] bool AddNewTo(v1::RestartKit& kit, v1::LaunchedCode& code);
 
-  /// A copy that is here already stays.
+  /// A copy that is here already stays. So does the text of a file that this node has had since
+  /// before the launch, which may be its own.
   void Receive(const v1::RestartKit& kit);
 
  private:
   std::filesystem::path folder_;
   std::set<std::filesystem::path> known_;
   std::size_t sent_bytes_ = 0;
+  std::int64_t launched_at_us_ = 0;
 };
 
 /// Readers find the whole file or none. Throws std::runtime_error.
