@@ -19,9 +19,11 @@ def family(pid: int) -> list[int]:
 
 
 def kill_family(pid: int) -> None:
-    for member in family(pid):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(member, signal.SIGKILL)
+    """All are stopped first, or a deputy would take over from its dslaunch."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for member in family(pid):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(member, number)
 
 
 def megabytes(pids: Iterable[int], field: str) -> float:

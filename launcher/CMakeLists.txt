@@ -20,11 +20,13 @@ dslaunch_part(model/placement USES base LINKS dslaunch_setup_proto)
 dslaunch_part(model/description USES model/placement)
 dslaunch_part(model/diagnosis USES base LINKS dslaunch_messages_proto)
 dslaunch_part(model/job USES model/description model/diagnosis LINKS dslaunch_events_proto)
+dslaunch_part(model/council USES base LINKS dslaunch_council_proto)
 
 dslaunch_part(wire/frames USES base)
 dslaunch_part(wire/streams USES base LINKS dslaunch_coordinator_proto EXCEPT tsan_support.cc)
 dslaunch_part(wire/tls USES model/placement wire/streams LINKS OpenSSL::SSL)
 dslaunch_part(wire/tunnel USES wire/tls LINKS dslaunch_ticket_proto ${CMAKE_DL_LIBS})
+dslaunch_part(wire/council USES model/council wire/frames wire/tls)
 
 dslaunch_part(client/preload OWN_RULES LINKS dslaunch_preload_image)
 dslaunch_part(client/shield USES base EXCEPT sigterm_filter.cc)
@@ -37,7 +39,7 @@ dslaunch_part(node/inspect USES model/diagnosis node/devices)
 dslaunch_part(node/keeper USES client/preload node/inspect wire/frames LINKS dslaunch_keeper_proto)
 dslaunch_part(node/torch_store USES client/preload wire/tls)
 dslaunch_part(node/agent
-  USES client client/shield model/job node/collectives node/keeper node/torch_store wire/tls
+  USES client client/shield model/job node/collectives node/keeper node/torch_store wire/council
   LINKS nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 dslaunch_part(node/entry USES wire/tunnel)
 
@@ -45,11 +47,11 @@ dslaunch_part(coordinator/output USES model/description
   LINKS dslaunch_messages_proto absl::strings nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 dslaunch_part(coordinator/reach USES client/shield model/description wire/tunnel
   LINKS dslaunch_tree_proto)
-dslaunch_part(coordinator USES client coordinator/output coordinator/reach model/job)
+dslaunch_part(coordinator USES client coordinator/output coordinator/reach model/job wire/council)
 
 dslaunch_part(command/flags USES model/description node/devices)
 dslaunch_part(command/reference OWN_RULES USES command/flags)
-dslaunch_part(command/records USES command/flags coordinator/output wire/frames
+dslaunch_part(command/records USES command/flags coordinator/output wire/council
   LINKS dslaunch_jobs_proto)
 dslaunch_part(command USES command/records coordinator node/agent node/entry EXCEPT main.cc)
 

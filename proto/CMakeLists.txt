@@ -22,8 +22,10 @@ dslaunch_proto(report_proto report)
 dslaunch_proto(setup_proto setup)
 dslaunch_proto(survey_proto survey)
 dslaunch_proto(debugger_proto debugger)
+dslaunch_proto(succession_proto succession)
 dslaunch_proto(messages_proto messages
-  LINKS dslaunch_debugger_proto dslaunch_report_proto dslaunch_setup_proto dslaunch_survey_proto)
+  LINKS dslaunch_succession_proto
+    dslaunch_debugger_proto dslaunch_report_proto dslaunch_setup_proto dslaunch_survey_proto)
 dslaunch_proto(coordinator_proto coordinator GRPC LINKS dslaunch_messages_proto gRPC::grpc++)
 dslaunch_proto(events_proto events LINKS dslaunch_messages_proto)
 dslaunch_proto(keeper_proto keeper)
@@ -31,3 +33,4 @@ dslaunch_proto(ticket_proto ticket)
 dslaunch_proto(tree_proto tree LINKS dslaunch_ticket_proto)
 dslaunch_proto(jobs_proto jobs
   LINKS dslaunch_debugger_proto dslaunch_report_proto dslaunch_survey_proto)
+dslaunch_proto(council_proto council LINKS dslaunch_events_proto dslaunch_jobs_proto)

@@ -27,6 +27,7 @@
 #include "launcher/command/records/detach.h"
 #include "launcher/command/records/report_redaction.h"
 #include "launcher/command/run/run.h"
+#include "launcher/command/takeover/deputy.h"
 #include "launcher/coordinator/output/early_failure.h"
 #include "launcher/coordinator/output/report_files.h"
 #include "launcher/coordinator/tree/parenting.h"
@@ -83,6 +84,7 @@ struct CommandRunner {
       return RunAgent(std::move(orders));
     });
   }
+  int operator()(const DeputyCommand& /*deputy*/) const { return RunDeputy(); }
   int operator()(const JobsCommand& jobs) const {
     if (jobs.verb == JobsCommand::Verb::kAttach) return RunAttach(jobs, CurrentEnvironment());
     return RunJobsCommand(jobs, CurrentEnvironment());

@@ -150,17 +150,36 @@ void AttemptService::SendStarts(const std::string& job_id, const std::vector<Mem
 
 void AttemptService::OnStoreRequest(NodeId node, v1::StoreRequest request) {
   const auto deadline = store_.NextDeadline();
-  store_.Handle(node, std::move(request), Clock::now());
+  store_.Handle(node, std::move(request), StoreTime());
   if (store_.NextDeadline() != deadline) WatchStoreDeadline();
 }
 
 void AttemptService::WatchStoreDeadline() {
   const auto deadline = store_.NextDeadline();
   if (!deadline) return;
-  store_deadline_.StartAt(*deadline, [this] {
-    store_.AdvanceTo(Clock::now());
-    WatchStoreDeadline();
-  });
+  const Clock::time_point origin =
+      means_.journal == nullptr ? Clock::time_point() : means_.journal->BeganAt();
+  store_deadline_.StartAt(origin + deadline->time_since_epoch(), [this] { AdvanceStore(); });
+}
+
+void AttemptService::AdvanceStore() {
+  const Journal::Scope scope(means_.journal);
+  if (means_.journal != nullptr) {
+    internal::Record record;
+    record.set_store_deadline(true);
+    means_.journal->Add(std::move(record));
+  }
+  store_.AdvanceTo(StoreTime());
+  WatchStoreDeadline();
+}
+
+void AttemptService::LoadStore(std::string_view saved) {
+  store_.Load(saved);
+  WatchStoreDeadline();
+}
+
+Clock::time_point AttemptService::StoreTime() const {
+  return means_.journal == nullptr ? Clock::now() : means_.journal->Now();
 }
 
 void AttemptService::WatchForStragglers(const std::string& host, const v1::Activity& activity) {

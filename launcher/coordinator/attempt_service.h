@@ -1,9 +1,11 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "launcher/base/timer.h"
+#include "launcher/coordinator/council/journal.h"
 #include "launcher/coordinator/fleet.h"
 #include "launcher/coordinator/input/debug_sessions.h"
 #include "launcher/coordinator/input/stdin_relay.h"
@@ -27,6 +29,7 @@ class AttemptService {
     Console* console;
     StdinRelay* input;
     DebugSessions* debug_sessions;
+    Journal* journal;  ///< Or null.
   };
 
   AttemptService(Means means, const std::string& job_id, const action::StartRanks& order,
@@ -39,7 +42,14 @@ class AttemptService {
 
   void Stop(const action::StopRanks& order);
 
+  // For the journal:
+  void AdvanceStore();
+  [[nodiscard]] std::string SaveStore() const { return store_.Save(); }
+  void LoadStore(std::string_view saved);
+
  private:
+  /// With a journal it is the job's time, which a replay has too.
+  [[nodiscard]] Clock::time_point StoreTime() const;
   [[nodiscard]] bool SendsOutput(NodeId node) const;
   void SendStarts(const std::string& job_id, const std::vector<Member>& members,
                   const Rendezvous& rendezvous);

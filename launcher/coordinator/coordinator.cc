@@ -28,43 +28,49 @@ std::string Indented(const std::string& text) {
 
 Coordinator::Coordinator(boost::asio::io_context& io, const JobDescription& description,
                          std::string job_id, Fleet::Options fleet, Console& console,
-                         std::function<void(v1::Report)> on_finished)
+                         Continuity continuity, std::function<void(v1::Report)> on_finished)
     : io_(&io),
       description_(&description),
       job_id_(std::move(job_id)),
       console_(&console),
       on_finished_(std::move(on_finished)),
+      journal_(continuity.journal),
+      recruiter_(continuity.recruiter),
+      began_at_(journal_ == nullptr ? Clock::now() : journal_->BeganAt()),
       nodes_(description),
       job_(PolicyOf(description), nodes_.Hosts()),
       job_deadline_(io),
-      fleet_(
-          io, std::move(fleet),
-          {.on_admitted = [this](NodeId node, const auto& agent) { OnAdmitted(node, agent); },
-           .on_message = [this](NodeId node, auto& message) { OnMessage(node, message); },
-           .on_lost =
-               [this](NodeId node, const std::string& reason) {
-                 OnFaults(
-                     {{node,
-                       {.reason = reason, .exit_code = exit_status::kLauncher, .is_lost = true}}});
-               }}),
-      surveys_(io, fleet_, job_),
+      fleet_(io, std::move(fleet),
+             {.on_admitted = [this](NodeId node, const auto& agent) { OnAdmitted(node, agent); },
+              .on_message = [this](NodeId node, auto& message) { OnMessage(node, message); },
+              .on_lost = [this](NodeId node, const std::string& reason) { OnLost(node, reason); }}),
+      surveys_(io, fleet_, job_, FirstQuestion()),
       debug_sessions_(io, job_id_, console, DebugEvents()),
       kits_([this](NodeId node, v1::FromCoordinator message) {
         fleet_.Send(node, Lane::kControl, std::move(message));
       }),
       stdin_(MakeStdinRelay()) {
+  if (journal_ != nullptr) Resume();
   Tell({});
 }
 
 void Coordinator::Tell(event::Event event) {
+  if (IsReplaying()) return;  // The journal has the event itself.
+  const Journal::Scope scope(journal_);
   const Clock::time_point now = Clock::now();
   event.set_time(event::Ticks(JobTime(now)));
   event.set_awake_since(event::Ticks(JobTime(std::max(fleet_.AwakeSince(now), resumed_at_))));
-  for (const action::Action& action : job_.Apply(event)) {
-    std::visit([this](const auto& chosen) { this->Do(chosen); }, action);
-  }
+  const action::List actions = job_.Apply(event);
+  if (journal_ != nullptr) NoteEvent(std::move(event));
+  Act(actions);
   if (const auto deadline = job_.NextDeadline()) {
     job_deadline_.StartAt(began_at_ + deadline->time_since_epoch(), [this] { Tell({}); });
+  }
+}
+
+void Coordinator::Act(const action::List& actions) {
+  for (const action::Action& action : actions) {
+    std::visit([this](const auto& chosen) { this->Do(chosen); }, action);
   }
 }
 
@@ -77,6 +83,7 @@ void Coordinator::PassSignal(int signal) {
 void Coordinator::Suspend(bool suspended, std::function<void()> done) {
   if (fleet_.IsDismissed()) return;
   stdin_->OnSuspended(suspended);
+  if (journal_ != nullptr) NoteSuspension(suspended);
   v1::FromCoordinator message;
   message.mutable_suspend()->set_suspended(suspended);
   fleet_.SendToAll(message);
@@ -90,8 +97,15 @@ void Coordinator::Suspend(bool suspended, std::function<void()> done) {
 
 v1::Report Coordinator::Snapshot() {
   Tell({});
+  return MakeReport();
+}
+
+v1::Report Coordinator::MakeReport() const {
   v1::Report report = job_.MakeReport();
   report.set_job_id(job_id_);
+  if (journal_ != nullptr) {
+    report.mutable_takeovers()->Assign(journal_->Takeovers().begin(), journal_->Takeovers().end());
+  }
   return report;
 }
 
@@ -117,11 +131,16 @@ std::unique_ptr<StdinRelay> Coordinator::MakeStdinRelay() {
     *message.mutable_input() = std::move(input);
     fleet_.Send(node, Lane::kLogs, std::move(message));
   };
+  if (journal_ != nullptr && journal_->Epoch() > 1 && journal_->GetCharter().has_stdin()) {
+    return MakeLostRelay([this] { Abort(kLostStdin); });
+  }
   if (!description_->stdin_rank || ::isatty(STDIN_FILENO) == 0) return MakeStreamRelay(*io_, send);
   return MakeKeyboardRelay(*io_, *console_, debug_sessions_, description_->names_stdin_rank, send);
 }
 
 void Coordinator::OnAdmitted(NodeId node, const v1::Greeting& agent) {
+  const Journal::Scope scope(journal_);
+  if (journal_ != nullptr) NoteAdmission(node, agent);
   v1::FromCoordinator message;
   v1::Prepare& prepare = *message.mutable_prepare();
   if (const auto options = RestartOptionsOf(*description_)) *prepare.mutable_restarts() = *options;
@@ -138,13 +157,25 @@ void Coordinator::OnAdmitted(NodeId node, const v1::Greeting& agent) {
 }
 
 void Coordinator::OnMessage(NodeId node, v1::FromAgent& message) {
+  const Journal::Scope scope(journal_);
+  if (journal_ != nullptr && message.has_output_end()) {
+    // Once the attempt is over, a successor would take none of its output.
+    console_->WhenWritten(true, [this, node, message]() mutable { Hear(node, message); });
+    return;
+  }
+  if (journal_ != nullptr) NoteMessage(node, message);
+  Hear(node, message);
+}
+
+void Coordinator::Hear(NodeId node, v1::FromAgent& message) {
   const std::string& host = nodes_.Hosts()[node];
-  const bool is_for_search = search_ && message.question() == search_number_;
+  const bool is_for_search = search_ && message.question() == FirstQuestion() + search_number_;
   const bool is_for_attempt = attempt_ && message.attempt() == attempt_->Number();
   if (message.has_ready()) {
     nodes_.OnReady(node, message.ready());
     kits_.OnReady(node);
   }
+  if (recruiter_ != nullptr) recruiter_->OnMessage(node, host, message);
   if (message.has_trouble()) {
     OnFaults({{node,
                {.reason = message.trouble().reason(),
@@ -159,12 +190,29 @@ void Coordinator::OnMessage(NodeId node, v1::FromAgent& message) {
     kits_.OnKit(std::move(*message.mutable_restart_kit()));
   } else if (message.has_surveyed()) {
     surveys_.OnAnswer(node, message.question(), message.surveyed());
+  } else if (message.has_appointed()) {
+    return;
   } else if (!is_for_attempt || attempt_->Serve(node, host, message)) {
     event::Event said = event::NodeSaid(node, host, std::move(message));
     if (const auto seat = nodes_.WantedSeat(node)) said.mutable_node_said()->set_wanted_seat(*seat);
     said.mutable_node_said()->set_may_return(fleet_.CanRetry(node));
     Tell(std::move(said));
   }
+}
+
+void Coordinator::OnLost(NodeId node, const std::string& reason) {
+  const Journal::Scope scope(journal_);
+  if (journal_ != nullptr) NoteLoss(node);
+  OnFaults({{node, {.reason = reason, .exit_code = exit_status::kLauncher, .is_lost = true}}});
+}
+
+void Coordinator::OnRendezvous(std::uint64_t search, Rendezvous found) {
+  if (search != search_number_) return;
+  const Journal::Scope scope(journal_);
+  rendezvous_ = std::move(found);
+  if (!rendezvous_.warning.empty()) spdlog::warn("{}", rendezvous_.warning);
+  if (journal_ != nullptr) NoteRendezvous();
+  Tell(event::RendezvousFound(search));
 }
 
 void Coordinator::OnFaults(std::map<NodeId, NodeFault> faults) {
@@ -178,6 +226,10 @@ void Coordinator::OnFaults(std::map<NodeId, NodeFault> faults) {
 
 void Coordinator::Do(const action::FindRendezvous& action) {
   for (const std::string& notice : nodes_.TakeNotices()) spdlog::info("{}", notice);
+  if (IsReplaying()) {
+    unfinished_.search = action;
+    return;
+  }
   search_number_ = action.search;
   const bool share_loopback = nodes_.ShareLoopback(action.members);
   search_.emplace(
@@ -196,14 +248,17 @@ void Coordinator::Do(const action::FindRendezvous& action) {
       RendezvousSearch::Events{
           .send =
               [this](NodeId node, v1::FromCoordinator message) {
-                message.set_question(search_number_);
+                message.set_question(FirstQuestion() + search_number_);
                 fleet_.Send(node, Lane::kControl, std::move(message));
               },
           .on_found =
               [this](Rendezvous found) {
-                rendezvous_ = std::move(found);
-                if (!rendezvous_.warning.empty()) spdlog::warn("{}", rendezvous_.warning);
-                Tell(event::RendezvousFound(search_number_));
+                if (recruiter_ == nullptr || attempt_) {
+                  OnRendezvous(search_number_, std::move(found));
+                } else {
+                  recruiter_->WhenSeated(std::bind_front(&Coordinator::OnRendezvous, this,
+                                                         search_number_, std::move(found)));
+                }
               },
           .on_failed =
               [this](std::map<NodeId, NodeFault> faults) { OnFaults(std::move(faults)); }});
@@ -211,16 +266,32 @@ void Coordinator::Do(const action::FindRendezvous& action) {
 
 void Coordinator::Do(const action::StartRanks& action) {
   kits_.OnStart(action.members);
+  unfinished_.search.reset();
   attempt_.emplace(AttemptService::Means{.io = io_,
                                          .description = description_,
                                          .fleet = &fleet_,
                                          .console = console_,
                                          .input = stdin_.get(),
-                                         .debug_sessions = &debug_sessions_},
+                                         .debug_sessions = &debug_sessions_,
+                                         .journal = journal_},
                    job_id_, action, rendezvous_);
 }
 
+void Coordinator::Do(const action::StopRanks& action) {
+  unfinished_.stacks.reset();
+  if (attempt_) attempt_->Stop(action);
+}
+
+void Coordinator::Do(const action::DropNode& action) {
+  fleet_.Drop(action.node);
+  if (recruiter_ != nullptr) recruiter_->OnDropped(action.node);
+}
+
 void Coordinator::Do(const action::ReadStacks& action) {
+  if (IsReplaying()) {
+    unfinished_.stacks = action;
+    return;
+  }
   surveys_.Ask(action.kind, [this, action](const v1::Surveyed& found) {
     event::Event event;
     event.mutable_stacks_read()->set_attempt(action.attempt);
@@ -261,10 +332,20 @@ void Coordinator::Do(const action::HintAtSilence& action) {
 }
 
 void Coordinator::Do(const action::Finish& /*action*/) {
+  if (journal_ == nullptr) {
+    Conclude();
+  } else if (IsReplaying()) {
+    unfinished_.is_over = true;
+  } else {
+    recruiter_->Stop();
+    journal_->WhenCommitted([this] { ConcludeWhenFound(); });
+  }
+}
+
+void Coordinator::Conclude() {
   debug_sessions_.Close();
   stdin_->Disconnect();
-  v1::Report report = job_.MakeReport();
-  report.set_job_id(job_id_);
+  const v1::Report report = MakeReport();
   const NodeReports reports(
       report, job_.Latest() == nullptr ? std::vector<Member>() : job_.Latest()->Members());
   fleet_.Dismiss(

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "launcher/coordinator/attempt_service.h"
+#include "launcher/coordinator/council/journal.h"
+#include "launcher/coordinator/council/recruiter.h"
 #include "launcher/coordinator/kit_relay.h"
 #include "launcher/coordinator/node_directory.h"
 #include "launcher/coordinator/surveys.h"
@@ -19,9 +21,16 @@ namespace dslaunch {
 /// messages. The description and the console must outlive it.
 class Coordinator {
  public:
-  /// `on_finished` runs once nothing of the job is left.
+  /// For a job that outlives its coordinator, else null. They must outlive this one.
+  struct Continuity {
+    Journal* journal;
+    Recruiter* recruiter;
+  };
+
+  /// It carries on from where the journal ends. `on_finished` runs once nothing of the job is left.
   Coordinator(boost::asio::io_context& io, const JobDescription& description, std::string job_id,
-              Fleet::Options fleet, Console& console, std::function<void(v1::Report)> on_finished);
+              Fleet::Options fleet, Console& console, Continuity continuity,
+              std::function<void(v1::Report)> on_finished);
 
   /// Stamps the event with the time, and carries out what the job then asks for.
   void Tell(event::Event event);
@@ -40,6 +49,37 @@ class Coordinator {
   [[nodiscard]] DebugSessions& GetDebugSessions() { return debug_sessions_; }
 
  private:
+  /// What a replay has found begun, and cannot do itself.
+  struct Unfinished {
+    std::optional<action::FindRendezvous> search;
+    std::optional<action::ReadStacks> stacks;
+    bool is_suspended = false;
+    bool is_over = false;
+  };
+
+  static constexpr const char* kLostStdin =
+      "it reads the standard input of a dslaunch that is gone; let it read a file by name";
+
+  [[nodiscard]] bool IsReplaying() const { return journal_ != nullptr && journal_->IsReplaying(); }
+  [[nodiscard]] std::uint64_t FirstQuestion() const {
+    return journal_ == nullptr ? 0 : journal_->FirstNumber();
+  }
+  void Resume();
+  void Relive(internal::Record& record);
+  void CarryOn();
+  void Abort(const std::string& why);
+  void NoteAdmission(NodeId node, const v1::Greeting& agent);
+  void NoteMessage(NodeId node, const v1::FromAgent& message);
+  void NoteLoss(NodeId node);
+  void NoteEvent(event::Event event);
+  void NoteRendezvous();
+  void NoteSuspension(bool suspended);
+  [[nodiscard]] internal::Record SumUpStore();
+  void RestoreStore(const internal::Record::StoreSummary& summary);
+  /// A successor gives the agents a moment to find it, or they would not hear of the end.
+  void ConcludeWhenFound();
+
+  [[nodiscard]] v1::Report MakeReport() const;
   [[nodiscard]] DebugSessions::Events DebugEvents();
   [[nodiscard]] std::unique_ptr<StdinRelay> MakeStdinRelay();
   [[nodiscard]] Clock::time_point JobTime(Clock::time_point time) const {
@@ -48,13 +88,17 @@ class Coordinator {
 
   void OnAdmitted(NodeId node, const v1::Greeting& agent);
   void OnMessage(NodeId node, v1::FromAgent& message);
+  void Hear(NodeId node, v1::FromAgent& message);
+  void OnLost(NodeId node, const std::string& reason);
+  void OnRendezvous(std::uint64_t search, Rendezvous found);
   void OnFaults(std::map<NodeId, NodeFault> faults);
 
+  void Act(const action::List& actions);
   void Do(const action::FindRendezvous& action);
   void Do(const action::StartRanks& action);
-  void Do(const action::StopRanks& action) { attempt_->Stop(action); }
+  void Do(const action::StopRanks& action);
   void Do(const action::ReadStacks& action);
-  void Do(const action::DropNode& action) { fleet_.Drop(action.node); }
+  void Do(const action::DropNode& action);
   void Do(const action::RetryNode& action) { fleet_.Retry(action.node); }
   void Do(const action::CheckNodes& action);
   static void Do(const action::Say& action);
@@ -62,13 +106,18 @@ class Coordinator {
   void Do(const action::AnnounceRestart& action);
   void Do(const action::HintAtSilence& action);
   void Do(const action::Finish& action);
+  void Conclude();
 
   boost::asio::io_context* io_;
   const JobDescription* description_;
   std::string job_id_;
   Console* console_;
   std::function<void(v1::Report)> on_finished_;
-  Clock::time_point began_at_ = Clock::now();
+  Journal* journal_;
+  Recruiter* recruiter_;
+  Unfinished unfinished_;
+  bool has_fed_stdin_ = false;
+  Clock::time_point began_at_;
   Clock::time_point resumed_at_;
   NodeDirectory nodes_;
   Job job_;

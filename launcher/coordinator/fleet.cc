@@ -83,7 +83,7 @@ std::size_t Fleet::UnacknowledgedBytes(NodeId node, Lane lane) const {
 Clock::time_point Fleet::RanksGoneAt(NodeId node) const {
   constexpr Duration kTimeToKill = std::chrono::seconds(1);
   return kTimeToKill +
-         (IsLocal(node) ? Clock::now() : nodes_[node].last_heard + options_.heartbeat_timeout);
+         (IsLeased(node) ? nodes_[node].last_heard + options_.heartbeat_timeout : Clock::now());
 }
 
 Clock::time_point Fleet::AwakeSince(Clock::time_point now) const {
@@ -111,7 +111,24 @@ void Fleet::Drop(NodeId node) {
 void Fleet::Retry(NodeId node) {
   held_.erase(node);
   nodes_[node] = {.group = nodes_[node].group, .retried_at = Clock::now()};
-  nodes_[node].group->reach->Retry(node);
+  if (options_.gate != nullptr && options_.gate->IsReplaying()) {
+    nodes_[node].group->reach->Abandon(node);  // Its agent, if it got one, has to find us.
+  } else {
+    nodes_[node].group->reach->Retry(node);
+  }
+}
+
+void Fleet::Readmit(NodeId node, const v1::Greeting& agent) {
+  if (node == nodes_.size()) nodes_.push_back({.group = &options_.groups.front()});
+  nodes_[node].last_heard = nodes_[node].last_greeted = Clock::now();
+  Admit(node, agent);
+  events_.on_admitted(node, agent);
+}
+
+bool Fleet::AreAllConnected() const {
+  return std::ranges::all_of(nodes_, [](const Node& node) {
+    return node.dropped || !node.link || node.link->IsConnected();
+  });
 }
 
 void Fleet::Wake() {
@@ -194,6 +211,8 @@ void Fleet::AwaitGreeting(bool is_direct, Lane lane, std::unique_ptr<PacketStrea
 
 void Fleet::OnGreeting(bool is_direct, Lane lane, std::unique_ptr<PacketStream> stream,
                        const v1::Greeting& agent) {
+  v1::Greeting ours = MakeGreeting();
+  if (!Introduce(options_.gate, agent, ours)) return;
   NodeId id = 0;
   try {
     id = Identify(agent);
@@ -217,9 +236,8 @@ void Fleet::OnGreeting(bool is_direct, Lane lane, std::unique_ptr<PacketStream> 
   const bool is_new = !node.link;
   if (is_new) Admit(id, agent);
 
-  v1::Greeting ours = MakeGreeting();
   ours.set_heartbeat_timeout_ms(static_cast<std::uint32_t>(options_.heartbeat_timeout.count()));
-  ours.set_leased(!node.group->is_local);
+  ours.set_leased(IsLeased(id));
   node.link->Attach(lane, std::move(stream), ours);
   if (IsInTree(id)) tree_->OnGreeted(id, lane, is_direct);
   if (is_new) events_.on_admitted(id, agent);
@@ -289,20 +307,22 @@ void Fleet::Admit(NodeId node, const v1::Greeting& agent) {
     if (undelivered_.erase(node) > 0) CheckDelivery();
   };
   nodes_[node].link = std::make_unique<Link>(
-      *io_, Link::Events{.on_packet = [this, node](v1::Packet& packet) { Receive(node, packet); },
-                         .on_acknowledged =
-                             [this, node, settle](Lane) {
-                               if (UnacknowledgedBytes(node, Lane::kControl) == 0) settle();
-                             },
-                         .on_broken =
-                             [this, node, settle] {
-                               if (!IsMoving(node)) settle();
-                               Node& state = nodes_[node];
-                               if (!dismissed_ && !state.dropped &&
-                                   !std::exchange(state.reconnecting, true)) {
-                                 state.group->reach->Reconnect(node);
-                               }
-                             }});
+      *io_,
+      Link::Events{.on_packet = [this, node](v1::Packet& packet) { Receive(node, packet); },
+                   .on_acknowledged =
+                       [this, node, settle](Lane) {
+                         if (UnacknowledgedBytes(node, Lane::kControl) == 0) settle();
+                       },
+                   .on_broken =
+                       [this, node, settle] {
+                         if (!IsMoving(node)) settle();
+                         Node& state = nodes_[node];
+                         if (!dismissed_ && !state.dropped &&
+                             !std::exchange(state.reconnecting, true)) {
+                           state.group->reach->Reconnect(node);
+                         }
+                       }},
+      options_.gate);
   nodes_[node].group->reach->OnHeard(node);
 }
 

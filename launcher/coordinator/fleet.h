@@ -37,6 +37,8 @@ class Fleet {
     /// Agents beyond those expected may join at any time, through the first group.
     bool is_open = false;
     std::optional<TreePlan> tree;  ///< For the first group.
+    LinkGate* gate = nullptr;      ///< Set if the job outlives its coordinator.
+    bool leases_local = false;     ///< A successor might not see even our children die.
   };
 
   struct Events {
@@ -77,6 +79,15 @@ class Fleet {
   [[nodiscard]] bool CanRetry(NodeId node) const { return nodes_[node].group->reach->CanRetry(); }
   [[nodiscard]] bool IsRetried(NodeId node) const { return nodes_[node].retried_at.has_value(); }
 
+  // For a successor's replay:
+  void Readmit(NodeId node, const v1::Greeting& agent);
+  void Lose(NodeId node, const std::string& reason);
+  /// Null unless the node has been admitted.
+  [[nodiscard]] Link* LinkOf(NodeId node) {
+    return node < nodes_.size() ? nodes_[node].link.get() : nullptr;
+  }
+  [[nodiscard]] bool AreAllConnected() const;
+
   /// Continues the agents on this machine, in case a signal has stopped one.
   void Wake();
 
@@ -110,7 +121,7 @@ class Fleet {
   [[nodiscard]] NodeId FindPlace(const v1::Greeting& agent) const;
   void Admit(NodeId node, const v1::Greeting& agent);
   void Receive(NodeId node, v1::Packet& packet);
-  void Lose(NodeId node, const std::string& reason);
+  [[nodiscard]] bool IsLeased(NodeId node) const { return options_.leases_local || !IsLocal(node); }
   [[nodiscard]] bool NeedsNewConnection(const Node& node, Clock::time_point now) const;
   void CheckOnAll();
   void CheckDelivery();

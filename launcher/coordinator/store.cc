@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "dslaunch/dslaunch.h"
+#include "launcher/base/packing.h"
 #include "launcher/base/text.h"
 #include "launcher/wire/frames/rank_frame.h"
 
@@ -89,6 +90,16 @@ void Store::AdvanceTo(Clock::time_point now) {
 std::optional<Clock::time_point> Store::NextDeadline() const {
   if (deadlines_.empty()) return std::nullopt;
   return deadlines_.begin()->first;
+}
+
+std::string Store::Save() const {
+  return Pack(next_call_, calls_, deadlines_, values_, bytes_, waiting_for_key_, barriers_,
+              broadcasts_, roots_, finished_ranks_);
+}
+
+void Store::Load(std::string_view saved) {
+  Unpack(saved, next_call_, calls_, deadlines_, values_, bytes_, waiting_for_key_, barriers_,
+         broadcasts_, roots_, finished_ranks_);
 }
 
 void Store::Begin(CallId id) {

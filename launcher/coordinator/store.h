@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -34,6 +35,10 @@ class Store {
   /// Times waits out.
   void AdvanceTo(Clock::time_point now);
   [[nodiscard]] std::optional<Clock::time_point> NextDeadline() const;
+
+  /// All that it holds, for another Store of the same size to load.
+  [[nodiscard]] std::string Save() const;
+  void Load(std::string_view saved);
 
  private:
   using CallId = std::uint64_t;

@@ -17,8 +17,8 @@ namespace dslaunch {
 /// Asks the latest attempt's nodes to look at their ranks, and gathers the answers.
 class Surveys {
  public:
-  Surveys(boost::asio::io_context& io, Fleet& fleet, const Job& job)
-      : io_(&io), fleet_(&fleet), job_(&job) {}
+  Surveys(boost::asio::io_context& io, Fleet& fleet, const Job& job, std::uint64_t last_question)
+      : io_(&io), fleet_(&fleet), job_(&job), last_question_(last_question) {}
 
   /// All call back later, with what was answered in time.
   void Ask(v1::Survey::Kind kind, std::function<void(const v1::Surveyed&)> done);
@@ -42,7 +42,7 @@ class Surveys {
   boost::asio::io_context* io_;
   Fleet* fleet_;
   const Job* job_;
-  std::uint64_t last_question_ = 0;
+  std::uint64_t last_question_;
   std::map<std::uint64_t, Open> open_;
 };
 

@@ -145,6 +145,15 @@ class Node(Namespaces):
                     found.append(Process(pid, parent_of(pid), comm, tuple(argv)))
         return sorted(found, key=lambda process: process.pid)
 
+    def crash(self):
+        """Kills all but the services, so that no process sees another die. The files stay."""
+        while found := self.processes():
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for process in found:
+                    process.kill(number)
+        for job in self.jobs:
+            job.process.send_signal(signal.SIGCONT)  # nsenter stops when its child does.
+
     def keep_running(self):
         """Counts whatever runs now among the node's services."""
         self._services |= set(self.pids())
@@ -265,9 +274,15 @@ class Cluster:
         for node in self.machines:
             node.shell("nft flush ruleset")
 
+    def unplug(self, node):
+        self._switch.configure_network(f"link set {node.name}-eth0 nomaster")
+
+    def plug_in(self, node):
+        self._switch.configure_network(f"link set {node.name}-eth0 master eth0")
+
     def power_off(self, node):
         """The node dies too suddenly to close its connections."""
-        self._switch.configure_network(f"link set {node.name}-eth0 nomaster")
+        self.unplug(node)
         node.destroy()
         self.machines.remove(node)
 

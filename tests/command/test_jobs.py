@@ -181,7 +181,7 @@ def test_stop_leaves_ranks_time_to_save(dslaunch):
 
 
 def test_a_killed_launcher_is_shown_as_such(dslaunch):
-    job, command = detach(dslaunch, python_rank(dslaunch, UNTIL_GO))
+    job, command = detach(dslaunch, "--no-takeover", python_rank(dslaunch, UNTIL_GO))
     wait_for_logs(dslaunch, job, "hello")
     waiter = dslaunch.start("wait", job)
     follower = dslaunch.start("logs", "-f", job)

@@ -156,9 +156,11 @@ class Job:
         wait_until(lambda: not self.processes(), "nothing of the job is left")
 
     def destroy(self):
-        for pid in self.processes():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        # All are stopped first, or a deputy would take over.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in self.processes():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
         self.process.kill()
         self.process.wait()
 

@@ -43,7 +43,7 @@ Invocation SplitInvocation(std::span<const std::string> argv) {
   }
   if (argv.size() == 1) return invocation;
   const std::string& first = argv[1];
-  if (FindSubcommand(first) != nullptr || first == "agent" ||
+  if (FindSubcommand(first) != nullptr || first == "agent" || first == "deputy" ||
       (!invocation.peer && IsHabitualWord(first))) {
     if (first != "run") invocation.subcommand = first;
     invocation.words = argv.subspan(2);
@@ -123,6 +123,7 @@ Command ParseCommandLine(std::span<const std::string> argv, const Environment& e
   }
   RejectOperands(invocation.subcommand, invocation.words);
   if (invocation.subcommand == "version") return PrintCommand{std::string(kVersionLine)};
+  if (invocation.subcommand == "deputy") return DeputyCommand{};
   return AgentCommand{};
 }
 

@@ -39,8 +39,11 @@ struct DaemonCommand {
 /// `dslaunch agent`, which ssh, srun and the daemon run. It reads its orders from stdin.
 struct AgentCommand {};
 
+/// `dslaunch deputy`, which a coordinator or an agent runs, likewise.
+struct DeputyCommand {};
+
 using Command = std::variant<PrintCommand, RunCommand, CheckCommand, KeygenCommand, DaemonCommand,
-                             AgentCommand, JobsCommand>;
+                             AgentCommand, DeputyCommand, JobsCommand>;
 
 /// Reads the command line, argv[0] included, and the files that it names. Throws UsageError.
 [[nodiscard]] Command ParseCommandLine(std::span<const std::string> argv,

@@ -217,6 +217,8 @@ constexpr auto kFlags = std::to_array<Flag>({
      .help = "Keep no Python waiting behind each rank, so that restarts are cold"},
     {.name = "restart-edited", .group = kEndings,
      .help = "Restart with your files as they are by then, not as they were launched"},
+    {.name = "no-takeover", .group = kEndings,
+     .help = "A job that is detached or may restart still ends if its dslaunch is killed or lost"},
     {.name = "monitor-interval", .value = "SECONDS", .owner = kTorchrun, .group = kEndings,
      .handling = kHarmless,
      .help = "exits are seen at once, without polling"},

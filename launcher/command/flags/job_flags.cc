@@ -253,6 +253,7 @@ JobDescription ReadJob(Arguments& arguments, const Environment& environment) {
   ReadTimeouts(arguments, environment, job.timeouts);
   ReadStopSignals(arguments, job);
   job.detach = arguments.Take("detach").has_value();
+  job.allows_takeover = !arguments.Take("no-takeover").has_value();
   ReadStdin(arguments, job);
   job.save_pid = arguments.Take("save-pid").has_value();
   if (const auto role = arguments.Take("role")) job.setup.set_role(role->text);

@@ -21,7 +21,7 @@ struct Subcommand {
   [[nodiscard]] std::string Synopsis() const;
 };
 
-/// Without `dslaunch agent`, which is not for use by hand.
+/// Without `dslaunch agent` and `dslaunch deputy`, which are not for use by hand.
 [[nodiscard]] std::span<const Subcommand> AllSubcommands();
 
 /// The subcommand that other tools call `word`, as "stop" for "kill", or else `word`.

@@ -29,13 +29,18 @@ using namespace std::chrono_literals;
 constexpr Duration kOutlinePatience = 1s;
 constexpr Duration kStatusPatience = 15s;
 constexpr Duration kStacksPatience = 2min;
+constexpr Duration kTakeoverPatience = 1min;
 
 constexpr Duration kRedrawInterval = 1s;
 constexpr std::size_t kListedEndedJobs = 20;
 
 JobView ViewOf(KnownJob job, v1::JobRequest::Kind kind, Duration patience) {
-  const auto reply = job.launcher ? job.launcher->Ask(kind, patience) : std::nullopt;
-  if (job.launcher && !reply) job = LookAtJob(job.folder);  // It may have ended meanwhile.
+  auto reply = job.launcher ? job.launcher->Ask(kind, patience) : std::nullopt;
+  if (job.launcher && !reply) {
+    const bool has_exited = job.launcher->WaitForExit(0s);
+    job = LookAtJob(job.folder);  // It may have ended meanwhile, or have a new coordinator.
+    if (has_exited && job.launcher) reply = job.launcher->Ask(kind, patience);
+  }
   JobView view{.id = job.Id(), .state = job.StateName(), .record = job.record};
   if (reply) {
     *view.record.mutable_report() = reply->report();
@@ -46,6 +51,8 @@ JobView ViewOf(KnownJob job, v1::JobRequest::Kind kind, Duration patience) {
     view.remark = "the launcher does not answer; it may be paused, as by Ctrl-Z";
   } else if (job.state == JobState::kElsewhere) {
     view.remark = WhereItRuns(job) + "; ask there whether it still runs";
+  } else if (job.state == JobState::kMoving) {
+    view.remark = kIsMoving;
   }
   return view;
 }
@@ -124,24 +131,40 @@ KnownJob AwaitEnd(const fs::path& folder) {
 int WaitForJob(const fs::path& folder) {
   if (const KnownJob job = LookAtReadableJob(folder); job.state == JobState::kElsewhere) {
     Remark(WhereItRuns(job) + "; if it is killed there, that takes days to show here");
+  } else if (job.state == JobState::kMoving) {
+    Remark(std::string(kIsMoving) + "; waiting for one");
   }
   const KnownJob job = AwaitEnd(folder);
   Remark(FormatSummary(job.record.report()));
   return job.record.report().exit_code();
 }
 
+/// Returns whether the job has taken the request, or is over. It asks each new coordinator.
+bool AskToStop(KnownJob& job) {
+  const Clock::time_point deadline = Clock::now() + kTakeoverPatience;
+  while (!job.IsOver() && job.state != JobState::kElsewhere && Clock::now() < deadline) {
+    if (job.launcher) {
+      job.launcher->Wake();
+      const Duration patience = job.record.has_deputy() ? kTakeoverPatience : kStatusPatience;
+      if (job.launcher->Ask(v1::JobRequest::STOP, patience)) return true;
+      if (!job.launcher->WaitForExit(0s)) return LookAtJob(job.folder).IsOver();
+    }
+    job = LookAtJob(job.folder);
+  }
+  return job.IsOver();
+}
+
 int StopJob(const fs::path& folder) {
   KnownJob job = LookAtReadableJob(folder);
-  RefuseIfElsewhere(job);
   if (job.IsOver()) {
     Remark(fmt::format("job {} had already ended: {}", job.Id(), job.StateName()));
     return 0;
   }
-  job.launcher->Wake();
-  if (!job.launcher->Ask(v1::JobRequest::STOP, kStatusPatience) && !LookAtJob(folder).IsOver()) {
+  if (!AskToStop(job)) {
+    RefuseIfElsewhere(job);
     Refuse(job, fmt::format("the launcher (pid {}) does not answer", job.record.pid()));
   }
-  if (!job.launcher->WaitForExit(2s)) {
+  if (job.launcher && !job.launcher->WaitForExit(2s)) {
     Remark("waiting for the ranks to exit; a second `dslaunch stop` kills them");
   }
   Remark(FormatSummary(AwaitEnd(folder).record.report()));

@@ -26,10 +26,12 @@ class ControlServer {
 
   ControlServer(boost::asio::io_context& io, UniqueFd listener, Events events);
 
+  /// For a client that has come some other way, and is known to be our user.
+  void Serve(UniqueFd socket);
+
  private:
   struct Client;
 
-  void Serve(UniqueFd socket);
   void OnFrame(const std::shared_ptr<Client>& client, std::string_view body) const;
   void OnClosed(const std::shared_ptr<Client>& client);
 

@@ -55,6 +55,12 @@ UniqueFd ListenInFolder(const std::filesystem::path& folder) {
   ThrowErrno("cannot listen in " + folder.native());
 }
 
+UniqueFd ListenForJob(const std::filesystem::path& folder) {
+  UniqueFd socket = ListenOnUnixSocket(SocketNames(folder).All().back());
+  if (!socket) ThrowErrno("cannot listen for " + folder.native());
+  return socket;
+}
+
 std::optional<LauncherConnection> LauncherConnection::Open(const std::filesystem::path& folder) {
   const SocketNames names(folder);
   for (const std::string& name : names.All()) {
@@ -62,7 +68,6 @@ std::optional<LauncherConnection> LauncherConnection::Open(const std::filesystem
     const int error = socket ? 0 : errno;
     if (error == 0 && PeerIsOurUser(socket.Get())) return LauncherConnection(std::move(socket));
     if (error == EAGAIN) return LauncherConnection(UniqueFd());
-    if (error == ECONNREFUSED) break;  // The file is there, so the other name was never used.
   }
   return std::nullopt;
 }

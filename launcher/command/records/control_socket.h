@@ -14,6 +14,9 @@ namespace dslaunch {
 /// Throws std::system_error.
 [[nodiscard]] UniqueFd ListenInFolder(const std::filesystem::path& folder);
 
+/// For whoever follows the first launcher. It makes no file, as the folder may be shared.
+[[nodiscard]] UniqueFd ListenForJob(const std::filesystem::path& folder);
+
 /// A command's connection to a launcher of the same user on this machine.
 class LauncherConnection {
  public:

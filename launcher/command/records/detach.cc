@@ -13,7 +13,10 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/event_loop.h"
 #include "launcher/base/signal_watcher.h"
+#include "launcher/base/system.h"
 #include "launcher/base/text.h"
+#include "launcher/command/records/job_folder.h"
+#include "launcher/command/records/known_job.h"
 #include "launcher/command/records/print.h"
 #include "launcher/coordinator/output/safe_text.h"
 
@@ -70,16 +73,28 @@ std::string AwaitId(pid_t launcher, UniqueFd from_launcher) {
   return unshown.empty() ? "" : unshown.substr(1);
 }
 
-int AwaitLauncher(pid_t launcher, UniqueFd from_launcher) {
-  const std::string id = AwaitId(launcher, std::move(from_launcher));
+/// For a job whose launcher was killed before it could say so: its deputy has then taken over.
+bool HasBegun(const std::string& job_id) {
+  KnownJob job = LookAtJob(JobsRoot(CurrentEnvironment()) / job_id);
+  if (job.launcher) {
+    const auto reply = job.launcher->Ask(v1::JobRequest::OUTLINE, std::chrono::seconds(15));
+    if (reply) return reply->report().attempts() > 0;
+    job = LookAtJob(job.folder);
+  }
+  return !job.IsOver() || job.record.report().attempts() > 0;
+}
+
+int AwaitLauncher(pid_t launcher, UniqueFd from_launcher, const std::string& job_id) {
+  std::string id = AwaitId(launcher, std::move(from_launcher));
+  int status = 0;
+  if (id.empty()) ::waitpid(launcher, &status, 0);
+  if (WIFSIGNALED(status) && HasBegun(job_id)) id = job_id;
   if (!id.empty()) {
     const int error = WriteAll(STDOUT_FILENO, id + '\n');
     if (error == 0) return 0;
     Remark(fmt::format("job {} is running, but stdout failed: {}", id, ErrnoText(error)));
     return exit_status::kLauncher;
   }
-  int status = 0;
-  ::waitpid(launcher, &status, 0);
   if (WIFEXITED(status)) return WEXITSTATUS(status);
   Remark("the launcher " + DescribeWaitStatus(status));
   return exit_status::kLauncher;
@@ -87,13 +102,13 @@ int AwaitLauncher(pid_t launcher, UniqueFd from_launcher) {
 
 }  // namespace
 
-std::optional<int> Detach() {
+std::optional<int> Detach(const std::string& job_id) {
   Pipe pipe = MakePipe();
   const pid_t launcher = ::fork();
   if (launcher < 0) ThrowErrno("--detach: cannot fork");
   if (launcher > 0) {
     pipe.write.Reset();
-    return AwaitLauncher(launcher, std::move(pipe.read));
+    return AwaitLauncher(launcher, std::move(pipe.read), job_id);
   }
   pipe.read.Reset();
   LeaveTerminal(std::move(pipe.write));

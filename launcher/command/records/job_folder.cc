@@ -97,18 +97,24 @@ fs::path FindJobFolder(const fs::path& root, std::string_view part) {
                                ids.size(), fmt::join(newest, ", ")));
 }
 
+void ReplacePrivateFile(const fs::path& path, std::string_view bytes) {
+  // Processes on two machines may be at it at once.
+  const fs::path draft = fmt::format("{}.{}.new", path.native(), RandomHex(8));
+  UniqueFd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  if (!file) ThrowErrno("cannot create " + draft.native());
+  int error = WriteAll(file.Get(), bytes);
+  if (::close(file.Release()) != 0 && error == 0) error = errno;  // NFS reports a full disk here.
+  if (error == 0 && ::rename(draft.c_str(), path.c_str()) != 0) error = errno;
+  if (error != 0) {
+    ::unlink(draft.c_str());
+    throw std::system_error(error, std::generic_category(), "cannot write " + draft.native());
+  }
+}
+
 void WriteRecord(const fs::path& folder, v1::JobRecord record) {
   record.set_format(kRecordFormat);
   record.set_written_at_unix_ms(UnixMicroseconds() / 1000);
-  const fs::path draft = folder / "record.new";
-  UniqueFd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  if (!file) ThrowErrno("cannot create " + draft.native());
-  int error = WriteAll(file.Get(), record.SerializeAsString());
-  if (::close(file.Release()) != 0 && error == 0) error = errno;  // NFS reports a full disk here.
-  if (error == 0 && ::rename(draft.c_str(), (folder / "record").c_str()) != 0) error = errno;
-  if (error != 0) {
-    throw std::system_error(error, std::generic_category(), "cannot write " + draft.native());
-  }
+  ReplacePrivateFile(folder / "record", record.SerializeAsString());
 }
 
 std::optional<v1::JobRecord> ReadRecord(const fs::path& folder) {

@@ -11,7 +11,7 @@
 #include "launcher/base/types.h"
 
 // Each job has a folder named by its id, which only its owner can enter. It holds the `record`,
-// the launcher's `socket` while that runs, and any `log.N`.
+// the launcher's `socket` while that runs, any `log.N`, and perhaps `council`.
 
 namespace dslaunch {
 
@@ -35,6 +35,9 @@ void MakeJobFolder(const std::filesystem::path& folder);
 /// The one job of ours whose id holds `part`. Throws UsageError.
 [[nodiscard]] std::filesystem::path FindJobFolder(const std::filesystem::path& root,
                                                   std::string_view part);
+
+/// Atomically, and for our user alone. Throws std::system_error.
+void ReplacePrivateFile(const std::filesystem::path& path, std::string_view bytes);
 
 /// Stamps it with the format and the time, and replaces the file atomically. Throws
 /// std::system_error.

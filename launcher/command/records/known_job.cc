@@ -3,15 +3,21 @@
 #include <fmt/format.h>
 
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
+#include "launcher/command/records/council_file.h"
 #include "launcher/command/records/job_folder.h"
 #include "launcher/coordinator/output/safe_text.h"
+#include "launcher/wire/council/calls.h"
 
 namespace dslaunch {
 namespace {
+
+/// Longer than a call to a dead machine takes.
+constexpr Duration kSearchPatience = std::chrono::seconds(5);
 
 /// What became of a launcher that cannot be reached; empty if it may well be running.
 std::string_view FateOf(const v1::JobRecord& record) {
@@ -35,6 +41,15 @@ void MarkKilled(v1::JobRecord& record, std::string_view fate) {
       fmt::format("the launcher (pid {} on {}) {}", record.pid(), record.machine().host(), fate));
 }
 
+/// Even with the ending here, the reports may be missing, or a successor may wait to hand it over.
+bool NeedsEnvoy(const KnownJob& job) {
+  if (job.state != JobState::kEnded || !job.record.has_deputy()) {
+    return job.state == JobState::kMoving;
+  }
+  const std::optional<v1::CouncilFile> file = ReadCouncilFile(job.folder);
+  return file && file->launching_host() == HostName();
+}
+
 }  // namespace
 
 std::string KnownJob::StateName() const {
@@ -43,6 +58,8 @@ std::string KnownJob::StateName() const {
       return "running";
     case JobState::kElsewhere:
       return "elsewhere";
+    case JobState::kMoving:
+      return "moving";
     case JobState::kKilled:
       return "killed";
     case JobState::kUnreadable:
@@ -54,12 +71,15 @@ std::string KnownJob::StateName() const {
   return record.report().status() == v1::Report::CANCELLED ? "cancelled" : "failed";
 }
 
-KnownJob LookAtJob(const std::filesystem::path& folder) {
+KnownJob GlanceAtJob(const std::filesystem::path& folder) {
   KnownJob job{.folder = folder};
   auto record = ReadRecord(folder);
+  bool is_moving = false;
   if (record && record->report().status() == v1::Report::RUNNING &&
-      record->machine().boot_id() == ThisMachine().boot_id()) {
+      (record->has_deputy() || record->machine().boot_id() == ThisMachine().boot_id())) {
     job.launcher = LauncherConnection::Open(folder);
+    is_moving = !job.launcher && record->has_deputy() &&
+                (HasCouncillorHere(job.Id()) || ReadCouncilFile(folder));
     if (!job.launcher) record = ReadRecord(folder);  // It may have just ended.
   }
   if (!record) return job;
@@ -68,6 +88,8 @@ KnownJob LookAtJob(const std::filesystem::path& folder) {
     job.state = JobState::kRunning;
   } else if (job.record.report().status() != v1::Report::RUNNING) {
     job.state = JobState::kEnded;
+  } else if (is_moving) {
+    job.state = JobState::kMoving;
   } else if (const std::string_view fate = FateOf(job.record); fate.empty()) {
     job.state = JobState::kElsewhere;
   } else {
@@ -75,6 +97,23 @@ KnownJob LookAtJob(const std::filesystem::path& folder) {
     MarkKilled(job.record, fate);
   }
   return job;
+}
+
+KnownJob LookAtJob(const std::filesystem::path& folder) {
+  const Clock::time_point deadline = Clock::now() + kSearchPatience;
+  for (bool has_sent_envoy = false;; std::this_thread::sleep_for(Duration(10))) {
+    const bool envoy_has_left = has_sent_envoy && !HasCouncillorHere(folder.filename().native());
+    KnownJob job = GlanceAtJob(folder);
+    if (job.state == JobState::kMoving && envoy_has_left) {
+      job.state = JobState::kKilled;
+      MarkKilled(job.record, "was killed or lost, and no other machine could take over");
+    }
+    if (!NeedsEnvoy(job) || envoy_has_left || Clock::now() > deadline) return job;
+    if (const UniqueFd listener = ListenAsCouncillor(job.Id())) {
+      StartEnvoy(folder, listener.Get());
+      has_sent_envoy = true;
+    }
+  }
 }
 
 std::string WhereItRuns(const KnownJob& job) {
@@ -96,6 +135,7 @@ KnownJob LookAtReadableJob(const std::filesystem::path& folder) {
 }
 
 void RefuseIfElsewhere(const KnownJob& job) {
+  if (job.state == JobState::kMoving) Refuse(job, kIsMoving);
   if (job.state == JobState::kElsewhere) Refuse(job, WhereItRuns(job) + "; run this command there");
 }
 

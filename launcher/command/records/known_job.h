@@ -19,6 +19,7 @@ inline constexpr std::chrono::hours kRecordExpiry = 3 * kRecordRefresh;
 enum class JobState : std::uint8_t {
   kRunning,
   kElsewhere,  ///< Not ended, by its record, and its launcher is on another machine.
+  kMoving,     ///< Its coordinator is gone, and the next has not been found yet.
   kEnded,
   kKilled,      ///< The launcher is gone, and left no word of how the job ended.
   kUnreadable,  ///< The record is missing, damaged or of another format.
@@ -34,14 +35,23 @@ struct KnownJob {
 
   [[nodiscard]] std::string Id() const { return folder.filename(); }
   [[nodiscard]] bool IsOver() const {
-    return state != JobState::kRunning && state != JobState::kElsewhere;
+    return state != JobState::kRunning && state != JobState::kElsewhere &&
+           state != JobState::kMoving;
   }
 
-  /// "running", "elsewhere", "succeeded", "failed", "cancelled", "killed" or "unreadable".
+  /// "running", "elsewhere", "moving", "succeeded", "failed", "cancelled", "killed" or
+  /// "unreadable".
   [[nodiscard]] std::string StateName() const;
 };
 
+/// Never waits, and starts nothing.
+[[nodiscard]] KnownJob GlanceAtJob(const std::filesystem::path& folder);
+
+/// Looks for a new coordinator too, on any machine, for a few seconds.
 [[nodiscard]] KnownJob LookAtJob(const std::filesystem::path& folder);
+
+inline constexpr std::string_view kIsMoving =
+    "its coordinator is gone, and no other has been reached from here yet";
 
 /// "its launcher is on HOST"
 [[nodiscard]] std::string WhereItRuns(const KnownJob& job);

@@ -9,6 +9,7 @@
 #include "launcher/base/redaction.h"
 #include "launcher/base/system.h"
 #include "launcher/command/records/control_socket.h"
+#include "launcher/command/records/council_file.h"
 #include "launcher/command/records/detach.h"
 #include "launcher/command/records/job_folder.h"
 #include "launcher/command/records/known_job.h"
@@ -46,24 +47,31 @@ void Save(const std::filesystem::path& folder, v1::JobRecord record) {
 }  // namespace
 
 Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Report opening,
-                 Console& console, Questions questions, std::function<void()> on_stop)
+                 Tenure tenure, Console& console, Questions questions,
+                 std::function<void()> on_stop)
     : io_(&io),
       job_(&job),
+      tenure_(std::move(tenure)),
       console_(&console),
       questions_(std::move(questions)),
       on_stop_(std::move(on_stop)),
       mailbox_(io),
-      refresh_(io) {
+      refresh_(io),
+      output_log_({}, tenure_.epoch) {
   const std::filesystem::path root = JobsRoot(CurrentEnvironment());
   if (!root.empty()) folder_ = root / opening.job_id();
+  if (!tenure_.folder.empty()) folder_ = tenure_.folder;
   opening.set_status(v1::Report::RUNNING);
   *record_.mutable_report() = std::move(opening);
   *record_.mutable_display() = DisplayOf(job.output);
   record_.set_pid(::getpid());
   record_.set_detached(job.detach);
+  record_.set_has_deputy(tenure_.gate != nullptr);
   Register();
   RefreshDaily();
-  if (job.detach) {
+  if (tenure_.epoch > 1) {
+    if (!folder_.empty()) KeepOutput();  // Better no record than no job.
+  } else if (job.detach) {
     try {
       disk_.get();
     } catch (const std::exception& error) {
@@ -75,7 +83,7 @@ Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Rep
   }
   const auto on_attempt = [this](Attempt attempt, std::uint32_t node_count, const auto& nodes) {
     output_log_.BeginAttempt(attempt, node_count, nodes);
-    ReleaseCaller(record_.report().job_id());
+    WhenCommitted([this] { ReleaseCaller(record_.report().job_id()); });
   };
   const auto on_words = [this](LogLevel level, std::string_view text, WallTime time) {
     output_log_.Say(level, text, time);
@@ -91,9 +99,32 @@ Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Rep
 
 Listing::~Listing() { console_->SetRecorder(std::nullopt); }
 
-void Listing::Close(const v1::Report& report) {
+void Listing::KeepCouncilFile(v1::CouncilFile file) {
   if (folder_.empty()) return;
+  UseDisk([folder = folder_, file = std::move(file)] { WriteCouncilFile(folder, file); });
+}
+
+void Listing::DropCouncilFile() {
+  if (folder_.empty()) return;
+  UseDisk([folder = folder_] { RemoveCouncilFile(folder); });
+  disk_.wait_for(kForegroundPatience);
+}
+
+void Listing::Adopt(UniqueFd client) {
+  if (server_) server_->Serve(std::move(client));
+}
+
+void Listing::WhenCommitted(std::function<void()> done) const {
+  if (tenure_.gate == nullptr || ending_) {
+    done();
+  } else {
+    tenure_.gate->WhenCommitted(std::move(done));
+  }
+}
+
+void Listing::Close(const v1::Report& report) {
   *record_.mutable_report() = report;
+  if (folder_.empty()) return;
   UseDisk([folder = folder_, record = record_, has_logs = output_queue_ != nullptr] {
     Save(folder, record);
     ::unlink((folder / "socket").c_str());
@@ -116,11 +147,13 @@ void Listing::UseDisk(std::function<void()> work) {
 }
 
 void Listing::Register() {
-  UseDisk([this, folder = folder_, record = record_, send = mailbox_.MakeSender()] {
+  UseDisk([this, folder = folder_, record = record_, is_first = tenure_.epoch == 1,
+           send = mailbox_.MakeSender()] {
     if (folder.empty()) throw std::runtime_error("this user has no home");
     MakeJobFolder(folder);
     // First: a record with no socket is a dead job's.
-    const auto listener = std::make_shared<UniqueFd>(ListenInFolder(folder));
+    const auto listener =
+        std::make_shared<UniqueFd>(is_first ? ListenInFolder(folder) : ListenForJob(folder));
     Save(folder, record);
     send([this, listener] { Serve(std::move(*listener)); });
     if (record.detached()) {
@@ -135,7 +168,8 @@ void Listing::Register() {
 void Listing::RefreshDaily() {
   if (folder_.empty()) return;
   refresh_.StartAfter(kRecordRefresh, [this] {
-    UseDisk([folder = folder_, record = record_] { Save(folder, record); });
+    WhenCommitted(
+        [this] { UseDisk([folder = folder_, record = record_] { Save(folder, record); }); });
     RefreshDaily();
   });
 }
@@ -192,7 +226,8 @@ void Listing::Answer(ControlServer::ClientId client, const v1::JobRequest& reque
       return;
     case v1::JobRequest::STOP:
       on_stop_();
-      break;
+      WhenCommitted([respond = std::move(respond)] { respond({}); });
+      return;
     case v1::JobRequest::FOLLOW:
       if (!ending_) KeepOutput();
       break;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <future>
@@ -7,14 +8,27 @@
 #include <string>
 #include <vector>
 
+#include "dslaunch/v1/succession.pb.h"
 #include "launcher/base/event_loop.h"
 #include "launcher/base/timer.h"
 #include "launcher/command/records/control_server.h"
 #include "launcher/command/records/output_log.h"
 #include "launcher/coordinator/output/console.h"
 #include "launcher/model/description/job_description.h"
+#include "launcher/wire/streams/link_gate.h"
 
 namespace dslaunch {
+
+/// Which of a job's coordinators a launcher is.
+struct Tenure {
+  LinkGate* gate = nullptr;  ///< Null unless the job outlives its coordinator.
+  std::uint64_t epoch = 1;
+  bool is_at_home = true;  ///< On the launching machine.
+  bool has_other_machines = false;
+  // A successor's:
+  std::int64_t started_at_unix_ms = 0;
+  std::filesystem::path folder;  ///< The first one's, if it can be seen from here.
+};
 
 /// A launcher's side of `dslaunch ps` and the rest: its record, its socket and its kept output.
 ///
@@ -38,22 +52,35 @@ class Listing {
 
   /// `opening` has the job's id, command, start and log folder. Starts threads. Throws only for a
   /// detached job, which would be lost without its folder.
-  Listing(boost::asio::io_context& io, const JobDescription& job, v1::Report opening,
+  Listing(boost::asio::io_context& io, const JobDescription& job, v1::Report opening, Tenure tenure,
           Console& console, Questions questions, std::function<void()> on_stop);
   Listing(const Listing&) = delete;
   Listing& operator=(const Listing&) = delete;
   ~Listing();
+
+  [[nodiscard]] const v1::JobRecord& Record() const { return record_; }
+  /// Empty if the user has no home.
+  [[nodiscard]] const std::filesystem::path& Folder() const { return folder_; }
+
+  void KeepCouncilFile(v1::CouncilFile file);
+  void DropCouncilFile();
+  /// Takes a command's connection that has come from another machine.
+  void Adopt(UniqueFd client);
 
   /// The ranks are gone, though the launcher may still wait for its reader.
   void OnEnded(const v1::Report& report) { ending_ = report; }
 
   /// Records how the job ended, and waits a bounded time for the disk.
   void Close(const v1::Report& report);
+  /// Hangs up on the commands that wait for this process to exit.
+  void StopServing() { server_.reset(); }
 
  private:
   /// Runs `work` on a thread of its own, after all work before it.
   void UseDisk(std::function<void()> work);
   void Register();
+  /// What a command is told must hold, whichever coordinator it next asks.
+  void WhenCommitted(std::function<void()> done) const;
   void RefreshDaily();
   void Serve(UniqueFd listener);
   void KeepOutput();
@@ -67,6 +94,7 @@ class Listing {
 
   boost::asio::io_context* io_;
   const JobDescription* job_;
+  Tenure tenure_;
   Console* console_;
   Questions questions_;
   std::function<void()> on_stop_;

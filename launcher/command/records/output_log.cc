@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "launcher/base/system_files.h"
@@ -16,23 +17,15 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kFilePrefix = "log.";
+constexpr std::uint64_t kFilesPerEpoch = 1'000'000'000;
 
 /// Far above any block of output, so a larger size is damage.
 constexpr std::size_t kLongestEntry = std::size_t{64} << 20U;
 
-fs::path FileOf(const fs::path& folder, std::uint64_t number) {
-  return folder / fmt::format("{}{}", kFilePrefix, number);
-}
-
 std::optional<std::uint64_t> FirstFileAfter(const fs::path& folder, std::uint64_t number) {
-  std::optional<std::uint64_t> first;
-  for (const fs::path& file : ListFolder(folder)) {
-    const std::string name = file.filename();
-    if (!name.starts_with(kFilePrefix)) continue;
-    const auto found = ParseNumber<std::uint64_t>(name.substr(kFilePrefix.size()));
-    if (found > number && (!first || found < first)) first = found;
-  }
-  return first;
+  const std::vector<std::uint64_t> all = ListOutputLogs(folder);
+  const auto next = std::ranges::upper_bound(all, number);
+  return next == all.end() ? std::nullopt : std::optional(*next);
 }
 
 class OutputLogSink final : public Sink {
@@ -52,14 +45,21 @@ class OutputLogSink final : public Sink {
     return {.taken = bytes.size(), .error = error};
   }
 
+  void Sync() override {
+    syncs_ = true;
+    if (file_) ::fdatasync(file_.Get());
+  }
+
  private:
   void Open(std::uint64_t number) {
-    if (number > limits_.files) ::unlink(FileOf(folder_, number - limits_.files + 1).c_str());
+    if (syncs_) Sync();
+    if (number % kFilesPerEpoch > limits_.files)
+      ::unlink(OutputLogFile(folder_, number - limits_.files + 1).c_str());
     number_ = number;
     size_ = 0;
     file_.Reset();
-    file_.Reset(
-        ::open(FileOf(folder_, number).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+    file_.Reset(::open(OutputLogFile(folder_, number).c_str(),
+                       O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
   }
 
   fs::path folder_;
@@ -67,9 +67,29 @@ class OutputLogSink final : public Sink {
   std::uint64_t number_ = 0;
   UniqueFd file_;
   off_t size_ = 0;
+  bool syncs_ = false;
 };
 
 }  // namespace
+
+std::uint64_t FirstOutputLog(std::uint64_t epoch) { return ((epoch - 1) * kFilesPerEpoch) + 1; }
+
+fs::path OutputLogFile(const fs::path& folder, std::uint64_t number) {
+  return folder / fmt::format("{}{}", kFilePrefix, number);
+}
+
+std::vector<std::uint64_t> ListOutputLogs(const fs::path& folder) {
+  std::vector<std::uint64_t> numbers;
+  for (const fs::path& file : ListFolder(folder)) {
+    const std::string name = file.filename();
+    if (!name.starts_with(kFilePrefix)) continue;
+    if (const auto number = ParseNumber<std::uint64_t>(name.substr(kFilePrefix.size()))) {
+      numbers.push_back(*number);
+    }
+  }
+  std::ranges::sort(numbers);
+  return numbers;
+}
 
 void OutputLogWriter::PushTo(Push push) {
   const std::scoped_lock lock(mutex_);
@@ -92,7 +112,8 @@ void OutputLogWriter::BeginAttempt(Attempt attempt, std::uint32_t node_count,
   owes_layout_ = true;
 }
 
-void OutputLogWriter::Write(RankStream source, std::string_view bytes, WallTime time) {
+void OutputLogWriter::Write(RankStream source, std::string_view bytes, WallTime time,
+                            std::optional<std::uint64_t> offset) {
   const std::scoped_lock lock(mutex_);
   has_dropped_ |= !push_;
   if (!push_) return;
@@ -100,6 +121,7 @@ void OutputLogWriter::Write(RankStream source, std::string_view bytes, WallTime 
   entry.mutable_printed()->set_rank(source.rank);
   entry.mutable_printed()->set_is_stderr(source.stream == Stream::kStderr);
   entry.mutable_printed()->set_text(bytes);
+  if (offset) entry.mutable_printed()->set_offset(*offset);
   Add(entry, time);
 }
 
@@ -136,19 +158,37 @@ std::unique_ptr<Sink> MakeOutputLogSink(fs::path folder, OutputLogLimits limits)
   return std::make_unique<OutputLogSink>(std::move(folder), limits);
 }
 
+OutputSieve::Verdict OutputSieve::Judge(const v1::LogEntry& entry) {
+  // What a foreground job printed before anyone followed is explained once, up front.
+  bool has_gap = next_number_ && entry.number() != next_number_ && entry.number() != 0;
+  next_number_ = entry.number() + 1;
+  if (has_gap) ends_.clear();
+  if (entry.has_layout()) attempt_ = entry.layout().attempt();
+  if (const v1::LogEntry::Printed& printed = entry.printed(); printed.has_offset()) {
+    std::uint64_t& end =
+        ends_.try_emplace({attempt_, printed.rank(), printed.is_stderr()}, printed.offset())
+            .first->second;
+    if (printed.offset() < end) return Verdict::kRepeat;
+    has_gap = has_gap || printed.offset() > end;
+    end = printed.offset() + printed.text().size();
+  }
+  return has_gap ? Verdict::kAfterGap : Verdict::kNext;
+}
+
 std::optional<v1::LogEntry> OutputLogReader::Next() {
   while (true) {
     if (auto entry = NextInFile()) return entry;
     const auto next = FirstFileAfter(folder_, file_number_);
     // Opening it again makes NFS look for news. And only now is it known to be complete.
-    if (UniqueFd fresh{::open(FileOf(folder_, file_number_).c_str(), O_RDONLY | O_CLOEXEC)}) {
+    if (UniqueFd fresh{
+            ::open(OutputLogFile(folder_, file_number_).c_str(), O_RDONLY | O_CLOEXEC)}) {
       file_ = std::move(fresh);
     }
     if (auto entry = NextInFile()) return entry;
     if (!next) return std::nullopt;
     file_number_ = *next;
     offset_ = 0;
-    file_.Reset(::open(FileOf(folder_, file_number_).c_str(), O_RDONLY | O_CLOEXEC));
+    file_.Reset(::open(OutputLogFile(folder_, file_number_).c_str(), O_RDONLY | O_CLOEXEC));
   }
 }
 

@@ -62,11 +62,12 @@ class Player {
 
   void CatchUp() {
     while (const auto entry = output_log_.Next()) {
-      // What a foreground job printed before anyone followed is explained once, up front.
-      if (next_number_ && entry->number() != next_number_) {
+      has_played_ = true;
+      const OutputSieve::Verdict verdict = sieve_.Judge(*entry);
+      if (verdict == OutputSieve::Verdict::kRepeat) continue;
+      if (verdict == OutputSieve::Verdict::kAfterGap) {
         Say(LogLevel::kWarning, "some output was not kept here");
       }
-      next_number_ = entry->number() + 1;
       Play(*entry);
       Flush();
     }
@@ -95,7 +96,7 @@ class Player {
     }
   }
 
-  [[nodiscard]] bool HasPlayed() const { return next_number_.has_value(); }
+  [[nodiscard]] bool HasPlayed() const { return has_played_; }
 
  private:
   std::vector<Destination> Destinations(const Environment& environment) const {
@@ -159,7 +160,8 @@ class Player {
   std::vector<int> fds_ = DistinctStreams();
   std::optional<LastLines> tail_;
   Renderer renderer_;
-  std::optional<std::uint64_t> next_number_;
+  OutputSieve sieve_;
+  bool has_played_ = false;
   Attempt attempt_ = 0;
   bool has_wanted_rank_ = false;
   Clock::time_point now_;

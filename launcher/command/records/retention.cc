@@ -35,7 +35,7 @@ std::vector<Leftover> ListLeftovers(const fs::path& root) {
   std::vector<Leftover> leftovers;
   for (const fs::path& folder : ListJobFolders(root)) {
     if (!IsOurFolder(folder)) continue;
-    const KnownJob job = LookAtJob(folder);
+    const KnownJob job = GlanceAtJob(folder);
     if (!job.IsOver()) continue;
     Leftover leftover = Weigh(job);
     // It may be starting, or running under a newer dslaunch.

@@ -1,6 +1,7 @@
 #include "launcher/command/run/fleet_plan.h"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "launcher/base/event_loop.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/coordinator/reach/join.h"
@@ -64,16 +66,81 @@ void CheckOpenFileLimit(std::size_t local_nodes, std::size_t remote_nodes,
       Count(local_nodes + remote_nodes, "node"), needed, limit));
 }
 
+/// Starts nobody. Agents that call the porter, if there is one, come through it.
+class RunningAgents final : public Reach {
+ public:
+  RunningAgents(boost::asio::io_context& io, Porter* porter) : io_(&io), porter_(porter) {}
+
+  void Start(Events events) override {
+    if (porter_ != nullptr) porter_->Serve(Errand::kAgent, std::move(events.on_connection));
+  }
+
+  [[nodiscard]] std::string DescribeWait(NodeId /*node*/) const override {
+    return "it had not joined when the coordinator changed, nor did it";
+  }
+
+  void Close(std::function<void()> done) override { Post(*io_, std::move(done)); }
+
+ private:
+  boost::asio::io_context* io_;
+  Porter* porter_;
+};
+
+/// Null if the agents have to find us by themselves.
+std::unique_ptr<Reach> ReachAgain(const ReachContext& context) {
+  try {
+    const JobDescription& job = *context.job;
+    if (job.method == LaunchMethod::kJoin)
+      return HostJoiningNodes(context, LoadJoinCredential(job));
+    if (job.method == LaunchMethod::kSrun || context.nodes.empty() || context.socket_secret.empty())
+      return nullptr;
+    return ReachRemoteNodes(
+        context, job.method == LaunchMethod::kDaemon ? LoadKeyFile(job.key_file) : nullptr);
+  } catch (const std::runtime_error& error) {
+    spdlog::debug("{}", error.what());
+  }
+  return nullptr;
+}
+
+Fleet::Options EmptyFleet(const JobDescription& job, const std::string& job_id, bool is_joined) {
+  return {.job_name = is_joined ? JoinName(job) : job_id,
+          .start_timeout = job.timeouts.start,
+          .heartbeat_timeout = job.timeouts.heartbeat,
+          .joining_node_count = job.join.node_count,
+          .is_open = PolicyOf(job).is_open};
+}
+
 }  // namespace
 
+Fleet::Options ResumeFleet(boost::asio::io_context& io, const JobDescription& job,
+                           const std::string& job_id, const FleetLegacy& legacy) {
+  const bool is_joined = job.method == LaunchMethod::kJoin;
+  Fleet::Options fleet = EmptyFleet(job, job_id, is_joined);
+  fleet.leases_local = true;
+  ReachContext elsewhere{.io = &io,
+                         .job = &job,
+                         .job_id = fleet.job_name,
+                         .socket_secret = legacy.charter->socket_secret(),
+                         .epoch = legacy.epoch};
+  const auto& local = legacy.charter->local_nodes();
+  for (NodeId node = 0; node < (is_joined ? job.min_nodes : job.hosts.size()); ++node) {
+    if (!std::ranges::binary_search(local, node)) elsewhere.nodes.push_back(node);
+  }
+  std::unique_ptr<Reach> reach = legacy.is_at_home ? ReachAgain(elsewhere) : nullptr;
+  if (!reach) reach = std::make_unique<RunningAgents>(io, nullptr);
+  fleet.groups.push_back({.reach = std::move(reach), .nodes = elsewhere.nodes});
+  fleet.groups.push_back({.reach = std::make_unique<RunningAgents>(io, legacy.porter),
+                          .nodes = {local.begin(), local.end()},
+                          .is_local = true});
+  return fleet;
+}
+
 Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,
-                         const std::string& job_id, std::unique_ptr<Reach> joining) {
-  Fleet::Options fleet{.job_name = joining ? JoinName(job) : job_id,
-                       .start_timeout = job.timeouts.start,
-                       .heartbeat_timeout = job.timeouts.heartbeat,
-                       .joining_node_count = job.join.node_count,
-                       .is_open = PolicyOf(job).is_open};
-  ReachContext here{.io = &io, .job = &job, .job_id = fleet.job_name};
+                         const std::string& job_id, std::unique_ptr<Reach> joining,
+                         const std::string& socket_secret) {
+  Fleet::Options fleet = EmptyFleet(job, job_id, joining != nullptr);
+  ReachContext here{
+      .io = &io, .job = &job, .job_id = fleet.job_name, .socket_secret = socket_secret};
   ReachContext elsewhere = here;
   const std::size_t node_count = joining ? job.min_nodes : job.hosts.size();
   for (NodeId node = 0; node < node_count; ++node) {

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
+#include "dslaunch/v1/council.pb.h"
+#include "launcher/base/system.h"
 #include "launcher/coordinator/fleet.h"
 #include "launcher/model/description/job_description.h"
+#include "launcher/wire/council/calls.h"
 
 namespace dslaunch {
 
@@ -12,6 +16,20 @@ namespace dslaunch {
 /// have one thread. `joining` takes the other nodes of a joined job.
 [[nodiscard]] Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,
                                        const std::string& job_id,
-                                       std::unique_ptr<Reach> joining = nullptr);
+                                       std::unique_ptr<Reach> joining = nullptr,
+                                       const std::string& socket_secret = RandomHex(32));
+
+/// What a successor has to go on. The referents outlive its fleet.
+struct FleetLegacy {
+  const internal::Charter* charter;
+  Porter* porter;
+  std::uint64_t epoch;
+  bool is_at_home;
+};
+
+/// For agents that are already running, and call their new coordinator. On the launching machine
+/// that can also reach them as the first one did.
+[[nodiscard]] Fleet::Options ResumeFleet(boost::asio::io_context& io, const JobDescription& job,
+                                         const std::string& job_id, const FleetLegacy& legacy);
 
 }  // namespace dslaunch

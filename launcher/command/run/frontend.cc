@@ -20,6 +20,8 @@ constexpr Duration kStdoutGrace{250};
 /// Long enough to tell a stalled reader from a busy one.
 constexpr Duration kShortPatience{500};
 
+constexpr Duration kDiskPatience = std::chrono::seconds(5);
+
 bool IsIgnored(int signal) {
   struct sigaction action{};
   return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
@@ -48,23 +50,29 @@ std::vector<int> FrontendSignals(const JobDescription& job) {
 }
 
 Frontend::Frontend(EventLoop& loop, const JobDescription& job, const std::string& job_id,
-                   Events events)
+                   Events events, const Tenure& tenure)
     : loop_(&loop),
       job_(&job),
       events_(std::move(events)),
-      started_at_unix_ms_(UnixMicroseconds() / 1000),
+      is_at_home_(tenure.is_at_home),
+      started_at_unix_ms_(tenure.epoch > 1 ? tenure.started_at_unix_ms : UnixMicroseconds() / 1000),
       console_(loop.Io(), ConsoleOptions(job), job_id, job.run_id.empty() ? job_id : job.run_id,
                {.on_room =
                     [this] {
                       if (!report_) events_.on_console_room();
                     },
                 .on_stdout_failed = [this](int error) { OnStdoutFailed(error); }}),
-      signals_(loop.Io(), FrontendSignals(job), [this](int signal) { OnSignal(signal); }),
+      signals_(std::in_place, loop.Io(), FrontendSignals(job),
+               [this](int signal) { OnSignal(signal); }),
       stdout_grace_(loop.Io()),
       patience_(loop.Io()),
       last_moment_(loop.Io()),
-      listing_(loop.Io(), job, Complete(ReportWithId(job_id)), console_, events_.questions,
+      listing_(loop.Io(), job, Complete(ReportWithId(job_id)), tenure, console_, events_.questions,
                [this] { OnSignal(SIGTERM); }) {
+  if (tenure.gate != nullptr) {
+    console_.SetBarrier({.patience = job.detach ? kDiskPatience : kShortPatience,
+                         .syncs = job.detach && tenure.has_other_machines});
+  }
   for (const std::string& notice : job.notices) spdlog::info("{}", notice);
 }
 
@@ -93,6 +101,12 @@ int Frontend::Run() {
   loop_->Run();
   listing_.Close(report_.value());
   return report_->exit_code();
+}
+
+void Frontend::Retire() {
+  signals_.reset();
+  patience_.Cancel();
+  last_moment_.Cancel();
 }
 
 v1::Report Frontend::Complete(v1::Report report) const {
@@ -158,6 +172,7 @@ void Frontend::SaveReports() {
   try {
     WriteReportFiles(job_->output, *report_, stalled_reports_);
   } catch (const std::system_error& error) {
+    if (!is_at_home_) return;  // The launching machine writes them when it hears of the end.
     if (report_->exit_code() == 0) {
       Overrule(MakeFailure(v1::Cause::LAUNCHER, exit_status::kLauncher, error.what()));
     } else {

@@ -34,15 +34,21 @@ class Frontend {
     Listing::Questions questions;
   };
 
-  Frontend(EventLoop& loop, const JobDescription& job, const std::string& job_id, Events events);
+  Frontend(EventLoop& loop, const JobDescription& job, const std::string& job_id, Events events,
+           const Tenure& tenure = {});
 
   [[nodiscard]] Console& GetConsole() { return console_; }
+  [[nodiscard]] Listing& GetListing() { return listing_; }
+  [[nodiscard]] const Listing& GetListing() const { return listing_; }
 
   /// Writes the reports and the summary, and stops the loop once the reader has it all.
   void Finish(v1::Report report);
 
   /// Runs the loop, and returns the exit status.
   [[nodiscard]] int Run();
+
+  /// After Run, for an owner that runs the loop again: signals change nothing from now on.
+  void Retire();
 
  private:
   /// Adds what only the command knows.
@@ -57,9 +63,10 @@ class Frontend {
   EventLoop* loop_;
   const JobDescription* job_;
   Events events_;
+  bool is_at_home_;
   std::int64_t started_at_unix_ms_;
   Console console_;
-  SignalWatcher signals_;
+  std::optional<SignalWatcher> signals_;
   std::optional<Failure> stdout_failure_;
   Timer stdout_grace_;
   Timer patience_;

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <optional>
@@ -49,6 +50,26 @@ void PauseWithRanks(Coordinator& coordinator) {
   });
 }
 
+/// For a first coordinator that others may have replaced. Its deputy looks for the new one.
+[[noreturn]] void LeaveOffice(const JobDescription& job, const std::string& job_id,
+                              bool was_told_to_stop) {
+  constexpr Duration kPatience = std::chrono::seconds(1);
+  const bool waits = !job.detach && !was_told_to_stop;
+  const std::string text = fmt::format(
+      "this machine has lost touch with most of the job, which may go on under another "
+      "coordinator; see `dslaunch logs -f {0}`, and end it with `dslaunch stop {0}`",
+      job_id);
+  TellCaller(text);
+  static_cast<void>(WriteAll(STDERR_FILENO, "dslaunch: " + text + '\n', kPatience));
+  if (waits) {
+    sigset_t none;
+    ::sigemptyset(&none);
+    ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+    ::execl("/proc/self/exe", "dslaunch", "wait", job_id.c_str(), nullptr);
+  }
+  std::_Exit(exit_status::kLauncher);
+}
+
 Listing::Questions QuestionsFor(std::optional<Coordinator>& coordinator) {
   return {
       .snapshot = [&] { return coordinator->Snapshot(); },
@@ -75,7 +96,9 @@ int RunJob(const JobDescription& job) {
     throw UsageError("a detached job has no stdout or stderr for its report; name a file");
   }
   BlockSignals(FrontendSignals(job));
-  if (const auto callers_status = job.detach ? Detach() : std::nullopt) return *callers_status;
+  const std::string job_id = MakeJobId();
+  if (const auto callers_status = job.detach ? Detach(job_id) : std::nullopt)
+    return *callers_status;
   std::optional<PidFile> pid_file;
   if (job.save_pid) pid_file.emplace();
 
@@ -87,21 +110,67 @@ int RunJob(const JobDescription& job) {
     if (!joining) return RunJoinedNode(loop, job, credential);
   }
 
-  const std::string job_id = MakeJobId();
-  Fleet::Options fleet = PlanFleet(loop.Io(), job, job_id, std::move(joining));
+  internal::Charter charter;
+  charter.set_socket_secret(RandomHex(32));
+  Fleet::Options fleet =
+      PlanFleet(loop.Io(), job, job_id, std::move(joining), charter.socket_secret());
+  CoordinatorSetup setup{.before_exit = [&] { pid_file.reset(); }};
+  if (!job.OutlivesCoordinator()) Coordinate(loop, job, job_id, std::move(fleet), setup);
+
+  for (const Fleet::Group& group : fleet.groups) {
+    if (group.is_local)
+      charter.mutable_local_nodes()->Assign(group.nodes.begin(), group.nodes.end());
+  }
+  if (fleet.tree) charter.clear_socket_secret();  // A tree names the sockets itself.
+  fleet.leases_local = !std::ranges::all_of(fleet.groups, &Fleet::Group::is_local);
+  UniqueFd listener = ListenAsCouncillor(job_id);
+  if (!listener) ThrowErrno("cannot listen for the job's agents (--no-takeover does without)");
+  CouncilPlace place(
+      loop.Io(), {.appointment = CouncilPlace::FirstAppointment(job, job_id, fleet.leases_local),
+                  .listener = std::move(listener),
+                  .is_founder = true});
+  bool was_told_to_stop = false;
+  Office office(loop, place, [&] {
+    pid_file.reset();
+    LeaveOffice(job, job_id, was_told_to_stop);
+  });
+  setup.office = &office;
+  setup.on_frontend = [&](const Frontend& frontend) { office.Found(job, frontend, charter); };
+  setup.on_stop_signal = [&] { was_told_to_stop = true; };
+  Coordinate(loop, job, job_id, std::move(fleet), setup);
+}
+
+void Coordinate(EventLoop& loop, const JobDescription& job, const std::string& job_id,
+                Fleet::Options fleet, const CoordinatorSetup& setup) {
+  Office* office = setup.office;
   std::optional<Coordinator> coordinator;
   Frontend frontend(
       loop, job, job_id,
-      {.on_stop_signal = [&](int signal) { coordinator->Tell(event::StopSignal(signal)); },
+      {.on_stop_signal =
+           [&](int signal) {
+             if (setup.on_stop_signal) setup.on_stop_signal();
+             coordinator->Tell(event::StopSignal(signal));
+           },
        .on_signal_to_pass = [&](int signal) { coordinator->PassSignal(signal); },
        .on_ctrl_z = [&] { PauseWithRanks(*coordinator); },
        .on_console_room = [&] { coordinator->OnConsoleRoom(); },
        .on_stdout_failed = [&](const Failure& why) { coordinator->Tell(event::Abort(why)); },
-       .questions = QuestionsFor(coordinator)});
-  coordinator.emplace(loop.Io(), job, job_id, std::move(fleet), frontend.GetConsole(),
-                      [&](v1::Report report) { frontend.Finish(std::move(report)); });
+       .questions = QuestionsFor(coordinator)},
+      office == nullptr ? Tenure() : office->GetTenure());
+  if (setup.on_frontend) setup.on_frontend(frontend);
+  Coordinator::Continuity continuity{};
+  if (office != nullptr) {
+    continuity = {.journal = &office->GetJournal(), .recruiter = &office->Open(job, frontend)};
+    fleet.gate = continuity.journal;
+  }
+  coordinator.emplace(loop.Io(), job, job_id, std::move(fleet), frontend.GetConsole(), continuity,
+                      [&](v1::Report report) {
+                        if (office != nullptr) office->OnFinished();
+                        frontend.Finish(std::move(report));
+                      });
   const int status = frontend.Run();
-  pid_file.reset();
+  if (office != nullptr) office->Close(frontend);
+  if (setup.before_exit) setup.before_exit();
   std::_Exit(status);  // All is done, and gRPC would take milliseconds to shut down.
 }
 

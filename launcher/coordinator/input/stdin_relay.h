@@ -39,6 +39,9 @@ class StdinRelay {
 [[nodiscard]] std::unique_ptr<StdinRelay> MakeStreamRelay(boost::asio::io_context& io,
                                                           StdinRelay::Send send);
 
+/// For a successor, which lacks the stdin that the job began with. An end of input would be a lie.
+[[nodiscard]] std::unique_ptr<StdinRelay> MakeLostRelay(std::function<void()> on_needed);
+
 /// For a terminal, which answers whichever rank asks or is in the debugger. With `is_one_ranks`,
 /// what is typed is the connected rank's even before it asks.
 [[nodiscard]] std::unique_ptr<StdinRelay> MakeKeyboardRelay(boost::asio::io_context& io,

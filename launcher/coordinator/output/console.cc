@@ -82,6 +82,7 @@ struct Console::State {
 
   /// Only within Render.
   void Say(LogLevel level, std::string_view text, WallTime time) {
+    if (is_muted) return;
     if (recorder) recorder->on_words(level, text, time);
     renderer.Say(level, text, time);
   }
@@ -191,10 +192,14 @@ struct Console::State {
   std::mutex renderer_mutex;
   Renderer renderer;
   std::optional<Recorder> recorder;
+  bool is_muted = false;
+  std::optional<Roster> roster_without_files;
   std::map<std::size_t, std::string> held;  // By stream, for those that lead to a lent terminal.
   UniqueFd dev_tty;
   WriteQueue* terminal = nullptr;
 
+  boost::asio::io_context* loop = nullptr;
+  std::optional<WriteBarrier> barrier;
   WatchedFd news_watch;
   Timer render_timer;
   Clock::time_point scheduled;
@@ -213,6 +218,7 @@ Console::Console(boost::asio::io_context& io, OutputOptions options, const std::
                  const std::string& run_id, Events events)
     : state_(std::make_unique<State>(io, std::move(options), std::move(events))) {
   State& state = *state_;
+  state.loop = &io;
   if (LogFiles::AreWanted(state.options)) {
     state.logs.emplace(state.options, job_id, run_id, state.news);
     state.queues.push_back(&state.logs->Queue());
@@ -237,7 +243,29 @@ void Console::BeginAttempt(Attempt attempt, std::uint32_t node_count,
   const Roster roster(attempt, node_count, std::move(nodes));
   state_->holds_back = true;
   state_->Render([&] { state_->renderer.BeginAttempt(roster); });
-  if (state_->logs) state_->logs->BeginAttempt(roster);
+  if (state_->is_muted) {
+    state_->roster_without_files = roster;
+  } else if (state_->logs) {
+    state_->logs->BeginAttempt(roster);
+  }
+}
+
+void Console::SetMuted(bool is_muted) {
+  state_->Render([&] { state_->is_muted = is_muted; });
+  const std::optional<Roster> roster = std::exchange(state_->roster_without_files, std::nullopt);
+  if (roster && state_->logs) state_->logs->BeginAttempt(*roster);
+}
+
+void Console::SetBarrier(WriteBarrier::Options options) {
+  state_->barrier.emplace(*state_->loop, state_->queues, options);
+}
+
+void Console::WhenWritten(bool is_urgent, std::function<void()> done) {
+  if (state_->barrier) {
+    state_->barrier->Await(is_urgent, std::move(done));
+  } else {
+    done();
+  }
 }
 
 void Console::Write(const v1::Output& output) {
@@ -246,8 +274,9 @@ void Console::Write(const v1::Output& output) {
                             .stream = block.is_stderr() ? Stream::kStderr : Stream::kStdout};
     const WallTime time{std::chrono::microseconds(block.unix_us())};
     std::string_view bytes = block.data();
-    if (state_->recorder) state_->recorder->on_output(source, bytes, time);
-    if (state_->logs) state_->logs->Write(source, bytes);
+    if (state_->recorder) state_->recorder->on_output(source, bytes, time, block.offset());
+    if (auto& logs = state_->logs)
+      logs->Write(source, logs->Unwritten(source, bytes, block.offset()));
     const Clock::time_point now = Clock::now();
     while (!bytes.empty()) {
       const std::size_t newline = bytes.find('\n', kSliceBytes);

@@ -13,12 +13,10 @@
 #include "dslaunch/v1/report.pb.h"
 #include "launcher/base/types.h"
 #include "launcher/coordinator/output/roster.h"
+#include "launcher/coordinator/output/write_barrier.h"
 #include "launcher/model/description/output_options.h"
 
 namespace dslaunch {
-
-class Sink;
-class WriteQueue;
 
 /// Everything that the launcher writes while a job runs: ranks' lines, log files and, as spdlog's
 /// default logger for as long as it lives, the launcher's own words. No call ever waits for the
@@ -37,7 +35,8 @@ class Console {
   struct Recorder {
     std::function<void(Attempt, std::uint32_t node_count, const std::vector<NodeRanks>&)>
         on_attempt;
-    std::function<void(RankStream, std::string_view bytes, WallTime)> on_output;
+    std::function<void(RankStream, std::string_view bytes, WallTime, std::uint64_t offset)>
+        on_output;
     /// The launcher's own words. This one comes on any thread, and must not log.
     std::function<void(LogLevel, std::string_view text, WallTime)> on_words;
   };
@@ -56,6 +55,13 @@ class Console {
   /// A block stops short of a line's end only if the agent has given up waiting for it, so it is
   /// shown at once.
   void Write(const v1::Output& output);
+
+  /// For a replay. Meanwhile nothing is said, and only the last attempt that begins gets files.
+  void SetMuted(bool is_muted);
+
+  /// For a job that outlives its coordinator. See WriteBarrier.
+  void SetBarrier(WriteBarrier::Options options);
+  void WhenWritten(bool is_urgent, std::function<void()> done);
 
   /// Whether the reader is so far behind that the caller should hold further output back.
   [[nodiscard]] bool IsFull() const;

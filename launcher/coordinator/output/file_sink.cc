@@ -65,6 +65,12 @@ Sink::Result FileSink::Write(const std::string& target, std::string_view bytes) 
           .error = is_check ? Check(target == kFinalCheck) : Append(target, bytes)};
 }
 
+void FileSink::Sync() {
+  for (auto& [path, file] : open_) {
+    if (!std::exchange(file.is_synced, true)) ::fdatasync(file.fd.Get());
+  }
+}
+
 UniqueFd FileSink::Create(const std::string& path) const {
   const auto open = [&] {
     return UniqueFd(::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
@@ -98,6 +104,7 @@ int FileSink::Append(const std::string& path, std::string_view bytes) {
     }
     open_[path].fd = std::move(fd);
   }
+  open_.at(path).is_synced = bytes.empty() && open_.at(path).is_synced;
   const int fd = open_.at(path).fd.Get();
   int error = 0;
   if (count.lost > 0) {

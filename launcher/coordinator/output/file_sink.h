@@ -27,6 +27,7 @@ class FileSink final : public Sink {
   explicit FileSink(std::filesystem::path private_folder = {});
 
   Result Write(const std::string& target, std::string_view bytes) override;
+  void Sync() override;
 
  private:
   struct Count {
@@ -36,6 +37,7 @@ class FileSink final : public Sink {
   struct OpenFile {
     UniqueFd fd;
     bool was_missing = false;
+    bool is_synced = true;
   };
 
   /// Empty, with errno set, if it cannot be opened.

@@ -100,6 +100,12 @@ Json ToJson(const v1::LaunchedCode& code) {
           {"files", files}};
 }
 
+Json ToJson(const v1::Takeover& takeover) {
+  return {{"host", ToUtf8(takeover.host())},
+          {"previous_host", ToUtf8(takeover.previous_host())},
+          {"seconds", takeover.seconds()}};
+}
+
 }  // namespace
 
 std::string FormatJsonReport(const v1::Report& report) {
@@ -119,11 +125,13 @@ std::string FormatJsonReport(const v1::Report& report) {
                {"seconds", report.seconds()},
                {"training", OrNull(report.has_training(), ToJson(report.training()))},
                {"log_dir", TextOrNull(report.log_dir())},
+               {"takeovers", Json::array()},
                {"code", OrNull(report.has_code(), ToJson(report.code()))},
                {"history", Json::array()},
                {"ranks", Json::array()}};
   for (const auto& attempt : report.history()) json["history"].push_back(ToJson(attempt));
   for (const auto& node : report.absent_nodes()) json["absent_nodes"].push_back(ToJson(node));
+  for (const auto& takeover : report.takeovers()) json["takeovers"].push_back(ToJson(takeover));
   Json& ranks = json["ranks"];
   for (const v1::RankReport& rank : report.ranks()) ranks.push_back(ToJson(rank));
   return json.dump(2) + '\n';

@@ -34,6 +34,7 @@ std::string AsFileName(std::string name) {
 
 fs::path MakeLogFolder(const OutputOptions& options, const std::string& job_id,
                        const std::string& run_id) {
+  if (!options.inherited_folder.empty()) return options.inherited_folder;
   const bool temporary = options.log_dir.empty();
   const fs::path root = temporary
                             ? fs::path(Lookup(CurrentEnvironment(), "TMPDIR").value_or("/tmp"))
@@ -97,6 +98,7 @@ LogFiles::LogFiles(OutputOptions options, const std::string& job_id, const std::
 void LogFiles::BeginAttempt(Roster roster) {
   Finish();
   roster_ = std::move(roster);
+  inherited_bytes_.clear();
   const std::vector<Rank> ranks = roster_.Ranks();
   if (ranks.empty()) return;
   is_finished_ = false;
@@ -149,6 +151,17 @@ void LogFiles::Write(RankStream source, std::string_view bytes) {
     if (ends) line.pop_back();
     if (ends || line.size() > kMaxFilteredLine) CopyIfMatching(source, std::exchange(line, {}));
   }
+}
+
+std::string_view LogFiles::Unwritten(RankStream source, std::string_view bytes,
+                                     std::uint64_t offset) {
+  if (options_.inherited_folder.empty() || options_.layout == LogLayout::kDeepSpeed) return bytes;
+  const auto [inherited, is_first] = inherited_bytes_.try_emplace(source);
+  if (struct stat file{}; is_first && ::stat(PathOf(source).c_str(), &file) == 0) {
+    inherited->second = static_cast<std::uint64_t>(file.st_size);
+  }
+  const std::uint64_t written = inherited->second - std::min(inherited->second, offset);
+  return bytes.substr(std::min<std::uint64_t>(written, bytes.size()));
 }
 
 void LogFiles::CopyIfMatching(RankStream source, std::string_view line) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -24,6 +25,9 @@ class LogFiles {
 
   void BeginAttempt(Roster roster);
   void Write(RankStream source, std::string_view bytes);
+  /// `bytes`, which are at `offset` of their stream, less what an earlier coordinator has written.
+  [[nodiscard]] std::string_view Unwritten(RankStream source, std::string_view bytes,
+                                           std::uint64_t offset);
 
   /// Call it every few seconds, so that files which have been deleted are put back.
   void CheckForDeletion();
@@ -45,6 +49,7 @@ class LogFiles {
   Roster roster_;
   std::string prefix_;                            ///< What this attempt's paths start with.
   std::map<RankStream, std::string> unfiltered_;  ///< Unfinished lines.
+  std::map<RankStream, std::uint64_t> inherited_bytes_;
   bool is_finished_ = true;
   WriteQueue queue_;
 };

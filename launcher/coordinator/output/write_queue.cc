@@ -25,6 +25,7 @@ struct Chunk {
   std::string bytes;
   std::size_t size = 0;
   std::optional<std::uint64_t> spilled_at;
+  std::function<void(Sink&)> mark;  ///< In place of bytes.
 
   [[nodiscard]] std::size_t Memory() const { return sizeof(Chunk) + target.size() + bytes.size(); }
 };
@@ -61,6 +62,12 @@ struct WriteQueue::State {
   void WriteFirst(Lock& lock) {
     Chunk chunk = std::move(chunks.front());
     chunks.pop_front();
+    if (chunk.mark) {
+      lock.unlock();
+      chunk.mark(*sink);
+      lock.lock();
+      return;
+    }
     const std::size_t chunk_memory = chunk.Memory();
     int error = 0;
     if (chunk.spilled_at) {
@@ -111,7 +118,8 @@ struct WriteQueue::State {
     }
     // Spilled chunks lie end to end in the file, so they join as those in memory do.
     Chunk* last = chunks.empty() ? nullptr : &chunks.back();
-    if (last && last->target == chunk.target && last->size + chunk.size <= kJoinedBytes &&
+    if (last && !last->mark && last->target == chunk.target &&
+        last->size + chunk.size <= kJoinedBytes &&
         last->spilled_at.has_value() == chunk.spilled_at.has_value()) {
       last->bytes += chunk.bytes;
       last->size += chunk.size;
@@ -159,6 +167,15 @@ void WriteQueue::Push(std::string bytes, std::string target) {
   const bool was_idle = std::exchange(state_->status.is_idle, false);
   lock.unlock();
   if (was_idle) state_->work.Ring();
+}
+
+void WriteQueue::Mark(bool syncs, std::function<void()> reached) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->chunks.push_back({.mark = [syncs, reached = std::move(reached)](Sink& sink) {
+    if (syncs) sink.Sync();
+    reached();
+  }});
+  if (std::exchange(state_->status.is_idle, false)) state_->work.Ring();
 }
 
 void WriteQueue::RingWhenIdle() {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -24,6 +25,9 @@ class Sink {
   virtual ~Sink() = default;
 
   virtual Result Write(const std::string& target, std::string_view bytes) = 0;
+
+  /// Puts what it has written on the disk.
+  virtual void Sync() {}
 
   /// A pipe or socket whose reader's leaving counts as EPIPE even with nothing to write, or -1.
   [[nodiscard]] virtual int Watched() const { return -1; }
@@ -56,6 +60,9 @@ class WriteQueue {
   ~WriteQueue();
 
   void Push(std::string bytes, std::string target = {});
+
+  /// `reached` runs on the queue's thread, once all before it is written, and perhaps synced.
+  void Mark(bool syncs, std::function<void()> reached);
 
   /// From now on, also rings whenever the backlog is gone.
   void RingWhenIdle();

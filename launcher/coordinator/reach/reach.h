@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -81,6 +82,9 @@ struct ReachContext {
   /// Whether this is a parent in a tree, whose end its agents must not take for the launcher's.
   bool is_parent = false;
   std::shared_ptr<const v1::Manifest> staged;  ///< Null to list job->staged_paths.
+  /// What the names of tunnelled agents' sockets are made from.
+  std::string socket_secret;
+  std::uint64_t epoch = 1;  ///< Above 1, an earlier coordinator has started the agents.
 };
 
 /// Forks an agent for each node at once, so the process must still have one thread. Forking spares

@@ -136,8 +136,8 @@ class SrunStep final : public Reach {
                    .stdin_fd = ticket.Get(),
                    .stdout_fd = output.write.Get(),
                    .stderr_fd = output.write.Get(),
-                   // On this srun kills the step.
-                   .parent_death_signal = SIGTERM});
+                   // On this srun kills the step. Without it, srun ends when the agents have.
+                   .parent_death_signal = job.OutlivesCoordinator() ? 0 : SIGTERM});
     output_.emplace(*context_.io, std::move(output.read));
     ReadOutput();
   }

@@ -1,10 +1,15 @@
 #include "launcher/coordinator/reach/node_session.h"
 
+#include <fmt/ranges.h>
+#include <openssl/sha.h>
+
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <map>
 #include <random>
 #include <ranges>
+#include <span>
 #include <utility>
 
 #include "launcher/base/system.h"
@@ -30,6 +35,8 @@ constexpr Duration kSlowestRetry = 1s;
 constexpr Duration kAttachTimeout = 20s;
 constexpr Duration kExitPatience = 2s;
 constexpr Duration kHangUpPatience = 1s;
+
+constexpr std::uint32_t kSerialsPerEpoch = 1U << 20U;
 
 std::string NewSocketName() { return "dslaunch-" + RandomHex(32); }
 
@@ -63,6 +70,14 @@ Duration RetryDelay(int earlier_failures) {
   return usual * std::uniform_int_distribution(50, 150)(random) / 100;
 }
 
+/// Other users can read the names of a node's sockets, and must not learn another node's from them.
+std::string SocketNameOf(const ReachContext& context, NodeId node) {
+  const std::string secret = context.socket_secret + std::to_string(node);
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  ::SHA256(reinterpret_cast<const unsigned char*>(secret.data()), secret.size(), digest.data());
+  return fmt::format("dslaunch-{:02x}", fmt::join(std::span(digest).first(16), ""));
+}
+
 void Cut(std::unique_ptr<NodeSession>& session) {
   if (session) session->Cut();
   session.reset();
@@ -82,7 +97,13 @@ class Tunnels final : public Reach {
         closed_(*context.io) {
     ticket_.set_job_id(context.job_id);
     ticket_.set_start_timeout_ms(context.job->timeouts.start.count());
-    for (const NodeId id : context.nodes) Add(id).host = context.job->hosts.at(id);
+    for (const NodeId id : context.nodes) {
+      Node& node = Add(id);
+      node.host = context.job->hosts.at(id);
+      if (!context.socket_secret.empty()) node.socket_name = SocketNameOf(context, id);
+      node.has_agent = context.epoch > 1;
+      node.serial = static_cast<std::uint32_t>(context.epoch - 1) * kSerialsPerEpoch;
+    }
   }
 
   ~Tunnels() override {
@@ -92,7 +113,9 @@ class Tunnels final : public Reach {
 
   void Start(Events events) override {
     events_ = std::move(events);
-    for (Node& node : std::views::values(nodes_)) Enqueue(node);
+    for (Node& node : std::views::values(nodes_)) {
+      if (!node.has_agent) Enqueue(node);
+    }
   }
 
   void TakeOn(const v1::Charge& charge) override {

@@ -89,6 +89,7 @@ struct JobDescription {
   OutputOptions output;
   bool save_pid = false;
   bool detach = false;
+  bool allows_takeover = true;  ///< False for --no-takeover.
 
   /// For the user to hear once, before the job starts.
   std::vector<std::string> notices;
@@ -96,6 +97,11 @@ struct JobDescription {
   /// Whether a user has started that node's dslaunch, with flags and a console of its own.
   [[nodiscard]] bool HasOwnCommand(NodeId node) const {
     return method == LaunchMethod::kJoin && node != 0;
+  }
+
+  /// Whether another process takes over if the coordinator is killed or lost.
+  [[nodiscard]] bool OutlivesCoordinator() const {
+    return allows_takeover && (detach || max_restarts > 0);
   }
 
   /// setup.ranks, with that node's slots and filter.

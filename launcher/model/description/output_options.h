@@ -38,7 +38,8 @@ struct OutputOptions {
   bool json = false;
   LogLevel level = LogLevel::kInfo;  ///< Of the launcher's own words. --quiet is kError.
 
-  std::filesystem::path log_dir;  ///< Empty for no files.
+  std::filesystem::path log_dir;           ///< Empty for no files.
+  std::filesystem::path inherited_folder;  ///< The job's, if an earlier coordinator has made it.
   LogLayout layout = LogLayout::kNative;
   StreamChoice redirects;  ///< To files only.
   StreamChoice tee;        ///< To files and the console.

@@ -5,11 +5,22 @@
 #include <algorithm>
 #include <csignal>
 #include <utility>
+#include <variant>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/text.h"
 
 namespace dslaunch {
+namespace {
+
+bool IsRemarkOrLook(const action::Action& action) {
+  return std::holds_alternative<action::Say>(action) ||
+         std::holds_alternative<action::Warn>(action) ||
+         std::holds_alternative<action::HintAtSilence>(action) ||
+         std::holds_alternative<action::ReadStacks>(action);
+}
+
+}  // namespace
 
 Job::Job(JobPolicy policy, const std::vector<std::string>& hosts)
     : policy_(std::move(policy)),
@@ -18,11 +29,37 @@ Job::Job(JobPolicy policy, const std::vector<std::string>& hosts)
       budget_(policy_) {}
 
 action::List Job::Apply(const event::Event& event) {
+  hindsight_ = {.is_replay = event.has_findings(), .findings = event.findings()};
+  was_due_ = NextDeadline().value_or(Clock::time_point::max()) <= event::TimeOf(event.time());
+  was_stepping_ = phase_ == Phase::kAttempt && attempt_->IsStepping();
   AdvanceTo(event::TimeOf(event.time()), event::TimeOf(event.awake_since()));
   if (phase_ != Phase::kFinished) Handle(event);
   ConcludeIfOver();
   RecallNodes();
+  has_ordered_ = !std::ranges::all_of(actions_, IsRemarkOrLook);
   return std::exchange(actions_, {});
+}
+
+std::vector<event::Event> Job::Sift(event::Event event) {
+  *event.mutable_findings() = hindsight_.findings;
+  const v1::FromAgent& said = event.node_said().message();
+  const bool is_step = said.activity().has_new_collectives() || !said.activity().progress().empty();
+  const bool is_glance =
+      event.has_stacks_read() && event.stacks_read().kind() == v1::Survey::GLANCE;
+  const bool is_routine = is_glance || event.body_case() == event::Event::BODY_NOT_SET ||
+                          (said.has_activity() && (was_stepping_ || !is_step));
+  const bool is_steady = phase_ == Phase::kAttempt && attempt_->IsUndisturbed();
+  if (is_routine && (is_steady || !was_due_) && !has_ordered_ &&
+      event.findings().ByteSizeLong() == 0) {
+    if (is_step) last_step_ = std::move(event);
+    return {};
+  }
+  if (is_glance) event.mutable_stacks_read()->clear_found();
+  std::vector<event::Event> kept;
+  if (last_step_) kept.push_back(std::move(*last_step_));
+  last_step_.reset();
+  kept.push_back(std::move(event));
+  return kept;
 }
 
 std::optional<Clock::time_point> Job::NextDeadline() const {
@@ -189,7 +226,7 @@ void Job::OnRendezvousFound(std::uint64_t search) {
   times_.BeginAttempt(Seconds(now_.time_since_epoch()));
   debugging_ = event::Event::NO_SESSION;
   const bool has_hinted = attempt_ && attempt_->HasHinted();
-  attempt_.emplace(policy_, actions_, number, std::move(members), now_);
+  attempt_.emplace(policy_, actions_, hindsight_, number, std::move(members), now_);
   if (has_hinted) attempt_->ForgoHint();
 }
 

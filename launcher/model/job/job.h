@@ -34,6 +34,10 @@ class Job {
 
   [[nodiscard]] action::List Apply(const event::Event& event);
 
+  /// What a journal must keep of the event that was just applied. Another Job that is given only
+  /// those makes the same decisions, and their number does not grow with an attempt's length.
+  [[nodiscard]] std::vector<event::Event> Sift(event::Event event);
+
   /// When it needs an event, if only an empty one.
   [[nodiscard]] std::optional<Clock::time_point> NextDeadline() const;
 
@@ -89,6 +93,11 @@ class Job {
 
   JobPolicy policy_;
   action::List actions_;
+  Hindsight hindsight_;
+  bool was_due_ = false;  ///< At the latest event.
+  bool has_ordered_ = false;
+  bool was_stepping_ = false;              ///< Before it.
+  std::optional<event::Event> last_step_;  ///< If no journal has it yet.
   Seating seating_;
   HealthChecks checks_{actions_};
   Retries retries_{actions_};

@@ -57,9 +57,9 @@ class World {
   [[nodiscard]] int StartsOnReturnedNodes() const { return starts_on_returned_nodes_; }
 
   /// The report of a new job that is given only the bytes of this one's events.
-  [[nodiscard]] v1::Report Replay() const {
+  [[nodiscard]] v1::Report Replay(bool is_sifted) const {
     Job again(policy_, hosts_);
-    for (const std::string& bytes : journal_) {
+    for (const std::string& bytes : is_sifted ? sifted_ : journal_) {
       event::Event event;
       EXPECT_TRUE(event.ParseFromString(bytes));
       static_cast<void>(again.Apply(event));
@@ -100,6 +100,7 @@ class World {
     event.set_time(event::Ticks(now_));
     journal_.push_back(event.SerializeAsString());
     for (action::Action& next : job_->Apply(event)) actions_.push_back(std::move(next));
+    for (const event::Event& kept : job_->Sift(event)) sifted_.push_back(kept.SerializeAsString());
   }
 
   void Send(NodeId id, std::size_t lane, v1::FromAgent message) {
@@ -225,7 +226,12 @@ class World {
       Send(id, 1, message);
       return;
     }
-    if (node.is_cut_off || (node.signal == 0 && !OneIn(3))) return;
+    if (node.is_cut_off) return;
+    if (node.signal == 0 && !OneIn(3)) {
+      message.mutable_activity()->set_has_new_collectives(OneIn(2));
+      if (OneIn(4)) Send(id, 0, message);
+      return;
+    }
     v1::RankEnded& end = *message.mutable_rank_ended();
     end.set_rank(node.running.back());
     node.running.pop_back();
@@ -346,6 +352,7 @@ class World {
   std::optional<Job> job_;
   action::List actions_;
   std::vector<std::string> journal_;
+  std::vector<std::string> sifted_;
   std::deque<Node> nodes_;
   std::deque<Happening> answers_;
   std::vector<Happening> heard_;  ///< Any of these may come again.
@@ -386,8 +393,45 @@ TEST(RandomSchedules, TheJournalledEventsReplayToTheSameReport) {
   for (unsigned seed = 0; seed < 500; ++seed) {
     World world(seed);
     const v1::Report lived = world.Run();
-    ASSERT_EQ(world.Replay().SerializeAsString(), lived.SerializeAsString()) << seed;
+    ASSERT_EQ(world.Replay(false).SerializeAsString(), lived.SerializeAsString()) << seed;
   }
+}
+
+/// All but the accounts of lost time, which go by steps that the journal has left out.
+std::string Decisions(v1::Report report) {
+  for (v1::AttemptReport& attempt : *report.mutable_history()) attempt.clear_lost_seconds();
+  return report.DebugString();
+}
+
+TEST(RandomSchedules, TheSiftedEventsReplayToTheSameDecisions) {
+  for (unsigned seed = 0; seed < 2000; ++seed) {
+    World world(seed);
+    const v1::Report lived = world.Run();
+    ASSERT_EQ(Decisions(world.Replay(true)), Decisions(lived)) << seed;
+  }
+}
+
+TEST(RandomSchedules, NothingIsKeptOfAJobThatOnlySteps) {
+  Job job({.hang_timeout = 5s}, {"host"});
+  std::int64_t second = 0;
+  const auto tell = [&](event::Event event) {
+    event.set_time(event::Ticks(Clock::time_point(1s * second++)));
+    static_cast<void>(job.Apply(event));
+    return job.Sift(event).size();
+  };
+  v1::FromAgent message;
+  message.mutable_ready()->set_rank_count(1);
+  tell(event::NodeSaid(0, "host", message));
+  tell(event::RendezvousFound(1));
+  message.set_attempt(1);
+  message.mutable_activity()->set_has_new_collectives(true);
+  std::size_t kept = 0;
+  for (int step = 0; step < 1000; ++step) {
+    const std::size_t more = tell(event::NodeSaid(0, "host", message)) + tell({});
+    if (step >= 100) kept += more;
+  }
+  EXPECT_EQ(job.MakeReport().status(), v1::Report::RUNNING);
+  EXPECT_EQ(kept, 0);
 }
 
 }  // namespace

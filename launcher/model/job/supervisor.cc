@@ -12,11 +12,19 @@
 #include "launcher/model/job/hang_limit.h"
 
 namespace dslaunch {
+namespace {
 
-Supervisor::Supervisor(const JobPolicy& policy, action::List& actions, Attempt number,
-                       std::vector<Member> members, Clock::time_point now)
+Failure Hang(const std::string& text) {
+  return MakeFailure(v1::Cause::HANG, exit_status::kTimeout, text);
+}
+
+}  // namespace
+
+Supervisor::Supervisor(const JobPolicy& policy, action::List& actions, Hindsight& hindsight,
+                       Attempt number, std::vector<Member> members, Clock::time_point now)
     : policy_(&policy),
       actions_(&actions),
+      hindsight_(&hindsight),
       state_(number, std::move(members), now),
       now_(now),
       rhythm_(now),
@@ -29,11 +37,15 @@ Supervisor::Overdue Supervisor::AdvanceTo(Clock::time_point now, Clock::time_poi
   now_ = now;
   rhythm_.Excuse(awake_since);
   CatchUpWithRhythm();
+  if (hindsight_->findings.has_silence()) {
+    OnSilence(hindsight_->findings.silence());
+    return Overdue::kNothing;
+  }
   if (const auto deadline = Deadline(); !deadline || now < *deadline) return Overdue::kNothing;
   switch (phase_) {
     case Phase::kRunning:
       if (state_.HasSucceeded()) return Overdue::kBackgroundWork;
-      Watch();
+      if (!hindsight_->is_replay) Watch();
       break;
     case Phase::kAwaitingCulprit:
       if (HasOnlyVictims()) {
@@ -83,7 +95,8 @@ void Supervisor::OnNodeSaid(NodeId node, const v1::FromAgent& message) {
 
 void Supervisor::OnStacksRead(const event::Event::StacksRead& read) {
   if (read.kind() == v1::Survey::GLANCE) {
-    if (phase_ == Phase::kRunning) OnGlance(read.found());
+    if (phase_ == Phase::kRunning && !hindsight_->is_replay) OnGlance(read.found());
+    if (hindsight_->findings.has_deadlock()) OnDeadlock(hindsight_->findings.deadlock());
     return;
   }
   if (phase_ != Phase::kReadingStacks) return;
@@ -131,6 +144,8 @@ void Supervisor::Stop(int signal) {
 void Supervisor::Conclude(bool was_debugged) {
   if (HasOnlyVictims()) {
     Failure failure = inquest_.Conclude(state_, stalls_.Latest());
+    if (hindsight_->is_replay) failure.cause = hindsight_->findings.inquest();
+    *hindsight_->findings.mutable_inquest() = failure.cause;
     failure.is_at_breakpoint = was_debugged && failure.cause.kind() == v1::Cause::HANG;
     if (failure.is_at_breakpoint) {
       failure.AddLine(
@@ -198,9 +213,8 @@ void Supervisor::OnRemark(NodeId node, const v1::Remark& remark) {
 void Supervisor::Watch() {
   const auto limit = FindHangLimit(*policy_, rhythm_, stalls_);
   if (limit && now_ >= limit->End()) {
-    SuspectHang(limit->Describe());
-    actions_->emplace_back(action::Warn{"the job looks hung; reading its stacks"});
-    ReadStacks(v1::Survey::LAST_STACKS);
+    *hindsight_->findings.mutable_silence() = Hang(limit->Describe()).cause;
+    OnSilence(hindsight_->findings.silence());
     return;
   }
   if (!limit && !has_hinted_ && now_ >= rhythm_.LastSign() + kSilenceHint) {
@@ -220,11 +234,9 @@ void Supervisor::OnGlance(const v1::Surveyed& found) {
   const std::string stalled =
       FormatDuration(std::chrono::round<std::chrono::seconds>(now_ - rhythm_.LastBeat()));
   if (outcome == StallWatch::Outcome::kHopeless) {
-    SuspectHang("hung: the ranks cannot go on");
-    Failure hang = *state_.Cause();
+    Failure hang = Hang("hung: the ranks cannot go on");
     Attribute(hang, diagnosis, state_);
-    state_.Restate(std::move(hang));
-    Stop(SIGTERM);
+    *hindsight_->findings.mutable_deadlock() = hang.cause;
   } else if (outcome == StallWatch::Outcome::kHung) {
     has_hinted_ = true;
     actions_->emplace_back(action::Warn{fmt::format(
@@ -245,8 +257,19 @@ void Supervisor::CatchUpWithRhythm() {
   }
 }
 
-void Supervisor::SuspectHang(const std::string& text) {
-  state_.Suspect(MakeFailure(v1::Cause::HANG, exit_status::kTimeout, text), Blame::kUnclear,
+void Supervisor::OnSilence(const v1::Cause& cause) {
+  SuspectHang(cause);
+  actions_->emplace_back(action::Warn{"the job looks hung; reading its stacks"});
+  ReadStacks(v1::Survey::LAST_STACKS);
+}
+
+void Supervisor::OnDeadlock(const v1::Cause& cause) {
+  SuspectHang(cause);
+  Stop(SIGTERM);
+}
+
+void Supervisor::SuspectHang(const v1::Cause& cause) {
+  state_.Suspect({.cause = cause, .exit_code = exit_status::kTimeout}, Blame::kUnclear,
                  rhythm_.LastBeat());
 }
 

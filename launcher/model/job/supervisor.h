@@ -16,6 +16,13 @@
 
 namespace dslaunch {
 
+/// What watching the ranks has led to in the present event. A replay is told, as it has not
+/// watched.
+struct Hindsight {
+  bool is_replay = false;
+  event::Event::Findings findings;
+};
+
 /// Watches one attempt's ranks, finds out why they have to stop, and stops them.
 ///
 ///   running -> [awaiting culprit] -> [reading stacks] -> stopping -> killing
@@ -24,7 +31,7 @@ class Supervisor {
   /// What has run out of time, if it is for the whole job to deal with.
   enum class Overdue : std::uint8_t { kNothing, kBackgroundWork, kKilledProcesses };
 
-  Supervisor(const JobPolicy& policy, action::List& actions, Attempt number,
+  Supervisor(const JobPolicy& policy, action::List& actions, Hindsight& hindsight, Attempt number,
              std::vector<Member> members, Clock::time_point now);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
@@ -36,6 +43,9 @@ class Supervisor {
   [[nodiscard]] AttemptState& State() { return state_; }
   [[nodiscard]] const AttemptState& State() const { return state_; }
   [[nodiscard]] bool IsUndisturbed() const { return phase_ == Phase::kRunning; }
+  [[nodiscard]] bool IsStepping() const {
+    return rhythm_.CurrentStage() == Rhythm::Stage::kStepping;
+  }
   /// The ranks have been asked to stop, and not yet been killed.
   [[nodiscard]] bool IsInGrace() const { return phase_ == Phase::kStopping; }
 
@@ -70,7 +80,9 @@ class Supervisor {
   void Watch();
   void OnGlance(const v1::Surveyed& found);
   void CatchUpWithRhythm();
-  void SuspectHang(const std::string& text);
+  void OnSilence(const v1::Cause& cause);
+  void OnDeadlock(const v1::Cause& cause);
+  void SuspectHang(const v1::Cause& cause);
   void ReadStacks(v1::Survey::Kind kind);
   [[nodiscard]] bool HasOnlyVictims() const {
     return state_.Cause() && IsVictim(state_.BlameOfCause());
@@ -79,6 +91,7 @@ class Supervisor {
 
   const JobPolicy* policy_;
   action::List* actions_;
+  Hindsight* hindsight_;
   AttemptState state_;
   Clock::time_point now_;
   Phase phase_ = Phase::kRunning;

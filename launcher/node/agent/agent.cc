@@ -41,6 +41,7 @@ Agent::Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
                .on_gone = [this](const std::string& how) { OnKeeperGone(how); }}),
       start_timeout_(options.start_timeout),
       examination_deadline_(io),
+      deputy_(io),
       kin_(io, uplink_, std::move(options.make_parent)),
       uplink_(
           io, std::move(options.route), std::move(options.greeting), options.start_timeout,
@@ -138,6 +139,10 @@ void Agent::Obey(v1::FromCoordinator& message) {
     case v1::FromCoordinator::kReferral:
       kin_.Obey(message);
       break;
+    case v1::FromCoordinator::kDeputize:
+      Appoint(message.deputize());
+      break;
+    case v1::FromCoordinator::kSuccession:
     case v1::FromCoordinator::BODY_NOT_SET:
       break;
   }
@@ -284,6 +289,15 @@ void Agent::Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind ki
   } else {
     ranks->Survey(kind, answer);
   }
+}
+
+void Agent::Appoint(const v1::Appointment& appointment) {
+  const pid_t deputy = deputy_.Appoint(appointment, [this](v1::Councillor councillor) {
+    v1::FromAgent message;
+    *message.mutable_appointed() = std::move(councillor);
+    uplink_.GetLink().Send(Lane::kControl, std::move(message));
+  });
+  if (children_before_script_) children_before_script_->push_back(deputy);
 }
 
 void Agent::Start(v1::Start& order) {

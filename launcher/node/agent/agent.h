@@ -9,6 +9,7 @@
 #include "launcher/base/errors.h"
 #include "launcher/model/job/stop_signals.h"
 #include "launcher/node/agent/blocking_task.h"
+#include "launcher/node/agent/deputy_host.h"
 #include "launcher/node/agent/health/node_health.h"
 #include "launcher/node/agent/keeper_client.h"
 #include "launcher/node/agent/kin.h"
@@ -66,6 +67,7 @@ class Agent {
   void Listen(std::uint64_t question, const v1::Listen& order);
   void Probe(std::uint64_t question, v1::Probe order);
   void Survey(std::uint64_t question, RankGroup* ranks, v1::Survey::Kind kind);
+  void Appoint(const v1::Appointment& appointment);
   void Start(v1::Start& order);
   void OfferTorchStore(const v1::Start& order);
   void OnKeeperNews(const internal::FromKeeper& news);
@@ -105,6 +107,7 @@ class Agent {
   /// Outlasts this node's ranks, as those of other nodes may still need it.
   std::optional<TorchStore> torch_store_;
   std::unique_ptr<RankGroup> ranks_;
+  DeputyHost deputy_;
   Kin kin_;
   Uplink uplink_;  ///< Last, since its events may come at once.
 };

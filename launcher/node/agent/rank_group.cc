@@ -195,6 +195,10 @@ void RankGroup::SendOutput(v1::Output output) {
   input_.Precede(output);
   if (own_command_ != nullptr) own_command_->OnOutput(output);
   if (!sends_output_) return;
+  for (v1::Output::Block& block : *output.mutable_blocks()) {
+    std::uint64_t& sent = bytes_sent_[{block.rank(), block.is_stderr()}];
+    block.set_offset(std::exchange(sent, sent + block.data().size()));
+  }
   v1::FromAgent message;
   *message.mutable_output() = std::move(output);
   Send(Lane::kLogs, std::move(message));

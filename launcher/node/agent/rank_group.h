@@ -74,6 +74,7 @@ class RankGroup {
   bool sends_output_;
   std::size_t output_window_;                  ///< How many bytes may be unacknowledged.
   std::vector<Clock::time_point> started_at_;  ///< They start in order.
+  std::map<std::pair<Rank, bool>, std::uint64_t> bytes_sent_;  ///< By rank, and whether on stderr.
   std::map<Rank, pid_t> running_;
   std::map<Rank, v1::RankEnded> words_before_stop_;
   bool is_doomed_ = false;  ///< A look at the stacks may itself have ended a rank.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "launcher/base/errors.h"
@@ -32,9 +33,14 @@ Uplink::Uplink(boost::asio::io_context& io, std::unique_ptr<Route> route, v1::Gr
          fmt::format("no answer from the job's first node within {} (--start-timeout): {}",
                      FormatDuration(start_timeout), route_->DescribeWait()));
   });
-  route_->Start(
-      {.on_connection = [this](UniqueFd connection) { Connect(std::move(connection)); },
-       .on_failure = [this](const std::string& reason) { Lose(exit_status::kLauncher, reason); }});
+  route_->Start({.on_connection =
+                     [this](UniqueFd connection) {
+                       if (!has_left_route_) Connect(std::move(connection));
+                     },
+                 .on_failure =
+                     [this](const std::string& reason) {
+                       if (!search_) Lose(exit_status::kLauncher, reason);
+                     }});
 }
 
 void Uplink::Suspend(bool suspended) {
@@ -46,6 +52,7 @@ void Uplink::Suspend(bool suspended) {
 void Uplink::Close() {
   closed_ = true;
   link_.DropNewMessages();
+  if (search_) search_->Stop();
   heartbeat_.Cancel();
   deadline_.Cancel();
 }
@@ -67,6 +74,7 @@ void Uplink::Connect(Lanes lanes) {
 void Uplink::Receive(v1::Packet& packet) {
   if (closed_) return;
   last_heard_ = Clock::now();
+  if (search_ && link_.IsConnected()) search_->Stop();
   if (packet.has_greeting()) {
     OnGreeting(packet.greeting());
   } else if (packet.has_refusal()) {
@@ -79,25 +87,58 @@ void Uplink::Receive(v1::Packet& packet) {
     RenewLease(Clock::time_point(std::chrono::nanoseconds(packet.heartbeat().agent_clock_ns())));
   }
   for (v1::FromCoordinator& message : *packet.mutable_from_coordinator()) {
-    if (!closed_) events_.on_message(message);
+    if (message.has_succession()) OnSuccession(message.succession());
+    if (!closed_ && !IsRepeat(message)) events_.on_message(message);
   }
 }
 
 void Uplink::OnGreeting(const v1::Greeting& coordinator) {
-  if (greeted_) return;
+  if (greeted_ || coordinator.epoch() < greeting_.epoch()) return;
   greeted_ = true;
+  greeting_.set_lineage(coordinator.lineage());
+  greeting_.set_epoch(coordinator.epoch());
   leased_ = coordinator.leased();
   heartbeat_timeout_ = Duration(coordinator.heartbeat_timeout_ms());
   RenewLease(connected_at_);
   Beat();
 }
 
+void Uplink::OnSuccession(const v1::Succession& succession) {
+  if (search_) {
+    search_->Update(succession);
+    return;
+  }
+  const auto on_found = [this](UniqueFd connection, const v1::Councillor& /*coordinator*/) {
+    has_left_route_ = route_->Dials();
+    Connect(std::move(connection));
+  };
+  // Between machines a refusal proves nothing: a successor may yet come by ssh.
+  const auto on_deserted = [this, is_alone = succession.councillors().empty()] {
+    if (is_alone) Lose(exit_status::kLauncher, "the launcher and its deputy have exited");
+  };
+  search_.emplace(*io_, Errand::kAgent, succession,
+                  CoordinatorSearch::Events{.on_found = on_found, .on_deserted = on_deserted});
+}
+
+bool Uplink::IsRepeat(const v1::FromCoordinator& message) {
+  if (message.serial() == 0) return false;
+  std::uint64_t& last = message.has_store_reply() ? store_serial_ : control_serial_;
+  return message.serial() <= std::exchange(last, std::max(last, message.serial()));
+}
+
+void Uplink::Reconnect(bool broken) {
+  if (search_) search_->Start();
+  if (!has_left_route_) route_->Reconnect(broken);
+}
+
 void Uplink::OnBroken() {
   // A connection that never worked is retried at the next beat, lest this spin.
   if (closed_ || !std::exchange(greeted_, false)) return;
+  // A successor is not our parent, and counts on a lease.
+  if (search_ && !std::exchange(leased_, true)) RenewLease(Clock::now());
   // A paused coordinator keeps its connections, so this one may have been killed.
   if (suspended_) ExpireAt(Clock::now() + heartbeat_timeout_);
-  route_->Reconnect(/*broken=*/true);
+  Reconnect(/*broken=*/true);
 }
 
 void Uplink::Beat() {
@@ -105,9 +146,9 @@ void Uplink::Beat() {
   const Clock::time_point now = Clock::now();
   if (!suspended_) link_.SendHeartbeat(std::chrono::nanoseconds(now.time_since_epoch()).count());
   if (!link_.IsConnected()) {
-    route_->Reconnect(/*broken=*/true);
+    Reconnect(/*broken=*/true);
   } else if (!suspended_ && now - last_heard_ > ReconnectAfter(heartbeat_timeout_)) {
-    route_->Reconnect(/*broken=*/false);
+    Reconnect(/*broken=*/false);
   }
 }
 

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "launcher/base/timer.h"
+#include "launcher/wire/council/coordinator_search.h"
 #include "launcher/wire/streams/grpc_streams.h"
 #include "launcher/wire/streams/link.h"
 #include "launcher/wire/streams/route.h"
@@ -13,6 +15,7 @@
 namespace dslaunch {
 
 /// The agent's tie to the coordinator: greetings, heartbeats, reconnects and the lease.
+/// In a job that outlives its coordinator, it also finds the next one.
 class Uplink {
  public:
   struct Events {
@@ -50,7 +53,11 @@ class Uplink {
  private:
   void Receive(v1::Packet& packet);
   void OnGreeting(const v1::Greeting& coordinator);
+  void OnSuccession(const v1::Succession& succession);
+  /// Whether an earlier coordinator has given the same order.
+  [[nodiscard]] bool IsRepeat(const v1::FromCoordinator& message);
   void OnBroken();
+  void Reconnect(bool broken);
   void Beat();
   void RenewLease(Clock::time_point from);
   void ExpireAt(Clock::time_point deadline);
@@ -60,6 +67,10 @@ class Uplink {
   std::unique_ptr<Route> route_;
   v1::Greeting greeting_;
   Events events_;
+  std::optional<CoordinatorSearch> search_;
+  bool has_left_route_ = false;
+  std::uint64_t control_serial_ = 0;
+  std::uint64_t store_serial_ = 0;
   Link link_;
   OpenMoreLanes open_more_;
   Timer heartbeat_;

@@ -1,6 +1,7 @@
 #include "launcher/wire/streams/link.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "launcher/base/event_loop.h"
@@ -13,13 +14,19 @@ constexpr Duration kWaitForCompany{10};
 
 }  // namespace
 
-Link::Link(boost::asio::io_context& io, Events events)
-    : io_(&io), events_(std::move(events)), flush_soon_(io) {}
+Link::Link(boost::asio::io_context& io, Events events, LinkGate* gate)
+    : io_(&io), events_(std::move(events)), gate_(gate), flush_soon_(io) {
+  if (gate_ == nullptr) return;
+  for (LaneState& state : lanes_) {
+    state.last_sent = state.last_released = gate_->FirstNumber();
+    state.may_skip = gate_->IsReplaying();
+  }
+}
 
 void Link::Attach(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Greeting& greeting) {
   LaneState& state = At(lane);
   state.stream = std::move(stream);
-  state.stream->Listen({.on_packet = [this, lane](v1::Packet& packet) { Receive(lane, packet); },
+  state.stream->Listen({.on_packet = [this, lane](v1::Packet& packet) { Arrive(lane, packet); },
                         .on_closed =
                             [this, lane] {
                               At(lane).stream.reset();
@@ -34,7 +41,9 @@ void Link::Attach(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Gre
     acknowledgement->set_acknowledged(state.last_acknowledged);
     state.stream->Send(std::move(acknowledgement));
   }
-  for (const Pending& pending : state.unacked) state.stream->Send(pending.packet);
+  for (const Pending& pending : state.unacked) {
+    if (pending.packet->sequence() <= state.last_released) state.stream->Send(pending.packet);
+  }
 }
 
 void Link::Send(Lane lane, v1::FromAgent message, Haste haste) {
@@ -45,10 +54,24 @@ void Link::Send(Lane lane, v1::FromAgent message, Haste haste) {
 }
 
 void Link::Send(Lane lane, v1::FromCoordinator message) {
-  if (drops_messages_) return;
+  if (drops_messages_ || (gate_ != nullptr && !Stamp(lane, message))) return;
   const std::size_t bytes = message.ByteSizeLong();
   *DraftOf(lane).add_from_coordinator() = std::move(message);
   OnDrafted(lane, bytes, Haste::kNow);
+}
+
+bool Link::Stamp(Lane lane, v1::FromCoordinator& message) {
+  constexpr unsigned kCauseShift = 24;
+  if (message.serial() != 0) return true;
+  // These do not follow from the journal, so a replay would count differently.
+  const bool is_fleeting = lane == Lane::kLogs || message.has_listen() || message.has_probe() ||
+                           message.has_survey() || message.has_appointment() ||
+                           message.has_referral() || message.has_succession() ||
+                           message.has_deputize();
+  if (gate_->Cause() == 0 || is_fleeting) return !gate_->IsReplaying();
+  last_serial_ = std::max(last_serial_, gate_->Cause() << kCauseShift) + 1;
+  message.set_serial(last_serial_);
+  return true;
 }
 
 v1::Packet& Link::DraftOf(Lane lane) {
@@ -81,18 +104,30 @@ void Link::Flush() {
 void Link::SendDraft(Lane lane) {
   LaneState& state = At(lane);
   if (!state.draft) return;
-  if (!state.held) state.last_acknowledged = state.last_received;
+  if (!state.held) state.last_acknowledged = state.last_settled;
   state.draft->set_sequence(++state.last_sent);
   state.draft->set_acknowledged(state.last_acknowledged);
   state.unacked.push_back(
       {.packet = std::move(state.draft), .size = std::exchange(state.draft_bytes, 0)});
-  if (state.stream) state.stream->Send(state.unacked.back().packet);
+  if (gate_ == nullptr) {
+    Release(lane, state.last_sent);
+  } else {
+    gate_->WhenCommitted(WhileAlive([this, lane, last = state.last_sent] { Release(lane, last); }));
+  }
+}
+
+void Link::Release(Lane lane, std::uint64_t sequence) {
+  LaneState& state = At(lane);
+  state.last_released = sequence;
+  const std::uint64_t later = state.last_sent - sequence;
+  if (!state.stream || later >= state.unacked.size()) return;
+  state.stream->Send(state.unacked[state.unacked.size() - 1 - later].packet);
 }
 
 void Link::SendHeartbeat(std::int64_t agent_clock_ns) {
   for (const Lane lane : kLanes) Acknowledge(lane);
   const auto& stream = At(Lane::kControl).stream;
-  if (!stream) return;
+  if (!stream || (gate_ != nullptr && !gate_->IsInOffice())) return;
   auto packet = std::make_shared<v1::Packet>();
   packet->mutable_heartbeat()->set_agent_clock_ns(agent_clock_ns);
   stream->Send(std::move(packet));
@@ -107,6 +142,34 @@ bool Link::IsConnected() const {
   return std::ranges::all_of(lanes_, [](const LaneState& lane) { return lane.stream != nullptr; });
 }
 
+void Link::ResumeAfter(Lane lane, std::uint64_t sequence) {
+  At(lane).last_received = At(lane).last_settled = sequence;
+}
+
+std::vector<v1::FromCoordinator> Link::Undelivered(Lane lane) const {
+  std::vector<v1::FromCoordinator> messages;
+  const auto add = [&](const v1::Packet& packet) {
+    std::ranges::copy(packet.from_coordinator(), std::back_inserter(messages));
+  };
+  for (const Pending& pending : At(lane).unacked) add(*pending.packet);
+  if (At(lane).draft) add(*At(lane).draft);
+  return messages;
+}
+
+void Link::Arrive(Lane lane, v1::Packet& packet) {
+  if (gate_ == nullptr || packet.sequence() == 0 ||
+      (waiting_at_gate_ == 0 && gate_->IsInOffice())) {
+    Receive(lane, packet);
+    return;
+  }
+  // A successor may have had it too, and may be writing the same files.
+  ++waiting_at_gate_;
+  gate_->WhenCommitted(WhileAlive([this, lane, held = std::move(packet)]() mutable {
+    --waiting_at_gate_;
+    Receive(lane, held);
+  }));
+}
+
 void Link::Receive(Lane lane, v1::Packet& packet) {
   LaneState& state = At(lane);
   const std::size_t before = state.unacked.size();
@@ -117,23 +180,48 @@ void Link::Receive(Lane lane, v1::Packet& packet) {
   }
   if (state.unacked.size() < before) events_.on_acknowledged(lane);
 
-  if (packet.sequence() != 0) {
-    if (packet.sequence() != state.last_received + 1) return;
-    ++state.last_received;
+  const std::uint64_t sequence = packet.sequence();
+  if (sequence != 0) {
+    const bool opens_epoch = sequence % (std::uint64_t{1} << kEpochShift) == 1;
+    if (sequence <= state.last_received) return;
+    if (sequence != state.last_received + 1 && !opens_epoch && !state.may_skip) return;
+    state.last_received = sequence;
+    state.may_skip = false;
+    if (gate_ == nullptr) state.last_settled = sequence;
   }
   // Output waits for credit, and the coordinator for proof that its orders have arrived.
   const bool is_awaited =
       lane == Lane::kLogs || (lane == Lane::kControl && !packet.from_coordinator().empty());
   events_.on_packet(packet);
+  if (gate_ == nullptr || sequence == 0) {
+    Settle(lane, state.last_settled, is_awaited);
+    return;
+  }
+  auto settle = WhileAlive([=, this] { Settle(lane, sequence, is_awaited); });
+  if (lane == Lane::kLogs) {
+    gate_->WhenStored(std::move(settle));
+  } else {
+    gate_->WhenCommitted(std::move(settle));
+  }
+}
+
+void Link::Settle(Lane lane, std::uint64_t sequence, bool is_awaited) {
+  At(lane).last_settled = sequence;
   if (!is_awaited) return;
   SendDraft(lane);  // An answer can carry it.
   Acknowledge(lane);
 }
 
+std::function<void()> Link::WhileAlive(std::function<void()> work) const {
+  return [life = std::weak_ptr(is_flush_posted_), work = std::move(work)] {
+    if (!life.expired()) work();
+  };
+}
+
 void Link::Acknowledge(Lane lane) {
   LaneState& state = At(lane);
-  if (state.held || state.last_acknowledged == state.last_received) return;
-  state.last_acknowledged = state.last_received;
+  if (state.held || state.last_acknowledged == state.last_settled) return;
+  state.last_acknowledged = state.last_settled;
   if (!state.stream) return;
   auto packet = std::make_shared<v1::Packet>();
   packet->set_acknowledged(state.last_acknowledged);

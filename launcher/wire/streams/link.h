@@ -5,8 +5,10 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "launcher/base/timer.h"
+#include "launcher/wire/streams/link_gate.h"
 #include "launcher/wire/streams/packet_stream.h"
 
 namespace dslaunch {
@@ -29,7 +31,8 @@ class Link {
     std::function<void()> on_broken;
   };
 
-  Link(boost::asio::io_context& io, Events events);
+  /// Only a coordinator that may get a successor has a `gate`, which must outlive the link.
+  Link(boost::asio::io_context& io, Events events, LinkGate* gate = nullptr);
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
 
@@ -55,6 +58,13 @@ class Link {
   [[nodiscard]] std::size_t UnacknowledgedBytes(Lane lane) const { return At(lane).unacked_bytes; }
   [[nodiscard]] bool IsConnected() const;
 
+  // For a coordinator's journal:
+  /// The number of the lane's latest packet.
+  [[nodiscard]] std::uint64_t Received(Lane lane) const { return At(lane).last_received; }
+  /// A predecessor has dealt with the packets up to this one.
+  void ResumeAfter(Lane lane, std::uint64_t sequence);
+  [[nodiscard]] std::vector<v1::FromCoordinator> Undelivered(Lane lane) const;
+
  private:
   struct Pending {
     SharedPacket packet;
@@ -67,7 +77,11 @@ class Link {
     std::deque<Pending> unacked;
     std::size_t unacked_bytes = 0;  ///< The draft's too.
     std::uint64_t last_sent = 0;
+    std::uint64_t last_released = 0;  ///< Later ones wait at the gate.
     std::uint64_t last_received = 0;
+    std::uint64_t last_settled = 0;  ///< What the gate lets us acknowledge.
+    /// A predecessor has acknowledged packets that needed no record, so the next may be any.
+    bool may_skip = false;
     std::uint64_t last_acknowledged = 0;  ///< What we have told the peer.
     bool held = false;
   };
@@ -77,11 +91,21 @@ class Link {
   v1::Packet& DraftOf(Lane lane);
   void OnDrafted(Lane lane, std::size_t bytes, Haste haste);
   void SendDraft(Lane lane);
+  void Release(Lane lane, std::uint64_t sequence);
+  /// Returns false if the message is not for a replay to repeat.
+  [[nodiscard]] bool Stamp(Lane lane, v1::FromCoordinator& message);
+  void Arrive(Lane lane, v1::Packet& packet);
   void Receive(Lane lane, v1::Packet& packet);
+  void Settle(Lane lane, std::uint64_t sequence, bool is_awaited);
+  /// It does nothing once the link is gone.
+  [[nodiscard]] std::function<void()> WhileAlive(std::function<void()> work) const;
   void Acknowledge(Lane lane);
 
   boost::asio::io_context* io_;
   Events events_;
+  LinkGate* gate_;
+  std::uint64_t last_serial_ = 0;
+  std::size_t waiting_at_gate_ = 0;  ///< Packets that came while the coordinator was out of office.
   std::array<LaneState, kLanes.size()> lanes_;
   std::shared_ptr<bool> is_flush_posted_ = std::make_shared<bool>();
   Timer flush_soon_;

@@ -32,6 +32,9 @@ class Route {
   /// The connection has broken, or is only silent. Repeated every heartbeat until one works.
   virtual void Reconnect(bool broken) = 0;
 
+  /// Whether it makes the connections itself, so that whoever answers may be of another job.
+  [[nodiscard]] virtual bool Dials() const { return false; }
+
   /// Why there is no connection yet, such as "10.0.0.1:29400 refuses connections".
   [[nodiscard]] virtual std::string DescribeWait() const = 0;
 };

@@ -30,6 +30,7 @@ class DialRoute final : public Route {
     if (!has_failed_ && !dialer_.IsDialing()) Dial();
   }
 
+  [[nodiscard]] bool Dials() const override { return true; }
   [[nodiscard]] std::string DescribeWait() const override { return last_failure_; }
 
  private:
