@@ -59,7 +59,9 @@ class Job:
             variables["DSLAUNCH_JOBS_DIR"] = str(folder / "jobs")
         if options.report_progress:
             arguments.append("--report-progress")
-            variables["PYTHONPATH"] = str(HERE.parent / "python")
+            # As if it were installed, and not one of the user's own modules.
+            (folder / "site-packages").symlink_to(HERE.parent / "python")
+            variables["PYTHONPATH"] = str(folder / "site-packages")
         # With the store that it shares between attempts, Gloo's ranks can find the last attempt's
         # addresses there, and fail again.
         variables["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"

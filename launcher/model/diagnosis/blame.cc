@@ -38,9 +38,8 @@ constexpr std::array kWaitedInVain = {
     "failed to pass monitoredBarrier", "op.preamble.length <= op.nbytes",
     "Received data size doesn't match expected size",
     // The store, which opens only when rank 0 gets there.
-    "client socket has timed out after",
-    "seconds waiting for clients", "wait timeout after", "got error: Socket Timeout",
-    "DistStoreError: Socket Timeout",
+    "client socket has timed out after", "seconds waiting for clients", "wait timeout after",
+    "got error: Socket Timeout", "DistStoreError: Socket Timeout",
     "Timed out initializing process group in store based barrier"};
 
 constexpr std::array kCollectiveLibrary = {"gloo", "pair.cc",  "nccl",
