@@ -79,7 +79,8 @@ void StallWatch::BeginLook() { looking_for_ = stall_.since; }
 
 StallWatch::Outcome StallWatch::EndLook(const Evidence& evidence, Clock::time_point now) {
   if (std::exchange(looking_for_, std::nullopt) != stall_.since) return Outcome::kNothingNew;
-  for (const v1::RankStack& stack : evidence.stacks) Follow(stack, now);
+  const bool is_any_call_open = !RanksWithOpenCalls(evidence.records).empty();
+  for (const v1::RankStack& stack : evidence.stacks) Follow(stack, is_any_call_open, now);
   Diagnosis diagnosis = JudgeStacks(evidence);
   const Outcome outcome = Judge(evidence, diagnosis.finding, now);
   stall_.looked_at = now;
@@ -88,13 +89,16 @@ StallWatch::Outcome StallWatch::EndLook(const Evidence& evidence, Clock::time_po
   return stall_.announced = outcome;
 }
 
-void StallWatch::Follow(const v1::RankStack& stack, Clock::time_point now) {
+void StallWatch::Follow(const v1::RankStack& stack, bool is_any_call_open, Clock::time_point now) {
   const std::chrono::duration<double> sleep(std::min(stack.sleep_seconds(), 1e6));
   const Clock::time_point wakes_at = now + std::chrono::round<Duration>(sleep);
   const auto [place, is_new] = stall_.tracks.try_emplace(stack.rank());
   Track& track = place->second;
   const std::chrono::duration<double> elapsed = now - stall_.looked_at.value_or(now);
-  const bool has_moved = is_new || !InSameFunction(track.stack, stack) ||
+  // Gloo's sends and receives leave no record. With NCCL, even a hung rank polls the store.
+  const bool has_passed_messages = !is_any_call_open && !stack.uses_gpu() &&
+                                   stack.own_tcp_bytes() != track.stack.own_tcp_bytes();
+  const bool has_moved = is_new || has_passed_messages || !InSameFunction(track.stack, stack) ||
                          HasMovedData(track.stack, stack, elapsed.count());
   if (has_moved || HasComputed(track.stack, stack, elapsed.count())) {
     track.still_since = now;

@@ -67,7 +67,7 @@ class StallWatch {
     Outcome announced = Outcome::kNothingNew;
   };
 
-  void Follow(const v1::RankStack& stack, Clock::time_point now);
+  void Follow(const v1::RankStack& stack, bool is_any_call_open, Clock::time_point now);
   [[nodiscard]] Outcome Judge(const Evidence& evidence, const Finding& finding,
                               Clock::time_point now);
   [[nodiscard]] bool DoAllWait(const Evidence& evidence, Clock::time_point now) const;

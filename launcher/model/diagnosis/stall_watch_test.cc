@@ -74,6 +74,22 @@ TEST_F(StallWatchTest, RanksThatHaveAllArrivedAreSeenToWaitAtTheSecondLook) {
   }
 }
 
+TEST_F(StallWatchTest, SmallMessagesAreWorkUnlessACollectiveWaits) {
+  Step(3);
+  for (std::uint64_t look = 0; look < 8; ++look) {
+    now = *watch.NextLook();
+    TestRanks ranks(2);
+    ranks.Put(0, "feed", 40).set_own_tcp_bytes(look);
+    ranks.Wait(1, 4).set_is_done(true);
+    EXPECT_EQ(Look(ranks), Outcome::kNothingNew);
+  }
+  Step(1);
+  const auto chat = [](v1::RankStack& stack, double seconds) {
+    stack.set_own_tcp_bytes(static_cast<std::uint64_t>(seconds));
+  };
+  EXPECT_EQ(Stall(20s, chat), Outcome::kHung);
+}
+
 TEST_F(StallWatchTest, SpinningAndPollingAreNoWork) {
   const Conduct spins = [](v1::RankStack& stack, double seconds) {
     stack.set_cpu_seconds(seconds);

@@ -38,7 +38,10 @@ void CountWork(pid_t root, v1::RankStack& stack) {
       bytes += ParseNumber<std::uint64_t>(ValueAfter(io, key)).value_or(0);
     }
     for (const std::uint64_t inode : SocketsOf(process.pid)) {
-      if (connections.contains(inode)) bytes += connections.at(inode).moved_bytes;
+      const std::uint64_t moved =
+          connections.contains(inode) ? connections.at(inode).moved_bytes : 0;
+      bytes += moved;
+      if (process.pid == stack.pid()) stack.set_own_tcp_bytes(stack.own_tcp_bytes() + moved);
     }
   }
   stack.set_cpu_seconds(static_cast<double>(ticks) / static_cast<double>(::sysconf(_SC_CLK_TCK)));
