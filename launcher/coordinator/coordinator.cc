@@ -168,6 +168,8 @@ void Coordinator::OnMessage(NodeId node, v1::FromAgent& message) {
 }
 
 void Coordinator::Hear(NodeId node, v1::FromAgent& message) {
+  // An abandoned search must not conclude: its probes may fail for a master that has gone.
+  if (!job_.AwaitsSearch(search_number_)) search_.reset();
   const std::string& host = nodes_.Hosts()[node];
   const bool is_for_search = search_ && message.question() == FirstQuestion() + search_number_;
   const bool is_for_attempt = attempt_ && message.attempt() == attempt_->Number();
@@ -305,6 +307,7 @@ void Coordinator::Do(const action::CheckNodes& action) {
   v1::FromCoordinator message;
   message.set_question(action.question);
   message.mutable_check_health();
+  message.set_attempt(action.running);
   for (const NodeId node : action.nodes) fleet_.Send(node, Lane::kControl, message);
 }
 

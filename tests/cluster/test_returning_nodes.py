@@ -4,9 +4,11 @@ import json
 import signal
 
 import pytest
+from support.gpus import gpus
 from support.jobs import wait_until
 
 from cluster.ranks import said, shell
+from cluster.ways import DAEMON_PORT, share_key, start_daemon
 
 FLAGS = ["--heartbeat-timeout", "4", "--report", "report.json"]
 
@@ -98,6 +100,50 @@ def test_a_node_that_was_down_at_the_start_becomes_a_spare_and_a_try_holds_up_no
     assert (report["attempts"], report["spares"]) == (1, ["node2"])
     assert [(n["host"], n["state"]) for n in report["absent_nodes"]] == [("node3", "lost")]
     cluster.wait_until_idle()
+
+
+def test_a_late_node_neither_undoes_the_jobs_files_nor_stops_it_for_an_edited_script(cluster):
+    latest = cluster.shared / "saved" / "latest"
+    latest.parent.mkdir()
+    latest.symlink_to("step100")
+    cluster.write("run.sh", UNTIL_TOLD[-1])
+    cluster.nodes[1].reset("tcp dport 22")
+    flags = ["--hostfile", cluster.hostfile("node1", "node2"), "--nnodes", "1:2"]
+    job = cluster.login.start(*flags, *FLAGS, "--stage", "saved", "sh", "run.sh")
+    job.wait_for_stdout("attempt 1 of 1")
+
+    latest.unlink()
+    latest.symlink_to("step200")
+    (cluster.shared / "run.sh").unlink()
+    cluster.write("run.sh", "echo edited")
+    cluster.nodes[1].shell("nft flush ruleset")
+    wait_until(lambda: "but stays a spare" in job.stderr, "node2 has returned")
+
+    report = finish(cluster, job)
+    assert (report["attempts"], report["spares"]) == (1, ["node2"])
+    assert "run.sh has changed since the launch" in job.stderr
+    assert latest.readlink().name == "step200"
+
+
+def test_a_node_that_returns_with_fewer_gpus_gets_no_ranks(cluster):
+    node = cluster.nodes[0]
+    share_key(cluster)
+    start_daemon(node, env=gpus("gg"))
+    flags = ["--launcher", "daemon", "--hostfile", cluster.hostfile(node.address, slots=2)]
+    stay = shell('echo "$DSLAUNCH_JOB_ID attempt $DSLAUNCH_ATTEMPT"; exec sleep 3000')
+    job = cluster.login.start(*flags, *FLAGS, "--max-restarts", "1", *stay)
+    job.wait_for_stdout("attempt 1", 2)
+
+    listener = node.shell(f"ss -Hltnp sport = :{DAEMON_PORT}")
+    node.shell("kill " + listener.partition("pid=")[2].partition(",")[0])
+    wait_until(lambda: not node.shell(f"ss -Hltn sport = :{DAEMON_PORT}"), "the daemon has gone")
+    start_daemon(node, env=gpus("g"))
+
+    wait_until(
+        lambda: "came back with 1 GPU, and had 2" in str(status(cluster, job)["absent_nodes"]),
+        "a try has counted the GPUs",
+    )
+    assert "attempt 2" not in job.stdout
 
 
 def test_a_full_disk_gives_the_seat_to_a_spare_and_a_read_only_one_is_no_fault(cluster):

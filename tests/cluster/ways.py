@@ -16,8 +16,8 @@ def share_key(cluster):
         (node.home / KEY).write_bytes((cluster.login.home / KEY).read_bytes())
 
 
-def start_daemon(node, *args, port=DAEMON_PORT):
-    daemon = node.start("daemon", *args, cwd="/")
+def start_daemon(node, *args, port=DAEMON_PORT, env=None):
+    daemon = node.start("daemon", *args, cwd="/", env=env)
 
     def listens():
         assert daemon.process.poll() is None, daemon.stderr

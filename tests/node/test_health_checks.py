@@ -101,6 +101,18 @@ def test_a_gpu_that_is_lost_counts_only_if_it_is_the_jobs(dslaunch, slot):
     assert dslaunch.read_json("report.json")["node_count"] == (1 if slot == 1 else 2)
 
 
+def test_a_lost_gpu_stays_lost_when_the_driver_stops_answering(dslaunch):
+    env = gpus("g") | {"STAND_IN_GPU_LOSS": "failed", "STAND_IN_NVML_LOSS": "dead"}
+    flags = rehearse(dslaunch, "--spares", 1, "--max-restarts", 1)
+    job = dslaunch.start(*flags, *FAILS_ONCE, env=env)
+    wait_until(lambda: "GPU 0 is lost" in job.stderr, "the loss has been found")
+    wait_until(lambda: job.stderr.count("will get one more") > 1, "too few nodes are left")
+    dslaunch.write("dead", "")
+    result = job.wait()
+    assert result.code != 0 and "has passed" not in result.stderr
+    assert "set aside after two failed health checks: GPU 0 is lost" in result.stderr
+
+
 def test_pending_ecc_errors_only_make_a_node_second_choice(dslaunch):
     flags = rehearse(dslaunch, "--spares", 1)
     result = dslaunch.run(*flags, "true", env=gpus("e"))

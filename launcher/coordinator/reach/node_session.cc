@@ -34,6 +34,9 @@ Tunnel& NodeSession::OpenTunnel(UniqueFd to_node, UniqueFd from_node) {
 
 void NodeSession::SendTicket() {
   v1::Ticket ticket = orders_.ticket;
+  if (ticket.has_start() && orders_.is_retry) {
+    orders_.staged = std::make_shared<const v1::Manifest>(ListForRetry(*orders_.staged));
+  }
   if (ticket.has_start()) *ticket.mutable_start()->mutable_staged() = *orders_.staged;
   tunnel_->Send(EncodeTicket(ticket));
   has_sent_ticket_ = true;

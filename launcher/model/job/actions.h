@@ -48,6 +48,8 @@ struct RetryNode {
 struct CheckNodes {
   std::uint64_t question;
   std::vector<NodeId> nodes;
+  /// If they are running this attempt, they say only whether they would start ranks again.
+  Attempt running = 0;
 };
 
 struct Say {

@@ -69,15 +69,21 @@ Failure Gathering::Shortfall() const {
 }
 
 std::optional<Failure> Gathering::Meet() {
+  // The spares may share the doubt, as when a common disk is full. Each answer brings a review.
+  if (!checks_->Require(seating_->SparesForDoubted()).empty()) return std::nullopt;
   meeting_ = seating_->Assign();
+  std::vector<NodeId> nodes;
   std::uint64_t world_size = 0;
-  for (const Member& member : meeting_) world_size += member.rank_count;
+  for (const Member& member : meeting_) {
+    nodes.push_back(member.node);
+    world_size += member.rank_count;
+  }
   if (world_size > kMaxRanks) {
     return MakeFailure(
         v1::Cause::USAGE, exit_status::kUsage,
         fmt::format("the nodes add up to {} ranks; the limit is {}", world_size, kMaxRanks));
   }
-  unchecked_ = checks_->Require(meeting_);
+  unchecked_ = checks_->Require(nodes);
   if (unchecked_.empty()) Search();
   return std::nullopt;
 }

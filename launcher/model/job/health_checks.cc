@@ -2,13 +2,13 @@
 
 namespace dslaunch {
 
-std::set<NodeId> HealthChecks::Require(const std::vector<Member>& members) {
+std::set<NodeId> HealthChecks::Require(const std::vector<NodeId>& nodes) {
   std::set<NodeId> unchecked;
   std::vector<NodeId> unasked;
-  for (const Member& member : members) {
-    if (passed_.contains(member.node)) continue;
-    unchecked.insert(member.node);
-    if (!asked_.contains(member.node)) unasked.push_back(member.node);
+  for (const NodeId node : nodes) {
+    if (passed_.contains(node)) continue;
+    unchecked.insert(node);
+    if (!asked_.contains(node)) unasked.push_back(node);
   }
   Ask(std::move(unasked));
   return unchecked;

@@ -25,8 +25,11 @@ class HealthChecks {
   /// An attempt has ended, so what the nodes said before no longer holds.
   void Expire() { passed_.clear(); }
 
-  /// Returns those of `members` that have yet to pass, and asks those that have not been asked.
-  [[nodiscard]] std::set<NodeId> Require(const std::vector<Member>& members);
+  /// Returns those of `nodes` that have yet to pass, and asks those that have not been asked.
+  [[nodiscard]] std::set<NodeId> Require(const std::vector<NodeId>& nodes);
+
+  /// A number that no other CheckNodes has.
+  [[nodiscard]] std::uint64_t NewQuestion() { return ++question_; }
 
   /// Whether this is the answer that the node owes. It then owes none.
   [[nodiscard]] bool TakeAnswer(NodeId node, const v1::FromAgent& answer);

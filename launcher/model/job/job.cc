@@ -24,7 +24,7 @@ bool IsRemarkOrLook(const action::Action& action) {
 
 Job::Job(JobPolicy policy, const std::vector<std::string>& hosts)
     : policy_(std::move(policy)),
-      seating_(policy_.max_nodes, hosts),
+      seating_(policy_, hosts),
       gathering_(policy_, seating_, checks_, actions_),
       budget_(policy_) {}
 
@@ -35,7 +35,8 @@ action::List Job::Apply(const event::Event& event) {
   AdvanceTo(event::TimeOf(event.time()), event::TimeOf(event.awake_since()));
   if (phase_ != Phase::kFinished) Handle(event);
   ConcludeIfOver();
-  RecallNodes();
+  GrowIfDue();
+  if (!verdict_ && phase_ != Phase::kFinished) membership_.Recall(now_, MayRetry());
   has_ordered_ = !std::ranges::all_of(actions_, IsRemarkOrLook);
   return std::exchange(actions_, {});
 }
@@ -67,8 +68,9 @@ std::optional<Clock::time_point> Job::NextDeadline() const {
   const auto job = IsTimeoutHeld() ? std::nullopt : TimeoutAt();
   if (IsBeingDebugged()) return job;
   const auto phase = phase_ == Phase::kAttempt ? attempt_->Deadline() : gathering_.Deadline();
+  const auto recall = verdict_ ? std::nullopt : membership_.Deadline(MayRetry());
   std::optional<Clock::time_point> first;
-  for (const auto& deadline : {job, phase, RecallDeadline()}) {
+  for (const auto& deadline : {job, phase, recall}) {
     if (deadline && (!first || *deadline < *first)) first = deadline;
   }
   return first;
@@ -85,7 +87,7 @@ v1::Report Job::MakeReport() const {
   }
   report.set_seconds(Seconds(now_.time_since_epoch()));
   report.set_node_count(policy_.max_nodes);
-  ReportAbsentNodes(report);
+  membership_.Complete(report);
   if (!attempt_) return report;
 
   const v1::AttemptReport latest = Latest()->MakeReport(now_);
@@ -144,12 +146,11 @@ void Job::Handle(const event::Event& event) {
 }
 
 void Job::OnNodeSaid(const event::Event::NodeSaid& said) {
-  if (said.message().has_ready()) {
-    OnNodeReady(said);
+  if (said.message().has_checked() || said.message().has_ready() || said.message().has_health()) {
+    if (const auto fault = membership_.OnNodeSaid(said, now_)) OnFault(said.node(), *fault);
+    Gather();
   } else if (said.message().has_interrupted()) {
     OnNodeInterrupted(said);
-  } else if (said.message().has_health()) {
-    if (checks_.TakeAnswer(said.node(), said.message())) OnHealth(said, said.message().health());
   } else if (said.message().has_restart_news()) {
     restart_notes_.Note(said.host(), said.message(), actions_);
   } else if (IsCurrent(said.message().attempt())) {
@@ -175,7 +176,7 @@ void Job::OnNodeInterrupted(const event::Event::NodeSaid& said) {
     OnFault(node, fault);
     Gather();
     if (!attempt_ && phase_ != Phase::kFinished) actions_.emplace_back(action::DropNode{node});
-  } else if (TakeOut(node, fault)) {
+  } else if (membership_.TakeOut(node, fault, now_)) {
     leaving_.insert(node);
     Failure failure = NodeFailure(fault);
     failure.outside_signal = by.signal();
@@ -184,15 +185,11 @@ void Job::OnNodeInterrupted(const event::Event::NodeSaid& said) {
 }
 
 void Job::OnFault(NodeId node, const NodeFault& fault) {
-  if (retries_.IsTrying(node)) {
-    retries_.OnTryFailed(node, fault.reason);
-    Drop(node);
-    return;
-  }
-  const bool is_news = TakeOut(node, fault) || leaving_.erase(node) > 0;
+  if (membership_.FailTry(node, fault.reason, now_)) return;
+  const bool is_news = membership_.TakeOut(node, fault, now_) || leaving_.erase(node) > 0;
   if (!is_news) return;
   // Before the first attempt it is kept, to be told how the job ends.
-  if (attempt_) Drop(node);
+  if (attempt_) membership_.Drop(node, now_);
   if (IsBusy(node)) {
     if (Latest()->HasProcesses(node)) gathering_.HoldUntil(fault.ranks_gone_at);
     attempt_->State().RecordLoss(node, now_);
@@ -219,7 +216,7 @@ void Job::OnRendezvousFound(std::uint64_t search) {
     for (const auto& [node, fault] : seating_.Faults()) {
       actions_.emplace_back(
           action::Warn{fmt::format("starting without {}: {}", fault.host, fault.reason)});
-      Drop(node);
+      membership_.Drop(node, now_);
     }
   }
   phase_ = Phase::kAttempt;
@@ -233,6 +230,21 @@ void Job::OnRendezvousFound(std::uint64_t search) {
 void Job::Gather() {
   if (phase_ != Phase::kGathering || !gathering_.Meeting().empty()) return;
   if (const auto failure = gathering_.Review(now_)) Decide(*failure, SIGTERM);
+}
+
+void Job::GrowIfDue() {
+  if (phase_ != Phase::kAttempt || !attempt_->IsUndisturbed() || IsBeingDebugged() ||
+      !seating_.CanGrow() || Latest()->HasSuccesses()) {
+    growth_.Hold();
+  } else if (auto resize = growth_.Review(*Latest())) {
+    attempt_->Suspect(std::move(*resize), Blame::kUnclear);
+  }
+}
+
+bool Job::MayRetry() const {
+  // While ranks are being stopped, it is not yet known whether the job goes on.
+  return phase_ == Phase::kGathering ||
+         (policy_.outlives_nodes && attempt_ && attempt_->IsUndisturbed());
 }
 
 void Job::Cancel(const std::string& who, int signal) {
@@ -274,9 +286,11 @@ void Job::GiveUpOnUnkillable() {
     hosts.push_back(member.host);
     attempt_->State().RecordLoss(member.node, now_);
     // Whatever is stuck there can never run again, so a restart elsewhere is safe.
-    TakeOut(member.node, {.host = member.host,
-                          .reason = "its processes outlived SIGKILL",
-                          .exit_code = exit_status::kLauncher});
+    membership_.TakeOut(member.node,
+                        {.host = member.host,
+                         .reason = "its processes outlived SIGKILL",
+                         .exit_code = exit_status::kLauncher},
+                        now_);
     leaving_.insert(member.node);
   }
   actions_.emplace_back(action::Warn{fmt::format(
@@ -322,21 +336,23 @@ void Job::ConcludeIfOver() {
 }
 
 void Job::Restart(const Failure& failure) {
-  for (const NodeId node : std::exchange(leaving_, {})) Drop(node);
+  for (const NodeId node : std::exchange(leaving_, {})) membership_.Drop(node, now_);
   const std::optional<NodeId> culprit = failure.cause.has_rank()
                                             ? std::optional(Latest()->NodeOf(failure.cause.rank()))
                                             : std::nullopt;
   if (std::exchange(last_culprit_, culprit) == culprit && culprit) seating_.Demote(*culprit);
-  if (failure.rank_on_faulty_node) seating_.Demote(Latest()->NodeOf(*failure.rank_on_faulty_node));
+  if (failure.rank_on_faulty_node) {
+    seating_.BlameHardware(Latest()->NodeOf(*failure.rank_on_faulty_node));
+  }
 
   const Duration pause = budget_.Spend(failure, Latest()->Lasted(now_));
   gathering_.HoldUntil(now_ + pause);
   const Duration wait = std::chrono::ceil<Duration>(gathering_.HeldUntil() - now_);
   std::string next = budget_.DescribeRestart(failure);
-  if (LacksNodes() && !policy_.is_open && seating_.ReturningCount() > 0) {
+  if (membership_.LacksNodes() && !policy_.is_open && seating_.ReturningCount() > 0) {
     next += fmt::format(", if a lost node is back within {} (--start-timeout)",
                         FormatDuration(wait + policy_.start_timeout));
-  } else if (LacksNodes()) {
+  } else if (membership_.LacksNodes()) {
     next += policy_.is_open ? ", once another node joins" : ", once another node is ready";
   } else if (wait > Duration(0)) {
     next += fmt::format(" in {}{}", FormatDuration(wait),

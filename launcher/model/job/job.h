@@ -4,15 +4,15 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "launcher/model/job/events.h"
 #include "launcher/model/job/gathering.h"
+#include "launcher/model/job/growth.h"
 #include "launcher/model/job/health_checks.h"
+#include "launcher/model/job/membership.h"
 #include "launcher/model/job/restart_budget.h"
 #include "launcher/model/job/restart_notes.h"
-#include "launcher/model/job/retries.h"
 #include "launcher/model/job/stop_signals.h"
 #include "launcher/model/job/supervisor.h"
 #include "launcher/model/job/time_account.h"
@@ -44,6 +44,11 @@ class Job {
   /// The job so far, but for what only the owner knows. Final once Finish has been asked for.
   [[nodiscard]] v1::Report MakeReport() const;
 
+  /// Whether it still waits for the outcome of that FindRendezvous.
+  [[nodiscard]] bool AwaitsSearch(std::uint64_t search) const {
+    return gathering_.IsSearch(search);
+  }
+
   /// The latest attempt, or null before the first.
   [[nodiscard]] const AttemptState* Latest() const {
     return attempt_ ? &attempt_->State() : nullptr;
@@ -55,26 +60,12 @@ class Job {
   void AdvanceTo(Clock::time_point now, Clock::time_point awake_since);
   void Handle(const event::Event& event);
   void OnNodeSaid(const event::Event::NodeSaid& said);
-  void OnNodeReady(const event::Event::NodeSaid& said);
   void OnNodeInterrupted(const event::Event::NodeSaid& said);
   void OnFault(NodeId node, const NodeFault& fault);
   void OnRendezvousFound(std::uint64_t search);
   void Gather();
-
-  // Nodes that come and go, in job_nodes.cc.
-  void OnHealth(const event::Event::NodeSaid& said, const v1::Health& health);
-  void OnCheckFailed(const event::Event::NodeSaid& said, const v1::Health& health);
-  /// The node can take a seat. `how` reads like "joined".
-  void Welcome(const std::string& host, std::string_view how);
-  /// Returns whether it was news.
-  bool TakeOut(NodeId node, NodeFault fault);
-  void Drop(NodeId node);
-  /// Starts the retries and second checks that are due.
-  void RecallNodes();
-  [[nodiscard]] std::optional<Clock::time_point> RecallDeadline() const;
+  void GrowIfDue();
   [[nodiscard]] bool MayRetry() const;
-  [[nodiscard]] bool LacksNodes() const { return seating_.ReadyCount() < policy_.min_nodes; }
-  void ReportAbsentNodes(v1::Report& report) const;
 
   void Cancel(const std::string& who, int signal);
   /// No attempt will follow.
@@ -100,8 +91,14 @@ class Job {
   std::optional<event::Event> last_step_;  ///< If no journal has it yet.
   Seating seating_;
   HealthChecks checks_{actions_};
-  Retries retries_{actions_};
+  Growth growth_{checks_, actions_};
   Gathering gathering_;
+  Membership membership_{{.policy = &policy_,
+                          .seating = &seating_,
+                          .checks = &checks_,
+                          .gathering = &gathering_,
+                          .growth = &growth_,
+                          .actions = &actions_}};
   RestartBudget budget_;
   Clock::time_point now_;
   Phase phase_ = Phase::kGathering;

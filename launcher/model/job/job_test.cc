@@ -30,10 +30,14 @@ class JobTest : public testing::Test {
     for (NodeId node = 0; node < node_count; ++node) Join(node);
   }
 
-  static std::string Host(NodeId node) { return {static_cast<char>('a' + node)}; }
+  [[nodiscard]] std::string Host(NodeId node) const {
+    return host_of.contains(node) ? host_of.at(node) : std::string{static_cast<char>('a' + node)};
+  }
 
   void Join(NodeId node) {
     v1::FromAgent message;
+    message.mutable_checked()->set_gpu_count(gpu_count);
+    if (gpu_count > 0) Say(node, message);
     message.mutable_ready()->set_rank_count(1);
     *message.mutable_ready()->mutable_health() = health[node];
     Say(node, message);
@@ -55,6 +59,7 @@ class JobTest : public testing::Test {
       v1::FromAgent message;
       message.set_question(check.question);
       *message.mutable_health() = health[node];
+      if (check.running != 0) message.mutable_health()->set_failure(refusals[node]);
       if (!silent.contains(node)) Say(node, message);
     }
   }
@@ -146,7 +151,8 @@ class JobTest : public testing::Test {
     event.set_time(event::Ticks(now));
     for (const action::Action& next : job->Apply(event)) {
       if (const auto* find = std::get_if<action::FindRendezvous>(&next)) {
-        Tell(event::RendezvousFound(find->search));
+        search = find->search;
+        if (finds_rendezvous) Tell(event::RendezvousFound(search));
       } else if (const auto* start = std::get_if<action::StartRanks>(&next)) {
         attempt = start->attempt;
         members = start->members;
@@ -184,6 +190,11 @@ class JobTest : public testing::Test {
   std::vector<int> signals;
   int hints = 0;
   bool nodes_return = false;
+  bool finds_rendezvous = true;
+  std::uint64_t search = 0;
+  std::uint32_t gpu_count = 0;
+  std::map<NodeId, std::string> host_of;
+  std::map<NodeId, std::string> refusals;  ///< To start ranks again.
   std::map<NodeId, v1::Health> health;
   std::set<NodeId> silent;  ///< They do not answer a check.
   std::string checked;
@@ -746,6 +757,133 @@ TEST_F(JobTest, ADoubtGivesTheSeatToASpareAndWithoutOneChangesNothing) {
   Drain();
   EXPECT_EQ(Seats(), "adc");
   EXPECT_THAT(Report().spares(), ElementsAre("b"));
+}
+
+TEST_F(JobTest, ADoubtThatTheSparesShareMovesNoRank) {
+  policy.outlives_nodes = true;
+  policy.max_restarts = 1;
+  Begin(5);
+  for (NodeId node = 0; node < 5; ++node) health[node].set_doubt("full");
+  Exit(0, 5);
+  Drain();
+  EXPECT_EQ(attempt, 2);
+  EXPECT_EQ(Seats(), "abc");
+}
+
+TEST_F(JobTest, ASpareThatIsLostBeforeItAnswersHoldsUpNoRestart) {
+  policy.outlives_nodes = true;
+  policy.max_restarts = 1;
+  silent = {3};
+  Begin(4);
+  health[0].set_doubt("full");
+  Exit(0, 5);
+  Drain();
+  EXPECT_EQ(attempt, 1);
+  Lose(3);
+  EXPECT_EQ(attempt, 2);
+  EXPECT_EQ(Seats(), "abc");
+}
+
+TEST_F(JobTest, ANodeThatComesBackWithFewerGpusStaysOutUntilItHasThemAll) {
+  policy.outlives_nodes = nodes_return = true;
+  gpu_count = 8;
+  Begin(4);
+  Lose(3);
+  for (const std::uint32_t count : {7U, 0U}) {
+    AwaitRetry();
+    gpu_count = count;
+    Join(3);
+    ASSERT_EQ(Report().absent_nodes_size(), 1);
+    EXPECT_THAT(Report().absent_nodes(0).reason(),
+                HasSubstr(std::to_string(count) + " GPUs, and had 8"));
+  }
+  AwaitRetry();
+  gpu_count = 8;
+  Join(3);
+  EXPECT_THAT(Report().spares(), ElementsAre("d"));
+}
+
+TEST_F(JobTest, ASearchIsAbandonedAsSoonAsOneOfItsNodesIsLost) {
+  policy.outlives_nodes = policy.is_open = true;
+  finds_rendezvous = false;
+  Begin(3);
+  EXPECT_TRUE(job->AwaitsSearch(search));
+  Lose(0);
+  EXPECT_FALSE(job->AwaitsSearch(search));
+}
+
+/// Two or three nodes, of which a and b run.
+class ElasticJobTest : public JobTest {
+ protected:
+  void SetUp() override {
+    policy.min_nodes = 2;
+    policy.max_restarts = 5;
+    policy.outlives_nodes = policy.is_open = true;
+    Begin(2);
+    Wait(30s);
+  }
+
+  void Grow(NodeId node) {
+    Join(node);
+    Drain();
+  }
+};
+
+TEST_F(ElasticJobTest, DoesNotGrowIfANodeWouldNotStartAgain) {
+  refusals[1] = "run.sh has changed";
+  Join(2);
+  Wait(1min);
+  EXPECT_THAT(signals, ElementsAre());
+  EXPECT_THAT(Report().spares(), ElementsAre("c"));
+  EXPECT_EQ(checked, "ab");
+}
+
+TEST_F(ElasticJobTest, GrowsOnlyOnceADebuggerSessionHasEnded) {
+  Debug(event::Event::ATTENDED);
+  Join(2);
+  Wait(1min);
+  EXPECT_THAT(signals, ElementsAre());
+  Debug(event::Event::NO_SESSION);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  Drain();
+  EXPECT_EQ(Seats(), "abc");
+}
+
+TEST_F(ElasticJobTest, LeavesOutANodeWhoseGpuFailsTwiceUnlessItIsNeeded) {
+  Grow(2);
+  for (const char* seats : {"abc", "ac"}) {
+    Exit(1, 7, {"CUDA error: uncorrectable ECC error encountered"});
+    Drain();
+    Wait(1s);
+    EXPECT_EQ(Seats(), seats);
+  }
+  Lose(2);
+  Drain();
+  EXPECT_EQ(Seats(), "ab");
+}
+
+TEST_F(ElasticJobTest, KeepsANodeWhoseRankMerelyFailsTwice) {
+  Grow(2);
+  for (int failure = 0; failure < 3; ++failure) {
+    Exit(1, 7);
+    Drain();
+    Wait(1s);
+  }
+  EXPECT_EQ(attempt, 5);
+  EXPECT_EQ(Seats(), "abc");
+}
+
+TEST_F(ElasticJobTest, ANodeThatHasJoinedAgainIsNotAbsent) {
+  host_of = {{1, "a"}, {2, "a"}};
+  Begin(2);
+  Wait(30s);
+  Lose(0);
+  Drain();
+  EXPECT_EQ(Report().absent_nodes_size(), 1) << "its neighbour on that host is another node";
+  Join(2);
+  EXPECT_EQ(Report().absent_nodes_size(), 0);
+  Lose(2);
+  EXPECT_EQ(Report().absent_nodes_size(), 1);
 }
 
 TEST_F(JobTest, EveryBadNodeIsListedOnce) {

@@ -306,6 +306,18 @@ class World {
 
   void Do(const action::CheckNodes& check) {
     for (const NodeId id : check.nodes) {
+      if (check.running != 0) {
+        v1::FromAgent answer;
+        answer.set_question(check.question);
+        answer.mutable_health()->set_failure(OneIn(10) ? "edited" : "");
+        // Mostly at once, or few of these short attempts would last until they can grow.
+        if (nodes_[id].is_cut_off || OneIn(8)) {
+          nodes_[id].orders.emplace_back([this, id, answer] { Send(id, 0, answer); });
+        } else {
+          Tell(event::NodeSaid(id, "host", answer));
+        }
+        continue;
+      }
       EXPECT_LT(nodes_[id].failed_checks, 2) << "a node was checked after its second failure";
       nodes_[id].orders.emplace_back([this, id, question = check.question] {
         v1::FromAgent answer;

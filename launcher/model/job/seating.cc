@@ -1,12 +1,17 @@
 #include "launcher/model/job/seating.h"
 
 #include <algorithm>
+#include <deque>
 #include <tuple>
+#include <utility>
 
 namespace dslaunch {
 
-Seating::Seating(std::uint32_t max_nodes, const std::vector<std::string>& hosts)
-    : max_nodes_(max_nodes), expected_count_(hosts.size()), awaited_count_(hosts.size()) {
+Seating::Seating(const JobPolicy& policy, const std::vector<std::string>& hosts)
+    : min_nodes_(policy.min_nodes),
+      max_nodes_(policy.max_nodes),
+      expected_count_(hosts.size()),
+      awaited_count_(hosts.size()) {
   for (const std::string& host : hosts) nodes_.push_back({.host = host});
 }
 
@@ -17,6 +22,7 @@ bool Seating::MarkReady(NodeId node, const std::string& host, std::uint32_t rank
   state.host = host;
   state.rank_count = rank_count;
   state.wanted_seat = wanted_seat;
+  state.came_in_round = round_;
   ++ready_count_;
   if (node < expected_count_) --awaited_count_;
   return true;
@@ -26,6 +32,7 @@ bool Seating::MarkFaulty(NodeId node, const NodeFault& fault) {
   Node& state = At(node);
   if (state.fault) return false;
   state.fault = fault;
+  ++round_;
   if (fault.may_return) ++returning_count_;
   if (state.IsUnfit()) {
     --unfit_count_;
@@ -53,11 +60,17 @@ void Seating::SetHealth(NodeId node, const v1::Health& health) {
   ++(state.IsUnfit() ? unfit_count_ : ready_count_);
 }
 
+void Seating::BlameHardware(NodeId node) {
+  Demote(node);
+  if (std::exchange(nodes_[node].was_blamed, true)) barred_.insert(node);
+}
+
 std::map<NodeId, v1::AbsentNode> Seating::AbsentNodes() const {
+  const std::set<NodeId> rejoined = Rejoined();
   std::map<NodeId, v1::AbsentNode> absent;
   for (NodeId id = 0; id < nodes_.size(); ++id) {
     const Node& node = nodes_[id];
-    if (!node.fault && !node.IsUnfit()) continue;
+    if ((!node.fault && !node.IsUnfit()) || rejoined.contains(id)) continue;
     v1::AbsentNode& entry = absent[id];
     entry.set_host(node.fault ? node.fault->host : node.host);
     entry.set_reason(node.fault ? node.fault->reason : node.health.failure());
@@ -92,7 +105,7 @@ bool Seating::HasFirstChoice() const {
 }
 
 bool Seating::CanGrow() const {
-  return seats_.size() < std::min<std::size_t>(max_nodes_, ready_count_);
+  return seats_.size() < std::min<std::size_t>(max_nodes_, ready_count_ - LeftOut().size());
 }
 
 bool Seating::IsSeated(NodeId node) const { return node < nodes_.size() && nodes_[node].is_seated; }
@@ -103,19 +116,33 @@ std::vector<std::string> Seating::SpareHosts() const {
   return hosts;
 }
 
-std::vector<Member> Seating::Assign() {
+std::vector<NodeId> Seating::SparesForDoubted() const {
+  const auto is_doubted = [this](NodeId id) {
+    return nodes_[id].IsReady() && !nodes_[id].health.doubt().empty();
+  };
+  if (std::ranges::none_of(seats_, is_doubted)) return {};
   std::vector<NodeId> spares = Spares();
+  std::erase_if(spares, [this](NodeId id) { return nodes_[id].IsSecondChoice(); });
+  return spares;
+}
+
+std::vector<Member> Seating::Assign() {
+  ++round_;
+  const std::set<NodeId> left_out = LeftOut();
+  std::vector<NodeId> spares = Spares();
+  std::erase_if(spares, [&](NodeId id) { return left_out.contains(id); });
   std::vector<NodeId> seats;
   for (std::size_t seat = 0; seat < seats_.size(); ++seat) {
     Node& holder = nodes_[seats_[seat]];
     const bool has_better = !spares.empty() && !nodes_[spares.front()].IsSecondChoice();
-    if (holder.IsReady() && !(holder.IsSecondChoice() && has_better)) {
+    const bool may_sit = holder.IsReady() && !left_out.contains(seats_[seat]);
+    if (may_sit && !(holder.IsSecondChoice() && has_better)) {
       seats.push_back(seats_[seat]);
       continue;
     }
     holder.is_seated = false;
     if (!spares.empty()) seats.push_back(TakeSpare(spares, seat));
-    if (holder.IsReady()) spares.push_back(seats_[seat]);
+    if (may_sit) spares.push_back(seats_[seat]);
   }
   // A doubt decides who gets a seat, but not which.
   spares.resize(std::min(spares.size(), max_nodes_ - seats.size()));
@@ -151,6 +178,34 @@ std::vector<NodeId> Seating::Spares() const {
     return std::pair(nodes_[id].IsSecondChoice(), nodes_[id].wanted_seat.value_or(id));
   });
   return spares;
+}
+
+std::set<NodeId> Seating::LeftOut() const {
+  std::set<NodeId> left_out;
+  // Those without a seat go first, so that no rank moves for nothing.
+  for (const bool is_seated : {false, true}) {
+    for (const NodeId id : barred_) {
+      if (ready_count_ - left_out.size() <= min_nodes_) return left_out;
+      if (nodes_[id].IsReady() && nodes_[id].is_seated == is_seated) left_out.insert(id);
+    }
+  }
+  return left_out;
+}
+
+std::set<NodeId> Seating::Rejoined() const {
+  std::set<NodeId> rejoined;
+  std::map<std::string, std::deque<NodeId>> gone;  // By host.
+  for (NodeId id = 0; id < nodes_.size(); ++id) {
+    const Node& node = nodes_[id];
+    if (const auto earlier = gone.find(node.host);
+        node.rank_count && earlier != gone.end() && !earlier->second.empty() &&
+        nodes_[earlier->second.front()].came_in_round < node.came_in_round) {
+      rejoined.insert(earlier->second.front());
+      earlier->second.pop_front();
+    }
+    if (node.fault && !node.fault->may_return) gone[node.fault->host].push_back(id);
+  }
+  return rejoined;
 }
 
 NodeId Seating::TakeSpare(std::vector<NodeId>& spares, std::size_t seat) const {

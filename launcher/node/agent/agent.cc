@@ -90,12 +90,9 @@ void Agent::Obey(v1::FromCoordinator& message) {
     case v1::FromCoordinator::kRestartKit:
       if (restarts_) restarts_->OnKit(message.restart_kit());
       break;
-    case v1::FromCoordinator::kCheckHealth: {
-      v1::FromAgent answer;
-      answer.set_question(message.question());
-      SendWithHealth(std::move(answer));
+    case v1::FromCoordinator::kCheckHealth:
+      CheckHealth(message);
       break;
-    }
     case v1::FromCoordinator::kListen:
       Listen(message.question(), message.listen());
       break;
@@ -177,6 +174,12 @@ void Agent::AidRestarts(v1::RestartOptions options, LaunchedProgram program) {
 }
 
 void Agent::ReportReady() {
+  if (restarts_ && !plan_->Gpus().empty()) {
+    v1::FromAgent found;
+    found.mutable_checked()->set_gpu_count(
+        static_cast<std::uint32_t>(plan_->ChosenDevices().gpus.size()));
+    uplink_.GetLink().Send(Lane::kControl, std::move(found));
+  }
   v1::FromAgent message;
   v1::Ready& ready = *message.mutable_ready();
   ready.set_rank_count(plan_->RankCount());
@@ -184,6 +187,29 @@ void Agent::ReportReady() {
   ready.set_host_name(HostName());
   ready.set_network_id(NetworkId());
   SendWithHealth(std::move(message));
+}
+
+void Agent::CheckHealth(const v1::FromCoordinator& order) {
+  v1::FromAgent answer;
+  answer.set_question(order.question());
+  if (order.attempt() == 0) {
+    SendWithHealth(std::move(answer));
+    return;
+  }
+  if (!restarts_) throw std::runtime_error("it was asked about a restart in a job that has none");
+  const auto work = [check = restarts_->MakeCodeCheck()] {
+    check();
+    return BlockingTask::Sequel([] {});
+  };
+  code_check_.emplace(*io_, work, [this, answer](const BlockingTask::Sequel& sequel) mutable {
+    v1::Health& health = *answer.mutable_health();
+    try {
+      sequel();
+    } catch (const std::exception& refusal) {
+      health.set_failure(refusal.what());
+    }
+    if (!end_) uplink_.GetLink().Send(Lane::kControl, std::move(answer));
+  });
 }
 
 void Agent::SendWithHealth(v1::FromAgent message) {

@@ -59,6 +59,7 @@ class Agent {
   void Prepare(const v1::Prepare& order);
   void ReportReady();
   void AidRestarts(v1::RestartOptions options, LaunchedProgram program);
+  void CheckHealth(const v1::FromCoordinator& order);
   /// Checks the node, and sends `message` with the result: in its Ready or Checked, or as its body.
   void SendWithHealth(v1::FromAgent message);
   void Check(const v1::Check& order);
@@ -97,6 +98,7 @@ class Agent {
   std::shared_ptr<const NodePlan> plan_;
   std::unique_ptr<RestartAids> restarts_;  ///< Null if the job cannot restart.
   std::optional<NodeHealth> health_;
+  std::optional<BlockingTask> code_check_;
   std::optional<MasterPort> master_port_;
   std::unique_ptr<Listener> probe_listener_;
   std::unordered_set<std::string> prober_addresses_;

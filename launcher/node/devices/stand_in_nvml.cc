@@ -2,6 +2,7 @@
 //   STAND_IN_GPUS         a letter for each GPU: g works, l is lost, p belongs to another cgroup,
 //                         o is of another model, m has two MIG instances, e has pending ECC errors
 //   STAND_IN_GPU_LOSS     a path: once it exists, the last GPU is lost
+//   STAND_IN_NVML_LOSS    a path: once it exists, nvmlInit fails
 //   STAND_IN_NVML_STATUS  what nvmlInit returns; if negative, it never does
 //   STAND_IN_GPU_USER     a file with the pids of processes that each hold 512 MiB on each GPU
 
@@ -36,6 +37,7 @@ int Write(char* text, unsigned size, const char* value) {
 extern "C" {
 
 int nvmlInit_v2() {
+  if (::access(Setting("STAND_IN_NVML_LOSS"), F_OK) == 0) return 18;
   const auto status = static_cast<int>(std::strtol(Setting("STAND_IN_NVML_STATUS"), nullptr, 10));
   if (status >= 0) return status;
   for (;;) ::pause();

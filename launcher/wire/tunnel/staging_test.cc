@@ -95,6 +95,52 @@ TEST_F(UserFiles, FileThatVanishesIsSkipped) {
   EXPECT_TRUE(fs::is_empty(disk.Path() / "there"));
 }
 
+TEST_F(UserFiles, RetryOnASharedDiskUndoesNothingThatTheJobHasDone) {
+  const fs::path checkpoint = disk.Write("here/checkpoint", "old");
+  const fs::path pruned = disk.Write("here/step100/weights", "x").parent_path();
+  const fs::path latest = disk.Path() / "here/latest";
+  fs::create_symlink("step100", latest);
+  const v1::Manifest launched = List();
+  fs::rename(disk.Write("draft", "newer"), checkpoint);
+  fs::remove_all(pruned);
+  fs::remove(latest);
+  fs::create_symlink("step200", latest);
+
+  const v1::Manifest manifest = ListForRetry(launched);
+  ASSERT_EQ(FindNeededFiles(manifest), "000");
+  ReceiveFiles(manifest, "000", -1);
+  EXPECT_EQ(fs::read_symlink(latest), "step200");
+  EXPECT_FALSE(fs::exists(pruned));
+}
+
+TEST_F(UserFiles, RetryCreatesOnlyWhatIsMissingAndRefusesAnOutdatedCopy) {
+  disk.Write("here/checkpoint", "old");
+  const fs::path script = disk.Write("here/code/run", "v2");
+  fs::create_symlink("code", disk.Path() / "here/link");
+  disk.Write("there/checkpoint", "trained");
+
+  EXPECT_EQ(Copy(ListForRetry(List())), 1);
+  EXPECT_EQ(disk.Read("there/checkpoint"), "trained");
+  EXPECT_EQ(disk.Read("there/link/run"), "v2");
+
+  fs::last_write_time(disk.Path() / "there/code/run",
+                      fs::last_write_time(script) - std::chrono::hours(1));
+  EXPECT_THAT([&] { Copy(ListForRetry(List())); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("code/run is older")));
+}
+
+TEST_F(UserFiles, RetryLeavesAFileThatAppearsDuringTheCopy) {
+  disk.Write("here/file", "old");
+  const auto manifest = std::make_shared<v1::Manifest>(ListForRetry(List()));
+  const std::string needs = FindNeededFiles(Elsewhere(*manifest));
+  ASSERT_EQ(needs, "01");
+  disk.Write("there/file", "new");
+  const fs::path stream = disk.Write("stream", Collect(UploadFiles(manifest, needs)));
+  ReceiveFiles(Elsewhere(*manifest), needs, UniqueFd(::open(stream.c_str(), O_RDONLY)).Get());
+
+  EXPECT_EQ(disk.Read("there/file"), "new");
+}
+
 TEST_F(UserFiles, ErrorsNameThePath) {
   EXPECT_THAT([&] { return List(); }, ThrowsMessage<UsageError>(HasSubstr("here: No such file")));
   disk.Write("here/file", "x");

@@ -127,11 +127,33 @@ bool IsUpToDate(const Entry& wanted) {
          here->modified_ns() >= wanted.modified_ns();
 }
 
+bool IsPresent(const fs::path& path) { return StatEntry(path, AT_SYMLINK_NOFOLLOW).has_value(); }
+
+/// A node that missed the launch may hold an earlier job's copy, which its ranks must not use.
+void RefuseOutdated(const Entry& wanted) {
+  constexpr std::int64_t kCoarsestTime = 2 * kNanosecondsPerSecond;
+  const std::optional<Entry> here = StatEntry(wanted.path(), 0);
+  if (!here || here->modified_ns() + kCoarsestTime >= wanted.modified_ns()) return;
+  throw std::runtime_error(
+      fmt::format("its {} is older than the one that was launched, and --stage replaces nothing "
+                  "in a running job; update or delete it there",
+                  wanted.path()));
+}
+
+bool IsNeeded(const Entry& entry, bool only_missing) {
+  if (!S_ISREG(entry.mode())) return false;
+  if (!only_missing) return !IsUpToDate(entry);
+  RefuseOutdated(entry);
+  return !IsPresent(entry.path());
+}
+
 /// A file or link that takes its place only when it is complete.
 class Draft {
  public:
-  explicit Draft(fs::path target)
-      : target_(std::move(target)), path_(target_.parent_path() / (".dslaunch-" + RandomHex(16))) {
+  Draft(fs::path target, bool only_missing)
+      : only_missing_(only_missing),
+        target_(std::move(target)),
+        path_(target_.parent_path() / (".dslaunch-" + RandomHex(16))) {
     fs::create_directories(target_.parent_path());
   }
   Draft(const Draft&) = delete;
@@ -139,15 +161,20 @@ class Draft {
   ~Draft() { ::unlink(path_.c_str()); }
 
   [[nodiscard]] const fs::path& Path() const { return path_; }
-  void Publish() const { fs::rename(path_, target_); }
+  void Publish() const {
+    // Unlike a rename, a hard link replaces nothing. Not every file system has them.
+    if (only_missing_ && (::link(path_.c_str(), target_.c_str()) == 0 || IsPresent(target_)))
+      return;
+    fs::rename(path_, target_);
+  }
 
  private:
+  bool only_missing_;
   fs::path target_;
   fs::path path_;
 };
 
-void ReceiveFile(const Entry& entry, int input) {
-  const Draft draft(entry.path());
+void ReceiveFile(const Entry& entry, const Draft& draft, int input) {
   const UniqueFd file(::open(draft.Path().c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file) ThrowErrno("open");
   for (std::uint32_t size = ReadSize(input); size != kEndOfFile; size = ReadSize(input)) {
@@ -168,18 +195,19 @@ void ReceiveFile(const Entry& entry, int input) {
   draft.Publish();
 }
 
-void ReceiveEntry(const Entry& entry, bool is_needed, int input) {
+void ReceiveEntry(const v1::Manifest& manifest, const Entry& entry, bool is_needed, int input) {
   const fs::path path = entry.path();
+  if (manifest.only_missing() && !is_needed && IsPresent(path)) return;
   std::error_code ignored;
   if (S_ISDIR(entry.mode())) {
     if (fs::create_directories(path)) ::chmod(path.c_str(), (entry.mode() & ACCESSPERMS) | S_IRWXU);
   } else if (S_ISLNK(entry.mode())) {
     if (fs::read_symlink(path, ignored).string() == entry.link_target()) return;
-    const Draft draft(path);
+    const Draft draft(path, manifest.only_missing());
     fs::create_symlink(entry.link_target(), draft.Path());
     draft.Publish();
   } else if (is_needed) {
-    ReceiveFile(entry, input);
+    ReceiveFile(entry, Draft(path, manifest.only_missing()), input);
   }
 }
 
@@ -227,10 +255,19 @@ v1::Manifest ListStagedFiles(std::span<const fs::path> paths, const fs::path& wo
   return lister.Take();
 }
 
+v1::Manifest ListForRetry(const v1::Manifest& launched) {
+  v1::Manifest manifest;
+  manifest.set_only_missing(true);
+  for (const Entry& entry : launched.entries()) {
+    if (IsPresent(entry.path())) *manifest.add_entries() = entry;
+  }
+  return manifest;
+}
+
 std::string FindNeededFiles(const v1::Manifest& manifest) {
   std::string needs;
   for (const Entry& entry : manifest.entries()) {
-    needs += S_ISREG(entry.mode()) && !IsUpToDate(entry) ? '1' : '0';
+    needs += IsNeeded(entry, manifest.only_missing()) ? '1' : '0';
   }
   return needs;
 }
@@ -245,7 +282,7 @@ void ReceiveFiles(const v1::Manifest& manifest, const std::string& needs, int in
   std::size_t index = 0;
   for (const Entry& entry : manifest.entries()) {
     try {
-      ReceiveEntry(entry, needs.at(index++) == '1', input);
+      ReceiveEntry(manifest, entry, needs.at(index++) == '1', input);
     } catch (const std::system_error& error) {
       throw std::runtime_error(
           fmt::format("--stage cannot write {}: {}", entry.path(), error.code().message()));

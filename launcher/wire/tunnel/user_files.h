@@ -20,7 +20,12 @@ inline constexpr int kMaxStagedEntries = 200'000;
 [[nodiscard]] v1::Manifest ListStagedFiles(std::span<const std::filesystem::path> paths,
                                            const std::filesystem::path& working_directory);
 
-/// On the node: '1' for each entry whose contents it needs, else '0'.
+/// For a node that comes once the job is under way. It replaces nothing, and brings back nothing
+/// that has since been deleted here.
+[[nodiscard]] v1::Manifest ListForRetry(const v1::Manifest& launched);
+
+/// On the node: '1' for each entry whose contents it needs, else '0'. Throws std::runtime_error if
+/// a file is outdated and may not be replaced.
 [[nodiscard]] std::string FindNeededFiles(const v1::Manifest& manifest);
 
 [[nodiscard]] Upload UploadFiles(std::shared_ptr<const v1::Manifest> manifest, std::string needs);

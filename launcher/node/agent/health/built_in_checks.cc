@@ -67,24 +67,24 @@ std::map<std::size_t, Gpu> GpusInSight(const GpuSurvey& survey, const Environmen
   return gpus;
 }
 
-v1::Health ExamineGpus(const NodePlan& plan, bool is_thorough) {
+BuiltInFindings ExamineGpus(const NodePlan& plan, bool is_thorough) {
   v1::Health health;
   std::map<std::size_t, Gpu> gpus = PlannedGpus(plan);
   const auto listed = DeviceList(plan.BaseEnvironment(), kCudaDevices);
-  if (gpus.empty() && (!is_thorough || (listed && listed->empty()))) return health;
+  if (gpus.empty() && (!is_thorough || (listed && listed->empty()))) return {};
   const GpuSurvey survey = SurveyGpus();
   if (!survey.failure.empty()) {
     // CUDA may still work, as when NVML has been upgraded past the kernel's module.
     health.set_doubt("the NVIDIA driver does not answer: " + survey.failure);
-    return health;
+    return {.health = health};
   }
   for (const auto& [index, gpu] : gpus) {
     if (std::ranges::count(survey.gpus, gpu.uuid, &Gpu::uuid) > 0) continue;
     health.set_failure(fmt::format("GPU {} is lost; see nvidia-smi", index));
-    return health;
+    return {.health = health, .has_seen_gpus = true};
   }
   if (gpus.empty()) gpus = GpusInSight(survey, plan.BaseEnvironment());
-  if (gpus.empty()) return health;
+  if (gpus.empty()) return {.health = health, .has_seen_gpus = true};
   const std::map<std::string, std::string> errors = FindGpuMemoryErrors();
   for (const auto& [index, gpu] : gpus) {
     if (!gpu.failure.empty()) {
@@ -93,15 +93,15 @@ v1::Health ExamineGpus(const NodePlan& plan, bool is_thorough) {
       health.set_doubt(fmt::format("GPU {} {}", index, error->second));
     }
   }
-  return health;
+  return {.health = health, .has_seen_gpus = true};
 }
 
 }  // namespace
 
-v1::Health RunBuiltInChecks(const NodePlan& plan, bool is_thorough) {
-  v1::Health health = ExamineGpus(plan, is_thorough);
-  if (health.doubt().empty()) health.set_doubt(DoubtDisks(plan.BaseEnvironment()));
-  return health;
+BuiltInFindings RunBuiltInChecks(const NodePlan& plan, bool is_thorough) {
+  BuiltInFindings found = ExamineGpus(plan, is_thorough);
+  if (found.health.doubt().empty()) found.health.set_doubt(DoubtDisks(plan.BaseEnvironment()));
+  return found;
 }
 
 void RefuseEarlierRanks(const v1::Prepare& order) {

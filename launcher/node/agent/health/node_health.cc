@@ -7,7 +7,6 @@
 
 #include "launcher/base/text.h"
 #include "launcher/model/placement/devices.h"
-#include "launcher/node/agent/health/built_in_checks.h"
 
 namespace dslaunch {
 namespace {
@@ -34,25 +33,31 @@ void NodeHealth::Check(Done done) {
       health.set_doubt(fmt::format("a disk or the GPU driver has not answered within {}",
                                    FormatDuration(kThoroughCheck)));
     }
-    RunCommand(std::move(health));
+    OnBuiltIn({.health = health});
   });
   if (built_in_ && built_in_->IsRunning()) return;  // Stuck threads must not pile up.
   built_in_.emplace(
       *io_,
       [this, plan = options_.plan, is_thorough = options_.is_thorough]() -> BlockingTask::Sequel {
-        v1::Health health;
+        BuiltInFindings found;
         try {
-          health = RunBuiltInChecks(*plan, is_thorough);
+          found = RunBuiltInChecks(*plan, is_thorough);
         } catch (const std::exception& error) {
-          health.set_doubt(error.what());
+          found.health.set_doubt(error.what());
         }
-        return [this, health] { RunCommand(health); };
+        return [this, found] { OnBuiltIn(found); };
       },
       [this](const BlockingTask::Sequel& sequel) {
         if (!built_in_deadline_.IsRunning()) return;
         built_in_deadline_.Cancel();
         sequel();
       });
+}
+
+void NodeHealth::OnBuiltIn(BuiltInFindings found) {
+  if (found.has_seen_gpus) gpu_failure_ = found.health.failure();
+  found.health.set_failure(gpu_failure_);
+  RunCommand(std::move(found.health));
 }
 
 void NodeHealth::RunCommand(v1::Health health) {

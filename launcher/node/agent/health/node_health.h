@@ -8,6 +8,7 @@
 #include "dslaunch/v1/messages.pb.h"
 #include "launcher/base/timer.h"
 #include "launcher/node/agent/blocking_task.h"
+#include "launcher/node/agent/health/built_in_checks.h"
 #include "launcher/node/agent/health/health_command.h"
 #include "launcher/node/agent/plan/node_plan.h"
 
@@ -32,11 +33,13 @@ class NodeHealth {
   void Check(Done done);
 
  private:
+  void OnBuiltIn(BuiltInFindings found);
   void RunCommand(v1::Health health);
 
   boost::asio::io_context* io_;
   Options options_;
   bool is_first_ = true;
+  std::string gpu_failure_;  ///< It stands until the driver shows the GPU again.
   Done done_;
   std::optional<BlockingTask> built_in_;
   Timer built_in_deadline_;

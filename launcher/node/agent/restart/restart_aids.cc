@@ -48,13 +48,16 @@ void RestartAids::OnStart(const v1::Start& start) {
   attempt_began_at_us_ = UnixMicroseconds();
   next_memory_look_.Cancel();
   AwaitFirstStep();
-  if (options_.keeps_code() && start.assignment().attempt() > 1) {
-    program_.RequireUnchanged(hooks_.Copies());
-  }
+  if (start.assignment().attempt() > 1) MakeCodeCheck()();
   if (options_.uses_standbys() && program_.IsWrappedPython()) {
     Notify("there are no standbys, as the Python that was named is a wrapper");
   }
   SendKitSoon();
+}
+
+std::function<void()> RestartAids::MakeCodeCheck() const {
+  if (!options_.keeps_code()) return [] {};
+  return [program = program_, copies = hooks_.Copies()] { program.RequireUnchanged(copies); };
 }
 
 void RestartAids::PrepareRank(std::uint32_t position, Environment& variables) const {

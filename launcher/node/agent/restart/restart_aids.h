@@ -29,6 +29,8 @@ class RestartAids {
 
   /// Before the ranks are spawned. Throws NodeProblem if they must not be.
   void OnStart(const v1::Start& start);
+  /// What OnStart requires of a restart, for any thread. It may block, and throws the same.
+  [[nodiscard]] std::function<void()> MakeCodeCheck() const;
   void PrepareRank(std::uint32_t position, Environment& variables) const;
   void OnActivity(const v1::Activity& activity);
   void OnKeeperNews(const internal::FromKeeper& news);
