@@ -27,7 +27,8 @@ foreach(name IN ITEMS agent snapshot inert opening process inputs preload standb
   string(APPEND modules "{\"_dslaunch_${name}\", R\"py(${source})py\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT restart_hook_source.h @ONLY CONTENT
-  "inline constexpr struct { const char* name; const char* source; } kRestartModules[] = {@modules@};\n")
+  "#include <array>\nstruct RestartModule { const char* name; const char* source; };
+inline constexpr auto kRestartModules = std::to_array<RestartModule>({@modules@});\n")
 
 # It travels inside dslaunch, and so reaches every node that an agent does.
 set(image ${CMAKE_CURRENT_BINARY_DIR}/image.cc)

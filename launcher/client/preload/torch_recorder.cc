@@ -100,10 +100,12 @@ void* GlobalsOf(const char* module_name) {
 }  // namespace
 
 // The compiler calls these for the `catch` above. We link no C++ runtime, and use libtorch's.
+// NOLINTBEGIN(misc-use-internal-linkage)
 [[gnu::used]] int Personality(int version, int actions, std::uint64_t kind, void* exception,
                               void* context) asm("__gxx_personality_v0");
 [[gnu::used]] void* BeginCatch(void* exception) asm("__cxa_begin_catch");
 [[gnu::used]] void EndCatch() asm("__cxa_end_catch");
+// NOLINTEND(misc-use-internal-linkage)
 
 int Personality(int version, int actions, std::uint64_t kind, void* exception, void* context) {
   return FindInRuntime<decltype(Personality)>("__gxx_personality_v0")(version, actions, kind,

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "launcher/base/text.h"
@@ -97,12 +98,12 @@ std::string NameGpuHolders(std::string_view line, const v1::NodeFacts& node) {
   // PyTorch's allocator names the GPU by CUDA's number; the libraries name none.
   std::optional<std::uint32_t> ordinal = NumberBehind(line, "GPU ");
   if (node.gpus_size() == 1) ordinal = 0;
-  const bool is_known = node.gpus_are_in_cuda_order() && ordinal &&
-                        *ordinal < static_cast<std::uint32_t>(node.gpus_size());
+  const bool is_known =
+      node.gpus_are_in_cuda_order() && ordinal && std::cmp_less(*ordinal, node.gpus_size());
   std::vector<std::string> sentences;
   bool has_rank = false;
   for (int place = 0; place < node.gpus_size(); ++place) {
-    if (is_known && static_cast<std::uint32_t>(place) != *ordinal) continue;
+    if (is_known && std::cmp_not_equal(place, *ordinal)) continue;
     std::vector<std::string> holders;
     for (const v1::NodeFacts::GpuHolder& holder : node.gpus(place).holders()) {
       // On some other GPU, a rank is where it should be.

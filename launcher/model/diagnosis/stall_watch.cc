@@ -123,12 +123,7 @@ StallWatch::Outcome StallWatch::Judge(const Evidence& evidence, const Finding& f
   }
   const bool is_as_before =
       stall_.diagnosis && stall_.diagnosis->finding.sentence == finding.sentence;
-  const bool all_wait_on =
-      is_as_before && !all.empty() && not_waiting.empty() &&
-      std::ranges::all_of(all, [&](Rank rank) { return stall_.tracks.at(rank).waits_since < now; });
-  stall_.is_held_up = HasOpenCollective(evidence.records)
-                          ? !finding.suspects.empty() || all_wait_on
-                          : all_wait_on && std::ranges::all_of(evidence.stacks, IsInCollective);
+  stall_.is_held_up = IsHeldUp(evidence, finding, is_as_before && not_waiting.empty(), now);
   if (all.empty()) return Outcome::kNothingNew;
 
   const auto stalled = now - stall_.since;
@@ -141,10 +136,7 @@ StallWatch::Outcome StallWatch::Judge(const Evidence& evidence, const Finding& f
   const bool has_suspects =
       !with_open_calls.empty() && !std::ranges::includes(evidence.finished, finding.suspects);
   const std::vector<Rank>& suspects = has_suspects ? finding.suspects : all;
-  for (const Rank rank : has_suspects ? suspects : not_waiting) {
-    const auto track = stall_.tracks.find(rank);
-    if (track != stall_.tracks.end()) stall_.places.insert(PlaceOf(track->second.stack));
-  }
+  NotePlaces(has_suspects ? suspects : not_waiting);
   const Rhythm::Stage stage = rhythm_->CurrentStage();
   const bool has_waiters = not_waiting.size() < all.size();
   if ((!has_waiters && stage != Rhythm::Stage::kStepping) ||
@@ -159,6 +151,24 @@ StallWatch::Outcome StallWatch::Judge(const Evidence& evidence, const Finding& f
   if (is_frozen && not_waiting.empty() && stalled >= kUnclearHang) return Outcome::kHung;
   if (!stall_.is_held_up || stalled < kLongestPause) return Outcome::kNothingNew;
   return finding.suspects.empty() ? Outcome::kHung : Outcome::kLongWait;
+}
+
+void StallWatch::NotePlaces(const std::vector<Rank>& ranks) {
+  for (const Rank rank : ranks) {
+    const auto track = stall_.tracks.find(rank);
+    if (track != stall_.tracks.end()) stall_.places.insert(PlaceOf(track->second.stack));
+  }
+}
+
+bool StallWatch::IsHeldUp(const Evidence& evidence, const Finding& finding, bool all_wait_again,
+                          Clock::time_point now) const {
+  const bool all_stay = all_wait_again && !evidence.stacks.empty() &&
+                        std::ranges::all_of(evidence.stacks, [&](const v1::RankStack& stack) {
+                          return stall_.tracks.at(stack.rank()).waits_since < now;
+                        });
+  return HasOpenCollective(evidence.records)
+             ? !finding.suspects.empty() || all_stay
+             : all_stay && std::ranges::all_of(evidence.stacks, IsInCollective);
 }
 
 // CUDA graphs replay without a trace, and leave their captured calls open for ever. So a record

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "launcher/model/diagnosis/rhythm.h"
 #include "launcher/model/diagnosis/stacks.h"
@@ -70,6 +71,9 @@ class StallWatch {
   void Follow(const v1::RankStack& stack, bool is_any_call_open, Clock::time_point now);
   [[nodiscard]] Outcome Judge(const Evidence& evidence, const Finding& finding,
                               Clock::time_point now);
+  void NotePlaces(const std::vector<Rank>& ranks);
+  [[nodiscard]] bool IsHeldUp(const Evidence& evidence, const Finding& finding, bool all_wait_again,
+                              Clock::time_point now) const;
   [[nodiscard]] bool DoAllWait(const Evidence& evidence, Clock::time_point now) const;
   [[nodiscard]] bool IsStuck(Rank rank, Clock::time_point now) const;
 

@@ -45,9 +45,10 @@ bool WatchdogGaveUp(const v1::RankEnded& end) {
 
 std::optional<v1::RankRecord> RecordFromWatchdog(const v1::RankEnded& end) {
   const auto& lines = end.watchdog_lines();
-  const auto status = std::find_if(lines.rbegin(), lines.rend(), [](const std::string& line) {
-    return absl::StrContains(line, kLastEnqueued) && absl::StrContains(line, "(default_pg)");
-  });
+  const auto status =
+      std::ranges::find_if(lines.rbegin(), lines.rend(), [](const std::string& line) {
+        return absl::StrContains(line, kLastEnqueued) && absl::StrContains(line, "(default_pg)");
+      });
   // Sends and receives are numbered by each rank for itself.
   const bool is_p2p = std::ranges::any_of(lines, [](const std::string& line) {
     const std::string_view type = WordAfter(line, "OpType", '=');

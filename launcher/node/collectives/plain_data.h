@@ -41,8 +41,8 @@ class PlainData {
   static constexpr std::size_t kDeepest = 32;
 
   PlainData() = default;
-  PlainData(PlainData&&) = default;
-  PlainData& operator=(PlainData&&) = default;
+  PlainData(PlainData&&) noexcept = default;
+  PlainData& operator=(PlainData&&) noexcept = default;
   PlainData(const PlainData&) = delete;
   PlainData& operator=(const PlainData&) = delete;
   ~PlainData() = default;

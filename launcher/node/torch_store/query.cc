@@ -60,7 +60,9 @@ std::optional<Query> QueryReader::Read(std::string_view& bytes) {
     if (piece_.size() < part_size_) return std::nullopt;
     Take(std::exchange(piece_, {}));
   }
-  if (query_.type == QueryType::kValidate && query_.number != kMagicNumber) RefuseProtocol();
+  if (query_.type == QueryType::kValidate && std::cmp_not_equal(query_.number, kMagicNumber)) {
+    RefuseProtocol();
+  }
   is_validated_ = true;
   query_bytes_ = 0;
   part_ = Part::kType;

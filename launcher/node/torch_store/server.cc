@@ -67,7 +67,7 @@ void Server::AcceptRequest() {
 }
 
 void Server::ReadRequest(Requests::iterator request) {
-  Handover wish{};
+  Handover wish = Handover::kFreePort;
   const ssize_t got = ::recv(request->Get(), &wish, sizeof wish, 0);
   if (got < 0 && errno == EAGAIN) {
     request->WhenReadable([this, request] { ReadRequest(request); });
