@@ -138,6 +138,8 @@ class Trial:
             ending = self.start("wait", job).wait(PATIENCE)
             shown = self.start("logs", job).wait(PATIENCE)
             logs = shown.stdout
+            has_gap = "some output was not kept" in shown.stderr
+            require(not has_gap, "lost or doubled line", shown.stderr)
             # Until it has printed the id, dslaunch may fail as any other command.
             if self.outcome.had_begun or (caller.stdout and self.outcome.fault == FAULTS[0]):
                 self.judge_ending(ending.code, shown.stderr + ending.stderr)

@@ -22,6 +22,8 @@ namespace {
 // How long the exit waits for a home that may be a dead NFS mount.
 constexpr Duration kForegroundPatience = std::chrono::seconds(2);
 constexpr Duration kDetachedPatience = std::chrono::hours(1);
+// The agents' leases run meanwhile.
+constexpr Duration kSuccessorPatience = std::chrono::seconds(2);
 
 v1::Display DisplayOf(const OutputOptions& options) {
   v1::Display display;
@@ -70,7 +72,8 @@ Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Rep
   Register();
   RefreshDaily();
   if (tenure_.epoch > 1) {
-    if (!folder_.empty()) KeepOutput();  // Better no record than no job.
+    disk_.wait_for(kSuccessorPatience);  // Output needs the folder. But better no log than no job.
+    if (!folder_.empty()) KeepOutput();
   } else if (job.detach) {
     try {
       disk_.get();
