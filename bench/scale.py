@@ -58,6 +58,10 @@ def running(folder: Path, *command: object) -> Iterator["subprocess.Popen[str]"]
     ) as process:
         try:
             yield process
+        except SystemExit:
+            process.terminate()
+            print(process.communicate()[0][-4000:], end="", file=sys.stderr)
+            raise
         finally:
             process.terminate()
 

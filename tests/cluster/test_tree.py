@@ -89,6 +89,24 @@ def test_only_the_node_that_was_lost_is_named(cluster, way, lost):
 
 
 @BY_SSH
+def test_a_lost_child_and_a_lost_parent_come_back_as_spares(cluster, way):
+    job = way.start(
+        *TREE, "--spares", "1", "--max-restarts", "2", "--heartbeat-timeout", "6", *STAY
+    )
+    job.wait_for_stdout("up", 6)
+
+    for attempt, lost in enumerate([1, 3], 2):
+        kill_agent(cluster, cluster.nodes[lost])
+        job.wait_for_stdout("up", 6 * attempt)
+        wait_until(lambda n=cluster.nodes[lost]: n.processes("dslaunch-agent"), "it is back")
+
+    assert "node2 in place of node4" in job.stderr
+    job.send_signal(signal.SIGTERM)
+    assert job.wait().code == 143
+    cluster.wait_until_idle()
+
+
+@BY_SSH
 def test_a_killed_launcher_leaves_nothing_long_before_the_lease_ends(cluster, way):
     job = way.start(*TREE, "--heartbeat-timeout", "600", *STAY)
     job.wait_for_stdout("up", 7)

@@ -28,14 +28,14 @@ bool NamesThisMachine(boost::asio::io_context& io, const std::string& host) {
 
 class JoiningNodes final : public Reach {
  public:
-  JoiningNodes(boost::asio::io_context& io, const JoinOptions& join, std::size_t node_count,
-               SharedCredential credential)
-      : endpoint_(FormatEndpoint(join.host, join.port)),
+  JoiningNodes(boost::asio::io_context& io, const JobDescription& job, SharedCredential credential)
+      : endpoint_(FormatEndpoint(job.join.host, job.join.port)),
         listener_(io,
-                  {.address = ListenAddress(join.host),
-                   .port = join.port,
+                  {.address = ListenAddress(job.join.host),
+                   .port = job.join.port,
                    .credential = std::move(credential),
-                   .expected_peers = node_count},
+                   .expected_peers = job.max_nodes,
+                   .crowd = CrowdOf(job)},
                   [this](Connection peer) { events_.on_connection(std::move(peer.socket)); }) {}
 
   void Start(Events events) override { events_ = std::move(events); }
@@ -78,8 +78,7 @@ std::unique_ptr<Reach> HostJoiningNodes(const ReachContext& context, SharedCrede
   const std::optional<bool> told = join.node_rank ? *join.node_rank == 0 : join.is_host;
   if (told ? !*told : !NamesThisMachine(*context.io, join.host)) return nullptr;
   try {
-    return std::make_unique<JoiningNodes>(*context.io, join, context.job->max_nodes,
-                                          std::move(credential));
+    return std::make_unique<JoiningNodes>(*context.io, *context.job, std::move(credential));
   } catch (const ListenError& error) {
     if (error.GetKind() != ListenError::Kind::kAddressInUse) throw;
     // Several nodes may share the machine, and the first to come hosts the job.

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -86,6 +88,9 @@ struct ReachContext {
   std::string socket_secret;
   std::uint64_t epoch = 1;  ///< Above 1, an earlier coordinator has started the agents.
 };
+
+/// How many agents may be dialled in at once: in a tree, the parents and some on their way to one.
+[[nodiscard]] std::optional<std::size_t> CrowdOf(const JobDescription& job);
 
 /// Forks an agent for each node at once, so the process must still have one thread. Forking spares
 /// the agents the time that gRPC takes to load. Each is tied to us by a socket pair, which no other

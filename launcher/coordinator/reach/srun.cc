@@ -110,12 +110,13 @@ class SrunStep final : public Reach {
     if (!srun) throw std::runtime_error("srun is not on the launcher's PATH");
 
     const SharedCredential credential = Credential::Generate();
-    listener_.emplace(
-        *context_.io,
-        ListenOptions{.credential = credential, .expected_peers = context_.nodes.size()},
-        [this](Connection connection) {
-          if (!on_closed_) events_.on_connection(std::move(connection.socket));
-        });
+    listener_.emplace(*context_.io,
+                      ListenOptions{.credential = credential,
+                                    .expected_peers = context_.nodes.size(),
+                                    .crowd = CrowdOf(job)},
+                      [this](Connection connection) {
+                        if (!on_closed_) events_.on_connection(std::move(connection.socket));
+                      });
     const std::vector<std::string> addresses = AddressesForPeers(job.interface);
     for (const std::string& address : addresses) {
       endpoints_.push_back(FormatEndpoint(address, listener_->Port()));

@@ -189,6 +189,17 @@ TEST_F(Net, SilentPeersCannotShutOthersOut) {
   EXPECT_EQ(Receive(idle[0].Get()), "");
 }
 
+TEST_F(Net, ACrowdWaitsItsTurnButNotForEver) {
+  Listen({.handshake_timeout = 1h, .crowd = 1});
+  const std::array peers = {ConnectBare(), ConnectBare()};
+
+  EXPECT_EQ(Receive(peers[0].Get(), 8), "dslaunch");
+  io.poll();
+  char byte = 0;
+  EXPECT_LT(::recv(peers[1].Get(), &byte, 1, MSG_DONTWAIT), 0);
+  EXPECT_EQ(Receive(peers[1].Get(), 8), "dslaunch");
+}
+
 TEST_F(Net, ListenerOutlastsALackOfDescriptors) {
   Listen({.credential = key});
   const UniqueFd waiting = ConnectBare();

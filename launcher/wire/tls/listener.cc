@@ -25,6 +25,7 @@ constexpr Duration kNoticeInterval = 10s;
 constexpr Duration kAcceptRetry = 100ms;
 // At the cap, a handshake this old gives up its place, so that idle peers cannot shut others out.
 constexpr Duration kCrowdedTimeout = 1s;
+constexpr Duration kCrowdPatience = 2s;
 // The kernel lowers it to net.core.somaxconn.
 constexpr int kBacklog = 65'535;
 
@@ -79,6 +80,7 @@ class Listener::State {
         socket_(std::in_place, io, ListenOnTcp(options_.address, options_.port)),
         port_(SocketAddress::LocalOf(socket_->Get()).Port()),
         retry_(io),
+        crowded_(io),
         expiry_(io),
         closing_(io) {
     AwaitPeers();
@@ -109,6 +111,15 @@ class Listener::State {
   }
 
   void Accept() {
+    if (options_.crowd && strangers_.size() + relays_.size() >= *options_.crowd) {
+      if (crowded_.IsRunning()) return;
+      crowded_.StartAfter(kCrowdPatience, [this] {
+        *options_.crowd *= 2;
+        AwaitPeers();
+      });
+      return;
+    }
+    crowded_.Cancel();
     if (strangers_.size() >= options_.max_handshakes + options_.expected_peers) {
       const auto& [id, oldest] = *strangers_.begin();
       if (Clock::now() < oldest.since + kCrowdedTimeout) {
@@ -160,6 +171,7 @@ class Listener::State {
     try {
       connection = channel->StartRelay([this, id] {
         relays_.erase(id);
+        AwaitPeers();
         if (relays_.empty() && closing_.IsRunning()) closing_.StartAfter(0s, on_closed_);
       });
     } catch (const std::system_error& error) {
@@ -205,6 +217,7 @@ class Listener::State {
   void StopListening() {
     socket_.reset();
     retry_.Cancel();
+    crowded_.Cancel();
     expiry_.Cancel();
     while (!strangers_.empty()) Drop(strangers_.begin()->first, "");
   }
@@ -221,6 +234,7 @@ class Listener::State {
   Clock::time_point next_notice_;
   std::size_t unreported_ = 0;
   Timer retry_;
+  Timer crowded_;
   Timer expiry_;
   Timer closing_;
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -40,6 +41,9 @@ struct ListenOptions {
   /// Room for so many more. They may all come at once, and turning some away only adds their
   /// retries to the load.
   std::size_t expected_peers = 0;
+  /// For peers that soon leave again. With so many connected, the rest wait in the kernel's queue.
+  /// The number doubles whenever none has left for two seconds.
+  std::optional<std::size_t> crowd;
 };
 
 /// Accepts TCP connections and delivers those whose peer proves that it holds the credential. The
