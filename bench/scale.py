@@ -25,6 +25,7 @@ MEETING_RANK = BUILD / "bench/meeting_rank"
 SIMULATED_NODES = BUILD / "bench/simulated_nodes"
 NCCL_ID_SIZE = 128
 RANKS_PER_SIMULATED_NODE = 8
+JOINED_NODES_PER_PROCESS = 250
 
 
 class Run(NamedTuple):
@@ -35,6 +36,7 @@ class Run(NamedTuple):
     open_files: int
     parent_megabytes: float = 0
     children: int = 0
+    simulators_megabytes: float = 0
 
 
 def make_nccl_id() -> bytes:
@@ -72,6 +74,8 @@ def await_line(process: "subprocess.Popen[str]", text: str) -> None:
     for line in process.stdout:
         if text in line:
             return
+        if "warning" in line:
+            sys.exit(line)
         said.append(line)
     sys.exit(f"{process.args!r} ended without saying {text!r}:\n{''.join(said[-20:])}")
 
@@ -124,6 +128,7 @@ def measure_simulation(folder: Path, nodes: int, *flags: object) -> Run:
         met_seconds=max(run.met_seconds, last_met_at - started_at),
         parent_megabytes=kibibytes * 1024 / 1e6,
         children=int(most_nodes) - 1,
+        simulators_megabytes=sum(row[3] for row in rows) * 1024 / 1e6,
     )
 
 
@@ -134,11 +139,14 @@ def run_real(folder: Path, nodes: int) -> Run:
 
 def run_joined(folder: Path, nodes: int) -> Run:
     port = free_port()
-    with running(folder, SIMULATED_NODES, "join", port, nodes - 1):
+    with contextlib.ExitStack() as stack:
+        for first in range(1, nodes, JOINED_NODES_PER_PROCESS):
+            last = min(first + JOINED_NODES_PER_PROCESS, nodes) - 1
+            stack.enter_context(running(folder, SIMULATED_NODES, "join", port, first, last))
         size = ("--nproc-per-node", RANKS_PER_SIMULATED_NODE, "--nnodes", nodes)
         place = ("--node-rank", 0, "--master-addr", "127.0.0.1", "--master-port", port)
         run = measure_simulation(folder, nodes, *size, *place)
-    return run._replace(parent_megabytes=0, children=0)  # One process was all of the parents.
+    return run._replace(parent_megabytes=0, children=0)  # No process was one parent.
 
 
 def run_simulated(folder: Path, nodes: int) -> Run:
@@ -168,13 +176,13 @@ def cpu_seconds_of_children() -> float:
 
 
 def print_row(kind: str, nodes: int, ranks: int, runs: list[Run], all_cpu: list[float]) -> None:
-    met, ended, cpu, memory, files, parent, children = (
+    met, ended, cpu, memory, files, parent, children, others = (
         statistics.median(column) for column in zip(*runs, strict=True)
     )
     largest = f"{parent:.0f} MB, {children:.0f} children" if children else "-"
     print(
         f"| {nodes:,} {kind} | {ranks:,} | {met:.2f} s | {met / ranks * 1e6:.0f} µs "
-        f"| {ended:.2f} s | {statistics.median(all_cpu):.1f} s "
+        f"| {ended:.2f} s | {statistics.median(all_cpu):.1f} s, {memory + others:.0f} MB "
         f"| {cpu:.1f} s, {memory:.0f} MB, {files:.0f} files | {largest} |",
         flush=True,
     )
@@ -203,7 +211,8 @@ def main() -> None:
             [DSLAUNCH, "keygen", "--key-file", folder / "key"], check=True, capture_output=True
         )
         print(
-            "| Nodes | Ranks | Through the barrier | For each rank | Ended | CPU time of all "
+            "| Nodes | Ranks | Through the barrier | For each rank | Ended "
+            "| CPU time and peaks, summed "
             "| Coordinator's CPU time and peaks | Largest parent |"
         )
         print("|---|--:|--:|--:|--:|--:|--:|--:|")

@@ -1,10 +1,10 @@
-// Usage: simulated_nodes daemon PORT | join PORT NODES
+// Usage: simulated_nodes daemon PORT | join PORT FIRST_NODE LAST_NODE
 //
 // Nodes whose ranks are make-believe: they ask of the store what ranks/meeting_rank.c does. Their
 // greetings, heartbeats, address probes and work as parents are by the real agent's code.
 //
 // `daemon` is a real daemon, which starts a process for each node that the coordinator asks for.
-// The children of such a node live in its process, and reach it through memory. `join` has all
+// The children of such a node live in its process, and reach it through memory. `join` has its
 // nodes in one process, with real connections throughout.
 //
 // It reads the files `key` and `id`. Each process adds a line to `results` when it is done.
@@ -267,11 +267,11 @@ int RunStartedNode(const AgentOrders& orders) {
   return 1;
 }
 
-int RunJoiningNodes(std::uint16_t port, std::uint32_t count) {
+int RunJoiningNodes(std::uint16_t port, NodeId first, NodeId last) {
   Simulation simulation("none");
   const SharedCredential key = LoadKeyFile("key");
   std::list<SimulatedNode> nodes;
-  for (NodeId node = 1; node <= count; ++node) {
+  for (NodeId node = first; node <= last; ++node) {
     nodes.emplace_back(
         simulation, node,
         MakeDialRoute(simulation.loop.Io(), {.hosts = {"127.0.0.1"}, .port = port}, key),
@@ -289,9 +289,10 @@ int Simulate(const std::vector<std::string>& argv) {
   if (argv.size() == 3 && argv[1] == "daemon") {
     return RunDaemon("", ParseNumber<std::uint16_t>(argv[2]).value(), "key");
   }
-  if (argv.size() != 4 || argv[1] != "join") GiveUp("say `daemon PORT` or `join PORT NODES`");
+  if (argv.size() != 5 || argv[1] != "join") GiveUp("say `daemon PORT` or `join PORT FIRST LAST`");
   return RunJoiningNodes(ParseNumber<std::uint16_t>(argv[2]).value(),
-                         ParseNumber<std::uint32_t>(argv[3]).value());
+                         ParseNumber<NodeId>(argv[3]).value(),
+                         ParseNumber<NodeId>(argv[4]).value());
 }
 
 }  // namespace

@@ -61,6 +61,7 @@ void RendezvousSearch::OnProbed(NodeId node, const v1::Probed& probed) {
   if (result.paths().empty() && knockers_.erase(node) > 0) {
     unasked_.push_front(node);
   } else {
+    if (result.paths().empty()) ++cut_off_count_;
     if (knockers_.contains(node)) result.mutable_paths(0)->set_host(knock_path_.host());
     if (results_.insert_or_assign(node, std::move(result)).second) {
       found_.store_clients.mutable_ips()->MergeFrom(probed.own_ips());
@@ -94,7 +95,9 @@ v1::FromCoordinator RendezvousSearch::OrderFor(NodeId node) const {
 }
 
 void RendezvousSearch::AskMore() {
-  for (; !unasked_.empty() && asked_.size() < options_.wave_size; unasked_.pop_front()) {
+  // Nodes that get nowhere are no load on rank 0's, and take long to say so.
+  const std::size_t most = options_.wave_size + (4 * cut_off_count_);
+  for (; !unasked_.empty() && asked_.size() < most; unasked_.pop_front()) {
     asked_.insert(unasked_.front());
     events_.send(unasked_.front(), OrderFor(unasked_.front()));
   }

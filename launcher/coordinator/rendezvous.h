@@ -76,6 +76,7 @@ class RendezvousSearch {
   std::map<NodeId, v1::Probed::Result> results_;
   std::deque<NodeId> unasked_;
   std::set<NodeId> asked_;
+  std::size_t cut_off_count_ = 0;
   bool is_first_wave_ = true;
   std::string knock_secret_;
   v1::Probed::Path knock_path_;

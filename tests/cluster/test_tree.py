@@ -76,6 +76,21 @@ def test_children_outlive_their_parent_and_lose_no_line(cluster, way, lose):
 
 
 @BY_SSH
+def test_children_outlive_a_parent_that_dies_with_its_neighbours(cluster, way):
+    job = way.start("--fan-out", "6", "--spares", "4", "--heartbeat-timeout", "10", *COUNT)
+    job.wait_for_stdout("] 2\n", 3)
+    wait_until(lambda: len(peers(cluster, cluster.nodes[6])) == 6, "the last spare is a parent")
+
+    for node in reversed(cluster.nodes[3:]):
+        cluster.power_off(node)
+
+    wait_until(lambda: "node7 was lost" in job.stderr, "the parent is given up")
+    job.wait_for_stdout(f"] {len(counted(cluster, 1)) + 10}\n", 3)
+    cluster.write("stop", "")
+    assert said(job.wait()) == ["\n".join(counted(cluster, rank)) for rank in range(3)]
+
+
+@BY_SSH
 @pytest.mark.parametrize("lost", [2, 3], ids=["child", "parent"])
 def test_only_the_node_that_was_lost_is_named(cluster, way, lost):
     job = way.start(*TREE, "--report", "report.json", "--heartbeat-timeout", "600", *STAY)
@@ -141,7 +156,9 @@ def test_a_dead_first_choice_of_parent_does_not_hold_up_its_branch(cluster, way)
 
 
 @BY_SSH
-def test_a_parent_hands_staged_files_on(cluster, way):
+def test_a_parent_hands_staged_files_on_as_the_hostfiles_user(cluster, way):
+    cluster.hostfile(*(f"root@{name}" for name in way.hosts))
+    cluster.add_ssh_config("User guest")
     (cluster.login.home / "note").write_text("staged\n")
 
     result = way.run(*TREE, "--stage", "/run/home/note", "cat", "/run/home/note")
@@ -174,3 +191,22 @@ def test_joined_nodes_that_are_cut_off_from_their_parent_lose_no_line(cluster):
     results = [job.wait() for job in jobs.values()]
     assert [result.code for result in results] == [0] * 4
     assert said(results[0]) == ["\n".join(counted(cluster, rank)) for rank in range(4)]
+
+
+@pytest.mark.nodes(4)
+def test_a_joined_job_restarts_without_its_parent(cluster):
+    share_key(cluster)
+    first = cluster.nodes[0]
+    meet = ("--rdzv-endpoint", first.address, "--rdzv-backend", "c10d", "--nnodes", "3:4")
+    flags = (*TREE, *meet, "--max-restarts", 1, "--heartbeat-timeout", 6, "--show-ranks", "all")
+    rank = shell('echo "one of $WORLD_SIZE"; [ "$WORLD_SIZE" = 3 ] || exec sleep 3000')
+    # With takeover, the nodes would have other connections than the tree's.
+    jobs = {node.name: node.start(*flags, "--no-takeover", *rank) for node in cluster.nodes}
+    jobs[first.name].wait_for_stdout("one of 4", 4)
+    wait_until(lambda: len(peers(cluster, first)) == 1, "all have moved to a parent")
+    (parent,) = peers(cluster, first)
+
+    jobs.pop(parent).send_signal(signal.SIGKILL)
+
+    assert [job.wait().code for job in jobs.values()] == [0] * 3
+    assert jobs[first.name].stdout.count("one of 3") == 3

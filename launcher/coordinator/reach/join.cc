@@ -28,14 +28,15 @@ bool NamesThisMachine(boost::asio::io_context& io, const std::string& host) {
 
 class JoiningNodes final : public Reach {
  public:
-  JoiningNodes(boost::asio::io_context& io, const JobDescription& job, SharedCredential credential)
+  JoiningNodes(boost::asio::io_context& io, const JobDescription& job,
+               std::optional<std::size_t> crowd, SharedCredential credential)
       : endpoint_(FormatEndpoint(job.join.host, job.join.port)),
         listener_(io,
                   {.address = ListenAddress(job.join.host),
                    .port = job.join.port,
                    .credential = std::move(credential),
                    .expected_peers = job.max_nodes,
-                   .crowd = CrowdOf(job)},
+                   .crowd = crowd},
                   [this](Connection peer) { events_.on_connection(std::move(peer.socket)); }) {}
 
   void Start(Events events) override { events_ = std::move(events); }
@@ -77,8 +78,10 @@ std::unique_ptr<Reach> HostJoiningNodes(const ReachContext& context, SharedCrede
   const JoinOptions& join = context.job->join;
   const std::optional<bool> told = join.node_rank ? *join.node_rank == 0 : join.is_host;
   if (told ? !*told : !NamesThisMachine(*context.io, join.host)) return nullptr;
+  // A successor has no tree, so nobody would move on.
+  const auto crowd = context.epoch > 1 ? std::nullopt : CrowdOf(*context.job);
   try {
-    return std::make_unique<JoiningNodes>(*context.io, *context.job, std::move(credential));
+    return std::make_unique<JoiningNodes>(*context.io, *context.job, crowd, std::move(credential));
   } catch (const ListenError& error) {
     if (error.GetKind() != ListenError::Kind::kAddressInUse) throw;
     // Several nodes may share the machine, and the first to come hosts the job.

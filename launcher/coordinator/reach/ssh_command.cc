@@ -80,10 +80,11 @@ std::vector<std::string> SshCommand(const Host& host, const SshOptions& options)
   return argv;
 }
 
-std::string SshDestination(const std::string& name, std::span<const std::string> user_arguments) {
+std::string SshDestination(const Host& host, std::span<const std::string> user_arguments) {
   std::vector<std::string> argv = {"ssh", "-G"};
+  if (!host.user.empty()) argv.insert(argv.end(), {"-l", host.user});
   argv.insert(argv.end(), user_arguments.begin(), user_arguments.end());
-  argv.insert(argv.end(), {"--", name});
+  argv.insert(argv.end(), {"--", host.name});
   const std::string settings = OutputOf(std::move(argv), CurrentEnvironment()).value_or("");
   const auto value_of = [&](std::string_view key) {
     for (const std::string_view line : absl::StrSplit(settings, '\n')) {

@@ -19,8 +19,9 @@ struct SshOptions {
 /// stdin, so nothing of the job passes through the login shell or shows in a process list.
 [[nodiscard]] std::vector<std::string> SshCommand(const Host& host, const SshOptions& options);
 
-/// The user, host name and port that our ssh's configuration makes of `name`. It runs ssh, briefly.
-[[nodiscard]] std::string SshDestination(const std::string& name,
+/// The user, host name and port that our ssh's configuration makes of its name and user. It runs
+/// ssh, briefly.
+[[nodiscard]] std::string SshDestination(const Host& host,
                                          std::span<const std::string> user_arguments);
 
 /// The script: it runs `dslaunch agent` from `program` if that is the build `build_id`, or else

@@ -45,7 +45,8 @@ std::unique_ptr<Reach> ReachRealChildren(const ReachContext& context, const v1::
     return ReachByDaemons(context, Credential::Parse(setup.daemons().credential()));
   }
   const v1::BranchSetup::Ssh& ssh = setup.ssh();
-  const std::string here = SshDestination(ssh.sample_host(), context.job->launcher_args);
+  const std::string here = SshDestination({.name = ssh.sample_host(), .user = ssh.sample_user()},
+                                          context.job->launcher_args);
   if (here != ssh.sample_destination()) {
     throw std::runtime_error(fmt::format("its ssh takes {} for {}, not {}", ssh.sample_host(), here,
                                          ssh.sample_destination()));

@@ -20,7 +20,8 @@ namespace {
 constexpr Duration kBundlingWait{1};
 /// After the trunk breaks, our agent may be about to learn that the coordinator has exited.
 constexpr Duration kWaitForVerdict{500};
-constexpr Duration kTimeToPassOn{250};
+/// How long we stay for children that have been told to leave. Our exit could cut the word off.
+constexpr Duration kTimeToPassOn{2000};
 
 /// As much of the job as starting its agents takes.
 JobDescription DescribeForChildren(const v1::BranchSetup& setup) {
@@ -49,9 +50,11 @@ class ParentOfBranch final : public Parent {
   void GiveUp(std::function<void()> done) override {
     is_cut_off_ = true;
     const auto warning = std::make_shared<v1::Packet>();
-    warning->set_parent_gave_up(true);
+    warning->set_parent_gave_up(!has_daemon_);
     for (const Splice& splice : splices_) splice.child->Send(warning);
-    end_.StartAfter(splices_.empty() ? Duration(0) : kTimeToPassOn, std::move(done));
+    if (reach_) reach_->OnDismissal();
+    on_given_up_ = std::move(done);
+    end_.StartAfter(splices_.empty() ? Duration(0) : kTimeToPassOn, on_given_up_);
   }
 
  private:
@@ -80,6 +83,7 @@ class ParentOfBranch final : public Parent {
       trunk.SetPace({.packet = kBundlingWait, .heartbeat = heartbeat_interval_ / 8});
     }
     job_ = DescribeForChildren(setup);
+    has_daemon_ = setup.has_daemons();
     const auto carry = std::bind_front(&ParentOfBranch::Carry, this);
     v1::FromParent answer;
     try {
@@ -108,8 +112,11 @@ class ParentOfBranch final : public Parent {
         stream.Send(std::make_shared<v1::Packet>(std::move(packet)));
       };
     };
-    splice->child->Listen({.on_packet = into(*splice->strand),
-                           .on_closed = [this, splice] { splices_.erase(splice); }});
+    splice->child->Listen({.on_packet = into(*splice->strand), .on_closed = [this, splice] {
+                             splices_.erase(splice);
+                             if (splices_.empty() && on_given_up_)
+                               end_.StartAfter({}, on_given_up_);
+                           }});
     splice->strand->Listen({.on_packet = into(*splice->child), .on_closed = [this, splice] {
                               if (!is_cut_off_) splices_.erase(splice);
                             }});
@@ -145,11 +152,13 @@ class ParentOfBranch final : public Parent {
   ReachChildren reach_children_;
   JobDescription job_;
   Duration heartbeat_interval_{};
+  bool has_daemon_ = false;  ///< One that is stopped tells us that the launcher has exited.
   bool is_cut_off_ = false;
   std::map<Lane, Trunk> trunks_;
   std::optional<GrpcServer> server_;
   std::list<Splice> splices_;
   std::unique_ptr<Reach> reach_;
+  std::function<void()> on_given_up_;
   Timer end_;
 };
 

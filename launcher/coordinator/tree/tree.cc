@@ -69,8 +69,7 @@ void Tree::Abandon(NodeId node) {
   OnDropped(node);
   if (member.way != Way::kDirect || member.has_agent || member.branch->parent) return;
   // Two for one, so that a fault which all nodes share is soon known of all.
-  SeekCandidate(*member.branch);
-  SeekCandidate(*member.branch);
+  SeekCandidates(*member.branch, 2);
 }
 
 void Tree::Retry(NodeId node) {
@@ -89,7 +88,6 @@ void Tree::OnDropped(NodeId node) {
 void Tree::OnDismissal() {
   is_dismissed_ = true;
   timer_.Cancel();
-  direct_->OnDismissal();
   v1::ToParent order;
   order.set_on_dismissal(true);
   for (Branch& branch : std::views::values(branches_)) {
@@ -99,6 +97,13 @@ void Tree::OnDismissal() {
       Dissolve(branch);
     }
   }
+  // Those who have just lost their parent must still be told.
+  for (auto& [node, member] : members_) {
+    if (member.is_over || !member.has_agent) continue;
+    if (member.way == Way::kNone && !plan_.HasDoors()) Hand(node, Way::kDirect);
+    if (member.way == Way::kNone || !member.is_heard) member.lanes_to_move = kLanes.size();
+  }
+  direct_->OnDismissal();
 }
 
 std::string Tree::DescribeWait(NodeId node) const {
@@ -121,7 +126,7 @@ void Tree::OnGreeted(NodeId node, Lane lane, bool is_direct) {
     member.is_heard = true;
     member.lanes_to_move = 0;
     if (plan_.HasDoors()) member.way = Way::kDirect;
-    if (plan_.HasDoors() && branch.serving) Refer(node);
+    if (plan_.HasDoors() && branch.serving && !is_dismissed_) Refer(node);
     Tend(branch);
   }
 }
@@ -172,6 +177,7 @@ Tree::Member& Tree::At(NodeId node) {
     Branch& branch = branches_[(node + plan_.branch_size - 1) / plan_.branch_size];
     branch.members.push_back(node);
     entry->second.branch = &branch;
+    last_node_ = std::max(last_node_, node);
   }
   return entry->second;
 }
@@ -186,7 +192,8 @@ void Tree::Review() {
 }
 
 void Tree::Tend(Branch& branch) {
-  if (branch.parent || is_dismissed_) return;
+  // An elastic job may never grow large.
+  if (branch.parent || is_dismissed_ || (plan_.HasDoors() && last_node_ < plan_.fan_out)) return;
   std::optional<NodeId> fit;
   std::vector<NodeId> others;
   // Spares come last, and make the best parents.
@@ -204,21 +211,38 @@ void Tree::Tend(Branch& branch) {
     for (const NodeId node : others) Hand(node, Way::kDirect);
   } else if (fit) {
     Appoint(branch, *fit);
-  } else if (Clock::now() >= branch.next_candidate_at) {
-    SeekCandidate(branch);
+  } else if (Clock::now() >= branch.next_search_at) {
+    SeekParent(branch);
   }
 }
 
-void Tree::SeekCandidate(Branch& branch) {
+void Tree::SeekCandidates(Branch& branch, std::size_t count) {
   if (plan_.HasDoors() || is_dismissed_) return;
+  std::vector<NodeId> waiting;
   for (const NodeId node : std::views::reverse(branch.members)) {
-    if (members_.at(node).is_over || members_.at(node).way != Way::kNone) continue;
-    // It may be dead, and must not hold up the branch. But it may be only slow, like all the rest.
-    const int turns = 1 << std::min(branch.candidates++, 4);
-    branch.next_candidate_at = Clock::now() + (turns * HeartbeatInterval(heartbeat_timeout_));
-    Hand(node, Way::kDirect);
+    if (!members_.at(node).is_over && members_.at(node).way == Way::kNone) waiting.push_back(node);
+  }
+  // Far apart, since neighbours fail together.
+  count = std::min(count, waiting.size());
+  for (std::size_t index = 1; index <= count; ++index) {
+    const std::size_t place = count == 1 ? 0 : (index * waiting.size() / count) - 1;
+    Hand(waiting[place], Way::kDirect);
+  }
+}
+
+void Tree::SeekParent(Branch& branch) {
+  const Clock::time_point now = Clock::now();
+  const int doubled = 1 << std::min(branch.searches++, 4);
+  if (!branch.has_had_child) {
+    // A candidate may be dead. But it may be only slow to start, like all the rest.
+    branch.next_search_at = now + (doubled * HeartbeatInterval(heartbeat_timeout_));
+    SeekCandidates(branch, 1);
     return;
   }
+  // The leases are running out.
+  const bool is_late = now - branch.orphaned_at > ReconnectAfter(heartbeat_timeout_);
+  branch.next_search_at = now + (HeartbeatInterval(heartbeat_timeout_) / 2);
+  SeekCandidates(branch, is_late ? branch.members.size() : static_cast<std::size_t>(doubled));
 }
 
 void Tree::Appoint(Branch& branch, NodeId node) {
@@ -249,8 +273,8 @@ void Tree::OnNews(Branch& branch, const v1::FromParent& news) {
 
 void Tree::OnServing(Branch& branch, const v1::FromParent::Serving& serving) {
   branch.serving = serving;
-  branch.candidates = 0;
-  branch.next_candidate_at = {};
+  branch.searches = 0;
+  branch.next_search_at = {};
   for (const NodeId node : branch.members) {
     const Member& member = members_.at(node);
     if (member.is_over || node == branch.parent) continue;
@@ -286,6 +310,7 @@ void Tree::Dissolve(Branch& branch) {
   // It is not appointed again before it has a new connection, or is heard after a silence.
   members_.at(*std::exchange(branch.parent, std::nullopt)).is_heard = false;
   branch.trunk.reset();
+  if (branch.serving) branch.orphaned_at = Clock::now();
   branch.serving.reset();
   for (const NodeId node : branch.members) {
     Member& member = members_.at(node);

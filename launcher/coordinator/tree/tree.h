@@ -45,7 +45,7 @@ class Tree final : public Reach {
   void OnDropped(NodeId node);
 
   [[nodiscard]] bool IsParent(NodeId node) const;
-  /// Whether it is on its way to a parent, so that its streams are expected to break.
+  /// Whether it is on its way to a new connection, so that a broken one means nothing.
   [[nodiscard]] bool IsMoving(NodeId node) const;
 
   /// Has the parents see their children off, and calls back within a few seconds.
@@ -78,14 +78,17 @@ class Tree final : public Reach {
     bool has_had_child = false;
     int failed_starts = 0;
     bool is_flat = false;  ///< Its nodes cannot start each other.
-    int candidates = 0;    ///< Those sought directly since it last had a parent.
-    Clock::time_point next_candidate_at;
+    int searches = 0;      ///< For a parent, since it last had one.
+    Clock::time_point next_search_at;
+    Clock::time_point orphaned_at;
   };
 
   Member& At(NodeId node);
   void Review();
   void Tend(Branch& branch);
-  void SeekCandidate(Branch& branch);
+  void SeekParent(Branch& branch);
+  /// Reaches so many of its nodes directly. The first to answer becomes the parent.
+  void SeekCandidates(Branch& branch, std::size_t count);
   void Appoint(Branch& branch, NodeId node);
   void OnNews(Branch& branch, const v1::FromParent& news);
   void OnServing(Branch& branch, const v1::FromParent::Serving& serving);
@@ -107,6 +110,7 @@ class Tree final : public Reach {
   Duration heartbeat_timeout_;
   std::unordered_map<NodeId, Member> members_;
   std::map<std::size_t, Branch> branches_;
+  NodeId last_node_ = 0;
   bool has_noted_detour_ = false;
   bool is_dismissed_ = false;
   std::function<void()> on_branches_closed_;

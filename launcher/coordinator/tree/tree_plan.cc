@@ -27,7 +27,8 @@ v1::BranchSetup SetupOfBranches(const ReachContext& context, const SharedCredent
     ssh.mutable_arguments()->Assign(job.launcher_args.begin(), job.launcher_args.end());
     ssh.set_binds_cpus(job.setup.binding().rule() != v1::CpuBinding::NONE);
     ssh.set_sample_host(job.hosts.back().name);
-    ssh.set_sample_destination(SshDestination(ssh.sample_host(), job.launcher_args));
+    ssh.set_sample_user(job.hosts.back().user);
+    ssh.set_sample_destination(SshDestination(job.hosts.back(), job.launcher_args));
   } else if (job.method == LaunchMethod::kDaemon) {
     // A parent's own daemon has it already.
     setup.mutable_daemons()->set_credential(key->Serialize());
@@ -57,7 +58,8 @@ std::optional<TreePlan> PlanTree(const ReachContext& context, const SharedCreden
     return std::nullopt;
   }
   const std::size_t size = BranchSize(node_count, job.fan_out);
-  TreePlan plan{.branch_size = size,
+  TreePlan plan{.fan_out = job.fan_out,
+                .branch_size = size,
                 .branch_count = DivideUp(node_count - 1, size),
                 .hosts = job.hosts,
                 .setup = SetupOfBranches(context, key)};

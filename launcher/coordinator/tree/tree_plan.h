@@ -12,6 +12,7 @@ namespace dslaunch {
 /// Node 0, which has PyTorch's store to serve, stands alone. The others are split into branches of
 /// consecutive numbers, and one node of each is the parent of the rest.
 struct TreePlan {
+  std::size_t fan_out = 0;
   std::size_t branch_size = 0;
   std::size_t branch_count = 0;
   std::span<const Host> hosts;

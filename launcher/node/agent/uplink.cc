@@ -80,8 +80,8 @@ void Uplink::Receive(v1::Packet& packet) {
   } else if (packet.has_refusal()) {
     Lose(packet.refusal().exit_status(), "the job refused this node: " + packet.refusal().reason());
   } else if (packet.has_parent_gave_up()) {
-    // It may only have been sent away itself, and then we are soon greeted again.
-    deadline_.StartAfter(ReconnectAfter(heartbeat_timeout_),
+    // If it was only sent away itself, we are soon greeted again.
+    deadline_.StartAfter(packet.parent_gave_up() ? Duration(0) : ReconnectAfter(heartbeat_timeout_),
                          [this] { Lose(exit_status::kLauncher, "the launcher has exited"); });
   } else if (packet.has_heartbeat()) {
     RenewLease(Clock::time_point(std::chrono::nanoseconds(packet.heartbeat().agent_clock_ns())));
