@@ -98,8 +98,8 @@ def test_a_coordinator_that_was_cut_off_gives_way_and_waits(cluster, way):
     await_coordinator_on_a_node(cluster)
     cluster.plug_in(cluster.login)
 
-    (job,) = wait_until(lambda: re.findall(r"dslaunch stop ([\w-]+)", command.stderr), "it says so")
-    assert cluster.login.run("stop", job).code == 0
+    wait_until(lambda: "has taken over" in command.stderr, "it shows the successor's output")
+    command.send_signal(signal.SIGTERM)
     assert command.wait().code == 143
     assert_idle(cluster)
 
@@ -131,6 +131,34 @@ def test_the_nodes_of_a_tree_find_the_successor(cluster, way):
 
     wait_until(lambda: status_on(cluster.login, job)["takeovers"], "another has taken over")
     assert assert_ends_undisturbed(cluster, job) == ["login"]
+
+
+@pytest.mark.parametrize("way", ["daemon"], indirect=True)
+def test_a_foreground_job_whose_nodes_all_die_ends_with_a_report(cluster, way):
+    flags = ("--max-restarts", "1", "--heartbeat-timeout", "4", "--report", "report.json")
+    command = way.start(*flags, *COUNT)
+    command.wait_for_stdout(" 1\n", 3)
+
+    for node in cluster.nodes:
+        cluster.power_off(node)
+
+    assert command.wait().code == 125
+    assert json.loads((cluster.shared / "report.json").read_text())["cause"]["kind"] == "node_lost"
+
+
+@pytest.mark.parametrize("way", ["daemon"], indirect=True)
+def test_signalled_deputies_stay_to_commit_the_stop(cluster, way):
+    command = way.start("--max-restarts", "1", *COUNT)
+    command.wait_for_stdout(" 1\n", 3)
+
+    for machine in cluster.machines:
+        for deputy in machine.processes("dslaunch-deputy"):
+            deputy.kill(signal.SIGTERM)
+    command.send_signal(signal.SIGTERM)
+
+    assert command.wait().code == 143
+    assert "lost touch" not in command.stderr
+    assert_idle(cluster)
 
 
 def test_joined_nodes_go_on_without_the_first(cluster):

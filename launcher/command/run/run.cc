@@ -16,6 +16,7 @@
 #include "launcher/command/run/fleet_plan.h"
 #include "launcher/command/run/frontend.h"
 #include "launcher/command/run/joined_node.h"
+#include "launcher/command/takeover/onlooker.h"
 #include "launcher/coordinator/coordinator.h"
 #include "launcher/coordinator/output/report_files.h"
 #include "launcher/coordinator/reach/join.h"
@@ -52,21 +53,16 @@ void PauseWithRanks(Coordinator& coordinator) {
 
 /// For a first coordinator that others may have replaced. Its deputy looks for the new one.
 [[noreturn]] void LeaveOffice(const JobDescription& job, const std::string& job_id,
-                              bool was_told_to_stop) {
+                              int stop_signal) {
   constexpr Duration kPatience = std::chrono::seconds(1);
-  const bool waits = !job.detach && !was_told_to_stop;
   const std::string text = fmt::format(
       "this machine has lost touch with most of the job, which may go on under another "
       "coordinator; see `dslaunch logs -f {0}`, and end it with `dslaunch stop {0}`",
       job_id);
   TellCaller(text);
   static_cast<void>(WriteAll(STDERR_FILENO, "dslaunch: " + text + '\n', kPatience));
-  if (waits) {
-    sigset_t none;
-    ::sigemptyset(&none);
-    ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
-    ::execl("/proc/self/exe", "dslaunch", "wait", job_id.c_str(), nullptr);
-  }
+  if (stop_signal != 0) std::_Exit(exit_status::ForSignal(stop_signal));
+  if (!job.detach) BecomeOnlooker(JobsRoot(CurrentEnvironment()) / job_id, job.timeouts.heartbeat);
   std::_Exit(exit_status::kLauncher);
 }
 
@@ -129,14 +125,20 @@ int RunJob(const JobDescription& job) {
       loop.Io(), {.appointment = CouncilPlace::FirstAppointment(job, job_id, fleet.leases_local),
                   .listener = std::move(listener),
                   .is_founder = true});
-  bool was_told_to_stop = false;
+  int stop_signal = 0;
   Office office(loop, place, [&] {
     pid_file.reset();
-    LeaveOffice(job, job_id, was_told_to_stop);
+    LeaveOffice(job, job_id, stop_signal);
   });
   setup.office = &office;
   setup.on_frontend = [&](const Frontend& frontend) { office.Found(job, frontend, charter); };
-  setup.on_stop_signal = [&] { was_told_to_stop = true; };
+  setup.on_stop_signal = [&](int signal) {
+    // Without a quorum the job cannot be stopped, but the user need not wait for one.
+    if (std::exchange(stop_signal, signal) != 0 && !office.GetJournal().IsInOffice()) {
+      pid_file.reset();
+      LeaveOffice(job, job_id, signal);
+    }
+  };
   Coordinate(loop, job, job_id, std::move(fleet), setup);
 }
 
@@ -148,7 +150,7 @@ void Coordinate(EventLoop& loop, const JobDescription& job, const std::string& j
       loop, job, job_id,
       {.on_stop_signal =
            [&](int signal) {
-             if (setup.on_stop_signal) setup.on_stop_signal();
+             if (setup.on_stop_signal) setup.on_stop_signal(signal);
              coordinator->Tell(event::StopSignal(signal));
            },
        .on_signal_to_pass = [&](int signal) { coordinator->PassSignal(signal); },

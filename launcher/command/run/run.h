@@ -16,7 +16,7 @@ struct CoordinatorSetup {
   Office* office = nullptr;  ///< Null unless the job outlives its coordinator.
   /// Runs before the coordinator does.
   std::function<void(const Frontend&)> on_frontend;
-  std::function<void()> on_stop_signal;
+  std::function<void(int)> on_stop_signal;
   std::function<void()> before_exit;
 };
 

@@ -22,6 +22,7 @@
 #include "launcher/command/takeover/charter.h"
 #include "launcher/command/takeover/envoy.h"
 #include "launcher/command/takeover/office.h"
+#include "launcher/command/takeover/onlooker.h"
 #include "launcher/wire/frames/size_prefix.h"
 #include "launcher/wire/streams/greeting.h"
 
@@ -103,7 +104,10 @@ bool Follow(EventLoop& loop, Chamber& chamber) {
     envoy.emplace(loop.Io(), folder, *file,
                   Envoy::Events{.on_done = [&] { loop.Stop(); }, .on_deserted = on_deserted});
   }
-  const SignalWatcher signals(loop.Io(), kEndingSignals, [&](int) { loop.Stop(); });
+  // A scheduler signals every process of a job, and stopping the ranks takes a quorum.
+  const SignalWatcher signals(loop.Io(), kEndingSignals, [&](int) {
+    if (council.IsRetired()) loop.Stop();
+  });
   chamber.Observe(review);
   loop.Run();
   chamber.Observe(nullptr);
@@ -150,6 +154,11 @@ int RunDeputy() {
   EventLoop loop;
   Principal principal(loop);
   const internal::DeputyOrders& orders = principal.Orders();
+  if (!orders.envoy_folder().empty() && orders.has_appointment()) {
+    ::prctl(PR_SET_NAME, "dslaunch");
+    return RunOnlooker(orders.envoy_folder(),
+                       Duration(orders.appointment().heartbeat_timeout_ms()));
+  }
   if (!orders.envoy_folder().empty()) {
     return SpeakForCoordinator(loop, orders.envoy_folder(), principal.Socket().TakeDescriptor());
   }

@@ -117,7 +117,10 @@ Recruiter& Office::Open(const JobDescription& job, Frontend& frontend) {
     }
   };
   // Slurm ends the whole step with srun, and that is on this machine.
-  const bool appoints = place_->HasOtherMachines() && job.method != LaunchMethod::kSrun;
+  // And no successor can go on with piped input, so a short outage must not bring one.
+  const bool has_piped_input = journal_.GetCharter().has_stdin() && ::isatty(STDIN_FILENO) == 0;
+  const bool appoints =
+      place_->HasOtherMachines() && job.method != LaunchMethod::kSrun && !has_piped_input;
   return recruiter_.emplace(loop_->Io(), place_->GetChamber(),
                             Recruiter::Options{.appointment = place_->GetAppointment(),
                                                .began_at = journal_.BeganAt(),

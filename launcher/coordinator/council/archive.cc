@@ -41,13 +41,17 @@ void Archive::Add(const internal::CouncilState& state, std::span<const internal:
   *part.mutable_state() = state;
   part.mutable_entries()->Add(entries.begin(), entries.end());
   const std::string frame = Framed(part);
-  const Extent next{.begin = is_whole ? extent_.end : extent_.begin,
-                    .end = extent_.end + std::ssize(frame)};
-  if (::pwrite(file_.Get(), frame.data(), frame.size(), extent_.end) != std::ssize(frame) ||
+  // The file must not grow for ever, as `ulimit -f` holds for it too.
+  const bool wraps = is_whole && Extent().begin + std::ssize(frame) <= extent_.begin;
+  const std::int64_t offset = wraps ? Extent().begin : extent_.end;
+  const Extent next{.begin = is_whole ? offset : extent_.begin, .end = offset + std::ssize(frame)};
+  if (::pwrite(file_.Get(), frame.data(), frame.size(), offset) != std::ssize(frame) ||
       ::pwrite(file_.Get(), &next, sizeof next, 0) != sizeof next) {
     ThrowErrno("cannot keep the job's journal in memory (--no-takeover does without)");
   }
-  if (next.begin > extent_.begin) {
+  if (wraps) {
+    if (::ftruncate(file_.Get(), next.end) != 0) ThrowErrno("cannot shorten the job's journal");
+  } else if (next.begin > extent_.begin) {
     ::fallocate(file_.Get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, sizeof next,
                 next.begin - std::int64_t{sizeof next});
   }

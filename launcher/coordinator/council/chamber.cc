@@ -59,8 +59,11 @@ void Chamber::Send(const internal::CouncilMessage& message) {
   Line* line = LineTo(message.to());
   if (line == nullptr) {
     unsent_[message.to()] = Framed(message);
-  } else if (line->socket && line->socket->UnsentBytes() < kLongestCouncilBacklog) {
-    line->socket->Send(Framed(message));
+  } else if (auto& socket = line->socket) {
+    // A long journal takes a while, and no answer can come before its end.
+    if (socket->UnsentBytes() < line->backlog) line->heard_at = Clock::now();
+    if (socket->UnsentBytes() < kLongestCouncilBacklog) socket->Send(Framed(message));
+    line->backlog = socket->UnsentBytes();
   }
   if (line == nullptr || Clock::now() - line->heard_at > 3 * council_.TickInterval()) {
     Call(message.to());

@@ -47,6 +47,7 @@ class Chamber {
   struct Line {
     std::optional<FrameSocket> socket;
     CouncillorId peer = 0;
+    std::size_t backlog = 0;  ///< After the latest message.
     Clock::time_point heard_at = Clock::now();
   };
   using Lines = std::list<Line>;
