@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "launcher/base/errors.h"
+#include "launcher/base/packing.h"
 #include "launcher/base/text.h"
 #include "launcher/coordinator/node_reports.h"
 #include "launcher/wire/tls/credential.h"
@@ -36,6 +37,7 @@ Coordinator::Coordinator(boost::asio::io_context& io, const JobDescription& desc
       on_finished_(std::move(on_finished)),
       journal_(continuity.journal),
       recruiter_(continuity.recruiter),
+      scribe_(journal_, &fleet_),
       began_at_(journal_ == nullptr ? Clock::now() : journal_->BeganAt()),
       nodes_(description),
       job_(PolicyOf(description), nodes_.Hosts()),
@@ -61,7 +63,7 @@ void Coordinator::Tell(event::Event event) {
   event.set_time(event::Ticks(JobTime(now)));
   event.set_awake_since(event::Ticks(JobTime(std::max(fleet_.AwakeSince(now), resumed_at_))));
   const action::List actions = job_.Apply(event);
-  if (journal_ != nullptr) NoteEvent(std::move(event));
+  scribe_.NoteEvent(job_, std::move(event));
   Act(actions);
   if (const auto deadline = job_.NextDeadline()) {
     job_deadline_.StartAt(began_at_ + deadline->time_since_epoch(), [this] { Tell({}); });
@@ -83,7 +85,7 @@ void Coordinator::PassSignal(int signal) {
 void Coordinator::Suspend(bool suspended, std::function<void()> done) {
   if (fleet_.IsDismissed()) return;
   stdin_->OnSuspended(suspended);
-  if (journal_ != nullptr) NoteSuspension(suspended);
+  scribe_.NoteSuspension(suspended);
   v1::FromCoordinator message;
   message.mutable_suspend()->set_suspended(suspended);
   fleet_.SendToAll(message);
@@ -140,7 +142,8 @@ std::unique_ptr<StdinRelay> Coordinator::MakeStdinRelay() {
 
 void Coordinator::OnAdmitted(NodeId node, const v1::Greeting& agent) {
   const Journal::Scope scope(journal_);
-  if (journal_ != nullptr) NoteAdmission(node, agent);
+  scribe_.NoteAdmission(node, agent);
+  if (recruiter_ != nullptr) recruiter_->OnAdmitted(node);
   v1::FromCoordinator message;
   v1::Prepare& prepare = *message.mutable_prepare();
   if (const auto options = RestartOptionsOf(*description_)) *prepare.mutable_restarts() = *options;
@@ -163,7 +166,7 @@ void Coordinator::OnMessage(NodeId node, v1::FromAgent& message) {
     console_->WhenWritten(true, [this, node, message]() mutable { Hear(node, message); });
     return;
   }
-  if (journal_ != nullptr) NoteMessage(node, message);
+  scribe_.NoteMessage(node, message);
   Hear(node, message);
 }
 
@@ -204,7 +207,7 @@ void Coordinator::Hear(NodeId node, v1::FromAgent& message) {
 
 void Coordinator::OnLost(NodeId node, const std::string& reason) {
   const Journal::Scope scope(journal_);
-  if (journal_ != nullptr) NoteLoss(node);
+  scribe_.NoteLoss(node);
   OnFaults({{node, {.reason = reason, .exit_code = exit_status::kLauncher, .is_lost = true}}});
 }
 
@@ -213,7 +216,7 @@ void Coordinator::OnRendezvous(std::uint64_t search, Rendezvous found) {
   const Journal::Scope scope(journal_);
   rendezvous_ = std::move(found);
   if (!rendezvous_.warning.empty()) spdlog::warn("{}", rendezvous_.warning);
-  if (journal_ != nullptr) NoteRendezvous();
+  scribe_.NoteRendezvous(rendezvous_);
   Tell(event::RendezvousFound(search));
 }
 
@@ -224,6 +227,94 @@ void Coordinator::OnFaults(std::map<NodeId, NodeFault> faults) {
     fault.ranks_gone_at = JobTime(fleet_.RanksGoneAt(node));
   }
   Tell(event::Faults(faults));
+}
+
+void Coordinator::Resume() {
+  journal_->WriteWith([this](auto done) { console_->WhenWritten(false, std::move(done)); });
+  journal_->SumUpWith([this] {
+    return scribe_.SumUpStore(attempt_ ? &*attempt_ : nullptr, nodes_.Hosts().size());
+  });
+  if (journal_->Epoch() > 1) {
+    console_->SetMuted(true);
+    journal_->Replay(std::bind_front(&Coordinator::Relive, this));
+    console_->SetMuted(false);
+    resumed_at_ = Clock::now();
+  }
+  recruiter_->Start({.send =
+                         [this](NodeId node, v1::FromCoordinator message) {
+                           fleet_.Send(node, Lane::kControl, std::move(message));
+                         },
+                     .send_to_all = [this](const auto& message) { fleet_.SendToAll(message); }});
+  if (journal_->Epoch() > 1) CarryOn();
+}
+
+void Coordinator::Relive(internal::Record& record) {
+  switch (record.body_case()) {
+    case internal::Record::kAdmitted:
+      fleet_.Readmit(record.admitted().node(), record.admitted().agent());
+      break;
+    case internal::Record::kLost:
+      fleet_.Lose(record.lost(), "");
+      break;
+    case internal::Record::kHeard:
+      scribe_.Recall(record.heard());
+      Hear(record.heard().node(), *record.mutable_heard()->mutable_message());
+      break;
+    case internal::Record::kEvent:
+      if (record.event().has_stacks_read()) unfinished_.stacks.reset();
+      Act(job_.Apply(record.event()));
+      break;
+    case internal::Record::kRendezvous:
+      Unpack(record.rendezvous(), rendezvous_);
+      break;
+    case internal::Record::kStoreDeadline:
+      if (attempt_) attempt_->AdvanceStore();
+      break;
+    case internal::Record::kStoreSummary:
+      scribe_.RestoreStore(attempt_ ? &*attempt_ : nullptr, record.store_summary());
+      break;
+    case internal::Record::kSuspended:
+      unfinished_.is_suspended = record.suspended();
+      break;
+    default:
+      break;
+  }
+}
+
+void Coordinator::CarryOn() {
+  const v1::Takeover& takeover = journal_->Takeovers().back();
+  spdlog::warn("the job's coordinator on {} is gone; a new one on {} has taken over",
+               takeover.previous_host(), takeover.host());
+  const Unfinished unfinished = std::exchange(unfinished_, {});
+  if (unfinished.is_over) {
+    Do(action::Finish{});
+    return;
+  }
+  if (unfinished.is_suspended) Suspend(false, [] {});
+  if (job_.Latest() == nullptr) {
+    Abort("its launcher was killed or lost before it began");
+    return;
+  }
+  if (scribe_.HasFedStdin()) Abort(kLostStdin);
+  if (unfinished.search) Do(*unfinished.search);
+  if (unfinished.stacks) Do(*unfinished.stacks);
+  event::Event event;
+  event.set_debugging(event::Event::NO_SESSION);
+  Tell(std::move(event));
+}
+
+void Coordinator::Abort(const std::string& why) {
+  Tell(event::Abort(MakeFailure(v1::Cause::LAUNCHER, exit_status::kLauncher, why)));
+}
+
+void Coordinator::ConcludeWhenFound() {
+  constexpr Duration kPatience = std::chrono::seconds(2);
+  if (journal_->Epoch() == 1 || fleet_.AreAllConnected() ||
+      Clock::now() > resumed_at_ + kPatience) {
+    Conclude();
+  } else {
+    job_deadline_.StartAfter(Duration(20), [this] { ConcludeWhenFound(); });
+  }
 }
 
 void Coordinator::Do(const action::FindRendezvous& action) {

@@ -10,6 +10,7 @@
 #include "launcher/coordinator/attempt_service.h"
 #include "launcher/coordinator/council/journal.h"
 #include "launcher/coordinator/council/recruiter.h"
+#include "launcher/coordinator/council/scribe.h"
 #include "launcher/coordinator/kit_relay.h"
 #include "launcher/coordinator/node_directory.h"
 #include "launcher/coordinator/surveys.h"
@@ -68,14 +69,6 @@ class Coordinator {
   void Relive(internal::Record& record);
   void CarryOn();
   void Abort(const std::string& why);
-  void NoteAdmission(NodeId node, const v1::Greeting& agent);
-  void NoteMessage(NodeId node, const v1::FromAgent& message);
-  void NoteLoss(NodeId node);
-  void NoteEvent(event::Event event);
-  void NoteRendezvous();
-  void NoteSuspension(bool suspended);
-  [[nodiscard]] internal::Record SumUpStore();
-  void RestoreStore(const internal::Record::StoreSummary& summary);
   /// A successor gives the agents a moment to find it, or they would not hear of the end.
   void ConcludeWhenFound();
 
@@ -115,8 +108,8 @@ class Coordinator {
   std::function<void(v1::Report)> on_finished_;
   Journal* journal_;
   Recruiter* recruiter_;
+  Scribe scribe_;
   Unfinished unfinished_;
-  bool has_fed_stdin_ = false;
   Clock::time_point began_at_;
   Clock::time_point resumed_at_;
   NodeDirectory nodes_;
