@@ -45,6 +45,10 @@ function(bundle_libraries)
     file(RPATH_SET FILE "${file}" NEW_RPATH "${arg_RPATH}")
     # A name for dlopen is a string in the file, as one in the dynamic section is.
     file(STRINGS "${file}" names REGEX "^lib[-+._A-Za-z0-9]+\\.so[.0-9]*$")
+    # The preloaded library, which the launcher carries, looks for these in a rank and loads none.
+    if(program MATCHES "/dslaunch$")
+      list(FILTER names EXCLUDE REGEX "^libtorch")
+    endif()
     list(APPEND wanted ${names})
   endforeach()
   foreach(pattern IN LISTS arg_LOADS)
