@@ -70,6 +70,10 @@ void Agent::OnStopSignal(int signal) {
   uplink_.GetLink().Send(Lane::kControl, std::move(message));
 }
 
+void Agent::Leave(const std::string& reason) {
+  End({.exit_status = exit_status::kLauncher, .reason = reason});
+}
+
 void Agent::EndIfAlone(int exit_status, const std::string& reason) {
   if (!uplink_.IsConnected() && !ranks_) End({.exit_status = exit_status, .reason = reason});
 }
@@ -422,7 +426,7 @@ void Agent::End(AgentEnd end) {
 
 int RunAgent(AgentOrders orders) {
   ::prctl(PR_SET_NAME, "dslaunch-agent");
-  constexpr std::array kSignals = {SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+  constexpr std::array kSignals = {SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGPWR};
   BlockSignals(kSignals);
   KeeperProcess keeper = ForkKeeper();
   TendBuildCache();
@@ -447,6 +451,8 @@ int RunAgent(AgentOrders orders) {
   const SignalWatcher signals(loop.Io(), kSignals, [&](int signal) {
     if (signal == SIGUSR1 || signal == SIGUSR2) {
       agent.PassSignal(signal);
+    } else if (signal == SIGPWR) {
+      agent.Leave("its daemon was stopped");
     } else {
       agent.OnStopSignal(signal);
     }

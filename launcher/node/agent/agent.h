@@ -51,6 +51,8 @@ class Agent {
   void OnStopSignal(int signal);
   /// Does nothing once there is a job to be part of.
   void EndIfAlone(int exit_status, const std::string& reason);
+  /// Waits for no coordinator, not even a successor.
+  void Leave(const std::string& reason);
   void PassSignal(int signal) { keeper_.PassSignal(signal); }
   void ResumeOutput();
 

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "launcher/base/event_loop.h"
+#include "launcher/base/process_stat.h"
 #include "launcher/base/program_output.h"
 #include "launcher/base/signal_watcher.h"
 #include "launcher/base/spawn.h"
@@ -94,6 +95,14 @@ class Daemon {
     if (pid < 0 && errno == ECHILD && has_flushed_) loop_->Stop();
   }
 
+  // One whose job outlives its launcher would wait for the next.
+  void SendAgentsAway() const {
+    for (const ProcessStat& process : ReadLiveDescendants(::getpid())) {
+      const bool is_ours = process.parent == ::getpid() || commands_.contains(process.parent);
+      if (is_ours && process.name == "dslaunch-agent") ::kill(process.pid, SIGPWR);
+    }
+  }
+
   // Each agent is told that its launcher has gone, and ends its ranks.
   void Stop() {
     if (deadline_.IsRunning()) {
@@ -105,6 +114,7 @@ class Daemon {
     for (const auto& [pid, command] : commands_) ::shutdown(command->socket.Get(), SHUT_RD);
     listener_.Close(5s, [this] {
       has_flushed_ = true;
+      SendAgentsAway();
       Reap();
     });
   }
