@@ -219,7 +219,7 @@ def test_a_worker_gives_its_own_stack(dslaunch):
     assert "dslaunch::worker::cifar10::Work (worker_cifar10)" in waiting
     # Now that the job is lost anyway, the stopped rank is asked too. It may show one frame only,
     # as MKL's kernels cannot be unwound.
-    assert "stopped [own handler]\n  at " in stopped
+    assert "stopped [own handler]\n    at " in stopped
     for rank in dslaunch.read_json("report.json")["ranks"]:
         assert rank["progress"]["values"]["compute_seconds"] > 0
 

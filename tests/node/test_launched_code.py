@@ -120,7 +120,7 @@ def test_a_reload_gets_the_new_text_and_an_edit_without_a_copy_is_named(project)
 
 def test_the_copies_are_private_and_end_with_the_job(project):
     script = project.write_script("import os\nprint(os.environ['DSLAUNCH_SOCKET'])\nseen = 0")
-    job = project.start("train.py", standbys=0)
+    job = project.start("--no-takeover", "train.py", standbys=0)
     folder = Path(job.stdout.splitlines()[0]).parent
     (copy,) = folder.rglob("train.py")
     assert (copy.read_text(), folder.stat().st_mode & 0o077) == (script.read_text(), 0)

@@ -229,7 +229,7 @@ def test_standbys_hold_no_job_and_outlive_none(project):
     )
     project.finish(project.start("train.py"))
     assert (project.report["attempts"], project.result.stderr.count("\n")) == (1, 1)
-    job = project.start("train.py")
+    job = project.start("--no-takeover", "train.py")
     job.process.kill()
     job.wait_until_gone()
 
