@@ -92,6 +92,7 @@ bool AttemptService::Serve(NodeId node, const std::string& host, v1::FromAgent& 
   }
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the ranks.
 void AttemptService::Stop(const action::StopRanks& order) {
   means_.debug_sessions->Close();
   means_.input->Disconnect();

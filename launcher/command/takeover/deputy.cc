@@ -43,7 +43,7 @@ class Principal {
                        loop.Stop();
                      },
                  .on_closed =
-                     [this, &loop] {
+                     [this] {
                        is_gone_ = true;
                        if (on_gone_) on_gone_();
                      }}),

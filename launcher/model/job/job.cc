@@ -303,7 +303,7 @@ void Job::GiveUpOnUnkillable() {
 void Job::ConcludeIfOver() {
   if (phase_ != Phase::kAttempt || !Latest()->IsOver()) return;
   phase_ = Phase::kGathering;
-  AttemptState& attempt = attempt_->State();
+  const AttemptState& attempt = attempt_->State();
   const std::optional<Failure> suspected = attempt.Cause();
   attempt_->Conclude(/*was_debugged=*/debugging_ != event::Event::NO_SESSION);
   const std::optional<Failure>& cause = attempt.Cause();

@@ -50,6 +50,7 @@ std::optional<NodeFault> Membership::OnReady(const event::Event::NodeSaid& said,
   return std::nullopt;
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the job.
 void Membership::OnCheckPassed(const event::Event::NodeSaid& said, const v1::Health& health) {
   const NodeId node = said.node();
   const v1::Health before = job_.seating->HealthOf(node);
@@ -71,6 +72,7 @@ void Membership::OnCheckPassed(const event::Event::NodeSaid& said, const v1::Hea
   }
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the job.
 std::optional<NodeFault> Membership::OnCheckFailed(const event::Event::NodeSaid& said,
                                                    const v1::Health& health,
                                                    Clock::time_point now) {

@@ -115,7 +115,7 @@ TEST_F(TimeAccountTest, NumbersThatWentBackSayNothingOfRepeats) {
 }
 
 TEST_F(TimeAccountTest, TrainingAndLossesFillTheTimeWhateverTheNumbers) {
-  std::mt19937_64 random(1);  // NOLINT(cert-msc32-c, cert-msc51-cpp): the same each time.
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): the same each time.
   std::uniform_int_distribution<std::int64_t> number(std::numeric_limits<std::int64_t>::min());
   Begin(0);
   Report({0, 1}, {100, 9});

@@ -72,7 +72,7 @@ void NodeHealth::RunCommand(v1::Health health) {
   environment["DSLAUNCH_HOST"] = options_.host;
   const Environment& base = options_.plan->BaseEnvironment();
   environment.insert(base.begin(), base.end());
-  const auto finish = [this, health](const std::string& failure) {
+  const auto finish = [this, health = std::move(health)](const std::string& failure) {
     v1::Health found = health;
     found.set_failure(failure);
     std::exchange(done_, nullptr)(found);
