@@ -20,6 +20,10 @@ constexpr int kLeeway = 3;
 constexpr double kWorkingCores = 0.05;
 constexpr double kWorkingBytesPerSecond = 1 << 20;
 
+Duration ShortestHangIn(Rhythm::Stage stage) {
+  return stage == Rhythm::Stage::kStartUp ? StallWatch::kUnclearHang : StallWatch::kShortestHang;
+}
+
 std::string PlaceOf(const v1::RankStack& stack) {
   return stack.frames().empty() ? "" : NameFrame(stack.frames(FindUsersFrame(stack.frames())));
 }
@@ -145,7 +149,7 @@ StallWatch::Outcome StallWatch::Judge(const Evidence& evidence, const Finding& f
   }
   const bool are_stuck =
       std::ranges::all_of(suspects, [&](Rank rank) { return IsStuck(rank, now); });
-  if (are_stuck && stalled >= (stage == Rhythm::Stage::kStartUp ? kUnclearHang : kShortestHang)) {
+  if (are_stuck && stalled >= ShortestHangIn(stage)) {
     return Outcome::kHung;
   }
   if (is_frozen && not_waiting.empty() && stalled >= kUnclearHang) return Outcome::kHung;
