@@ -375,12 +375,19 @@ class World {
   bool finished_ = false;
 };
 
+// Under ASan, all of the seeds would take minutes.
+#ifdef __SANITIZE_ADDRESS__
+constexpr unsigned kSeedDivisor = 20;
+#else
+constexpr unsigned kSeedDivisor = 1;
+#endif
+
 TEST(RandomSchedules, AttemptsNeverOverlapTheJobEndsAndSuccessIsTrue) {
   std::map<v1::Cause::Kind, int> attempts_by_cause;
   int restarted_successes = 0;
   int starts_on_returned_nodes = 0;
   std::map<v1::AbsentNode::State, int> absences;
-  for (unsigned seed = 0; seed < 10'000; ++seed) {
+  for (unsigned seed = 0; seed < 10'000 / kSeedDivisor; ++seed) {
     SCOPED_TRACE(seed);
     World world(seed);
     const v1::Report report = world.Run();
@@ -391,6 +398,7 @@ TEST(RandomSchedules, AttemptsNeverOverlapTheJobEndsAndSuccessIsTrue) {
     if (report.attempts() > 1 && !report.has_cause()) ++restarted_successes;
   }
   // The schedules must reach every way of ending, or they prove little.
+  if constexpr (kSeedDivisor > 1) return;  // Too few to reach every ending.
   EXPECT_GT(restarted_successes, 500);
   EXPECT_GT(starts_on_returned_nodes, 200);
   EXPECT_GT(absences[v1::AbsentNode::SET_ASIDE], 100);
@@ -402,7 +410,7 @@ TEST(RandomSchedules, AttemptsNeverOverlapTheJobEndsAndSuccessIsTrue) {
 }
 
 TEST(RandomSchedules, TheJournalledEventsReplayToTheSameReport) {
-  for (unsigned seed = 0; seed < 500; ++seed) {
+  for (unsigned seed = 0; seed < 500 / kSeedDivisor; ++seed) {
     World world(seed);
     const v1::Report lived = world.Run();
     ASSERT_EQ(world.Replay(false).SerializeAsString(), lived.SerializeAsString()) << seed;
@@ -416,7 +424,7 @@ std::string Decisions(v1::Report report) {
 }
 
 TEST(RandomSchedules, TheSiftedEventsReplayToTheSameDecisions) {
-  for (unsigned seed = 0; seed < 2000; ++seed) {
+  for (unsigned seed = 0; seed < 2000 / kSeedDivisor; ++seed) {
     World world(seed);
     const v1::Report lived = world.Run();
     ASSERT_EQ(Decisions(world.Replay(true)), Decisions(lived)) << seed;
