@@ -176,6 +176,7 @@ def test_threads_and_children_of_a_rank_take_turns(dslaunch):
     )
     with Terminal(dslaunch, "$DSLAUNCH rank.py") as terminal:
         for _ in range(3):
+            terminal.wait_for(")stop()\n")  # The last one's prompt may have been drawn again.
             terminal.wait_for(PROMPT)
             answer(terminal, "p 6 * 7", "42\n")
             terminal.type("c\r")
