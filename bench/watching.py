@@ -30,7 +30,8 @@ def time_a_call(is_watched: bool) -> float:
     alone |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     command = launch(1, "calls") if is_watched else [sys.executable, str(JOB), "calls"]
     variables = {**os.environ, **VARIABLES, **({} if is_watched else alone)}
-    return float(subprocess.check_output(command, env=variables, stderr=subprocess.DEVNULL))
+    output = subprocess.check_output(command, env=variables, stderr=subprocess.DEVNULL)
+    return float(output.split()[-1])
 
 
 def time_steps() -> dict[str, float]:
@@ -38,12 +39,15 @@ def time_steps() -> dict[str, float]:
         launch(2, "steps"), env=os.environ | VARIABLES, stdout=subprocess.PIPE, text=True
     ) as job:
         assert job.stdout is not None
-        job.stdout.readline()
+        lines = (line for line in job.stdout if line.startswith(("warm", "{")))
+        next(lines)
         program = Path(f"/proc/{job.pid}/exe").resolve()
         ours = [pid for pid in family(job.pid) if Path(f"/proc/{pid}/exe").resolve() == program]
         before = cpu_seconds(ours)
-        found: dict[str, float] = json.loads(job.stdout.readline())
-        return found | {"launcher_seconds": (cpu_seconds(ours) - before) / found["steps"]}
+        found: dict[str, float] = json.loads(next(lines))
+        found["launcher_seconds"] = (cpu_seconds(ours) - before) / found["steps"]
+        job.communicate()
+        return found
 
 
 def main() -> None:
