@@ -12,9 +12,9 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstdlib>
-#include <cstring>
 
 #include "launcher/client/preload/libc.h"
+#include "launcher/client/preload/socket_port.h"
 #include "launcher/client/preload/torch_caller.h"
 
 namespace dslaunch::preload {
@@ -30,14 +30,6 @@ int shortest_pause_ms = 0;
 long NumberIn(const char* variable) {
   const char* text = std::getenv(variable);
   return text == nullptr ? 0 : std::strtol(text, nullptr, 10);
-}
-
-bool IsAwaited(const sockaddr* address, socklen_t size) {
-  if (awaited_port == 0 || address == nullptr || size < sizeof(sockaddr_in)) return false;
-  sockaddr_in start{};  // An IPv6 address has its port in the same place.
-  std::memcpy(&start, address, sizeof start);
-  return (start.sin_family == AF_INET || start.sin_family == AF_INET6) &&
-         start.sin_port == awaited_port;
 }
 
 auto* NextConnect() { return Next<::connect>("connect"); }
@@ -83,7 +75,7 @@ using namespace dslaunch::preload;
 extern "C" {
 
 int connect(int fd, const sockaddr* address, socklen_t size) {
-  if (!IsAwaited(address, size) || (::fcntl(fd, F_GETFL) & O_NONBLOCK) == 0 ||
+  if (!HasPort(address, size, awaited_port) || (::fcntl(fd, F_GETFL) & O_NONBLOCK) == 0 ||
       !IsCalledByPyTorch()) {
     return NextConnect()(fd, address, size);
   }

@@ -15,6 +15,7 @@
 #include <cstring>
 
 #include "launcher/client/preload/libc.h"
+#include "launcher/client/preload/socket_port.h"
 #include "launcher/client/preload/torch_caller.h"
 
 namespace dslaunch::preload {
@@ -23,14 +24,6 @@ namespace {
 constinit HandoverAddress agent_address;
 in_port_t store_port = 0;  ///< In network order; 0 if there is no store to hand over.
 std::atomic<ino_t> stand_in_inode = 0;
-
-bool IsStorePort(const sockaddr* address, socklen_t size) {
-  if (store_port == 0 || address == nullptr || size < sizeof(sockaddr_in)) return false;
-  sockaddr_in start{};  // An IPv6 address has its port in the same place.
-  std::memcpy(&start, address, sizeof start);
-  return (start.sin_family == AF_INET || start.sin_family == AF_INET6) &&
-         start.sin_port == store_port;
-}
 
 /// Returns the connection if the agent stays on the line, or else -1.
 int AskAgent(Handover wish) {
@@ -80,7 +73,7 @@ extern "C" {
 
 int bind(int fd, const sockaddr* address, socklen_t size) noexcept {
   auto* next = Next<bind>("bind");
-  if (!IsStorePort(address, size)) return next(fd, address, size);
+  if (!HasPort(address, size, store_port)) return next(fd, address, size);
   if (IsCalledByPyTorch() && HandOver(fd)) return 0;
   if (next(fd, address, size) == 0) return 0;
   if (errno != EADDRINUSE) return -1;
