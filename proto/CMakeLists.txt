@@ -31,6 +31,7 @@ dslaunch_proto(events_proto events LINKS dslaunch_messages_proto)
 dslaunch_proto(keeper_proto keeper)
 dslaunch_proto(ticket_proto ticket)
 dslaunch_proto(tree_proto tree LINKS dslaunch_ticket_proto)
+dslaunch_proto(chronicle_proto chronicle LINKS dslaunch_report_proto)
 dslaunch_proto(jobs_proto jobs
-  LINKS dslaunch_debugger_proto dslaunch_report_proto dslaunch_survey_proto)
+  LINKS dslaunch_chronicle_proto dslaunch_debugger_proto dslaunch_survey_proto)
 dslaunch_proto(council_proto council LINKS dslaunch_events_proto dslaunch_jobs_proto)
