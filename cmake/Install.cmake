@@ -18,7 +18,7 @@ function(install_programs component)
   if(arg_EXCLUDE_FROM_ALL)
     list(APPEND component EXCLUDE_FROM_ALL)
   endif()
-  install(TARGETS ${arg_TARGETS} RUNTIME DESTINATION ${arg_DESTINATION} COMPONENT ${component})
+  install(TARGETS ${arg_TARGETS} DESTINATION ${arg_DESTINATION} COMPONENT ${component})
   # INSTALL_RPATH_USE_LINK_PATH leaves out what lies in the project, as a user's ./env may.
   set(inner_folders)
   foreach(prefix ${CMAKE_PREFIX_PATH})
@@ -40,7 +40,7 @@ function(install_programs component)
   if(NOT DSLAUNCH_PREFIX)
     return()
   endif()
-  list(TRANSFORM arg_TARGETS PREPEND ${arg_DESTINATION}/)
+  list(TRANSFORM arg_TARGETS REPLACE ".+" "${arg_DESTINATION}/$<TARGET_FILE_NAME:\\0>")
   install(CODE "
     include([[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/Bundle.cmake]])
     bundle_libraries(FROM [[${DSLAUNCH_PREFIX}/lib]] READELF [[${CMAKE_READELF}]]
@@ -72,6 +72,7 @@ install(FILES LICENSE DESTINATION share/doc/dslaunch COMPONENT client)
 if(DSLAUNCH_LAUNCHER)
   # A copy that is sent to another node finds its libraries in the same place.
   install_programs(launcher TARGETS dslaunch RPATH "$ORIGIN/../lib/dslaunch")
+  install_programs(launcher TARGETS dslaunch_grpc DESTINATION lib/dslaunch RPATH "$ORIGIN")
   install(TARGETS dslaunch_sigterm_filter LIBRARY DESTINATION lib/dslaunch COMPONENT launcher)
   install(CODE [[file(RPATH_REMOVE FILE
     "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/lib/dslaunch/$<TARGET_FILE_NAME:dslaunch_sigterm_filter>")]]

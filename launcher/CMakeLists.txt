@@ -23,7 +23,8 @@ dslaunch_part(model/job USES model/description model/diagnosis LINKS dslaunch_ev
 dslaunch_part(model/council USES base LINKS dslaunch_council_proto)
 
 dslaunch_part(wire/frames USES base)
-dslaunch_part(wire/streams USES base LINKS dslaunch_coordinator_proto EXCEPT tsan_support.cc)
+dslaunch_part(wire/streams USES base LINKS dslaunch_messages_proto ${CMAKE_DL_LIBS}
+  EXCEPT grpc_module.cc tsan_support.cc)
 dslaunch_part(wire/tls USES model/placement wire/streams LINKS OpenSSL::SSL)
 dslaunch_part(wire/tunnel USES wire/tls LINKS dslaunch_ticket_proto ${CMAKE_DL_LIBS})
 dslaunch_part(wire/council USES model/council wire/frames wire/tls)
@@ -59,4 +60,8 @@ dslaunch_part(command USES command/records coordinator node/agent node/entry EXC
 foreach(folder IN ITEMS wire/streams client/preload client/shield node/devices command)
   add_subdirectory(${folder})
 endforeach()
+if(DSLAUNCH_TESTS)
+  add_dependencies(coordinator_test dslaunch_grpc)
+  add_dependencies(wire_tunnel_test dslaunch_grpc)
+endif()
 target_include_directories(part_client INTERFACE client/include)

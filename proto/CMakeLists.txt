@@ -8,13 +8,14 @@ function(dslaunch_proto name file)
   set(common TARGET ${target} PROTOS ${CMAKE_CURRENT_SOURCE_DIR}/dslaunch/v1/${file}.proto
     IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${generated})
   add_library(${target} STATIC)
-  protobuf_generate(${common} LANGUAGE cpp)
+  # Nothing uses reflection, whose tables every start would load and index.
+  protobuf_generate(${common} LANGUAGE cpp PLUGIN_OPTIONS lite)
   if(arg_GRPC)
     protobuf_generate(${common} LANGUAGE grpc GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc
       PLUGIN "protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>")
   endif()
   target_include_directories(${target} SYSTEM PUBLIC ${generated})
-  target_link_libraries(${target} PUBLIC protobuf::libprotobuf ${arg_LINKS})
+  target_link_libraries(${target} PUBLIC protobuf::libprotobuf-lite ${arg_LINKS})
   target_compile_options(${target} PRIVATE -w)
 endfunction()
 

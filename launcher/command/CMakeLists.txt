@@ -1,12 +1,15 @@
 add_executable(dslaunch main.cc)
 target_link_libraries(dslaunch PRIVATE part_command)
+add_dependencies(dslaunch dslaunch_grpc)
 target_compile_definitions(part_command_flags PRIVATE DSLAUNCH_VERSION="${PROJECT_VERSION}")
 # The build id is how a launcher recognises itself on a node.
 target_link_options(part_wire_tunnel INTERFACE LINKER:--build-id)
-# The loader looks for each symbol in some 90 libraries in turn, so these, which have most, lead.
+# Loading is a third of a small job's time. The loader looks for each symbol in some 60 libraries in
+# turn, so those that have most lead. Protobuf's archive leaves its shared library unneeded.
 if(NOT DSLAUNCH_SANITIZERS AND DSLAUNCH_PREFIX)
-  target_link_options(dslaunch PRIVATE
-    $<TARGET_FILE:gRPC::grpc> -lstdc++ $<TARGET_FILE:protobuf::libprotobuf>)
+  cmake_path(REPLACE_FILENAME DSLAUNCH_PREFIX static-protobuf/lib OUTPUT_VARIABLE archives)
+  target_link_options(dslaunch PRIVATE LINKER:-lstdc++,-lpthread,-lc,--gc-sections
+    ${archives}/libprotobuf-lite.a ${archives}/libutf8_validity.a)
 endif()
 
 # The name that dslaunch is run under selects a dialect. Users opt in by putting this on PATH.

@@ -35,6 +35,7 @@
 #include "launcher/node/agent/agent.h"
 #include "launcher/node/entry/agent_command.h"
 #include "launcher/node/entry/daemon.h"
+#include "launcher/wire/streams/grpc_streams.h"
 #include "launcher/wire/tls/key_file.h"
 
 namespace dslaunch {
@@ -84,7 +85,10 @@ struct CommandRunner {
       return RunAgent(std::move(orders));
     });
   }
-  int operator()(const DeputyCommand& /*deputy*/) const { return RunDeputy(); }
+  int operator()(const DeputyCommand& /*deputy*/) const {
+    LoadGrpc();
+    return RunDeputy();
+  }
   int operator()(const JobsCommand& jobs) const {
     if (jobs.verb == JobsCommand::Verb::kAttach) return RunAttach(jobs, CurrentEnvironment());
     return RunJobsCommand(jobs, CurrentEnvironment());

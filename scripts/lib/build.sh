@@ -77,6 +77,7 @@ update() {
   [[ $preset != cuda ]] || layers+=(workers cuda)
   [[ $tests == OFF ]] || layers+=(tests)
   ensure_environment "$prefix" "${layers[@]}"
+  ensure_environment "$cache/envs/static-protobuf" static-protobuf
   [[ $tests == OFF || $preset != cpu ]] || ensure_oracles
 
   if [[ $preset == cuda ]]; then

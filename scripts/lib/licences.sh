@@ -1,6 +1,10 @@
 # shellcheck shell=bash disable=SC2154
 # Collects the licence texts of bundled libraries, from the packages of the environment at $prefix.
 
+# The launcher has their code, and links no library of theirs.
+# shellcheck disable=SC2034
+readonly compiled_into_launcher=(libboost libprotobuf nlohmann_json tomlplusplus)
+
 # record_field RECORD NAME: a text at the top level of a file in conda-meta/.
 record_field() {
   sed -n "s/^ \{1,4\}\"$2\": \"\(.*\)\",\{0,1\}\$/\1/p" "$1" | tail -n 1
@@ -28,7 +32,8 @@ records_of() {
 copy_licences() {
   local target=$1 record name licence texts
   mkdir -p "$target"
-  printf 'These come from conda-forge, whose recipes say where each has its source.\n\n' >"$target/INDEX"
+  [[ -f $target/INDEX ]] ||
+    printf 'These come from conda-forge, whose recipes say where each has its source.\n\n' >"$target/INDEX"
   while IFS= read -r record; do
     name=$(basename "$record" .json)
     licence=$(record_field "$record" license)

@@ -16,6 +16,7 @@
 #include "launcher/coordinator/reach/reach.h"
 #include "launcher/model/job/policy.h"
 #include "launcher/node/agent/agent.h"
+#include "launcher/wire/streams/grpc_streams.h"
 #include "launcher/wire/tls/interfaces.h"
 #include "launcher/wire/tls/key_file.h"
 
@@ -147,6 +148,7 @@ Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,
     (RunsHere(job, node) ? here : elsewhere).nodes.push_back(node);
   }
   const bool has_remote = joining || !elsewhere.nodes.empty();
+  if (has_remote || job.OutlivesCoordinator()) LoadGrpc();
   const SharedCredential key =
       job.method == LaunchMethod::kDaemon ? LoadKeyFile(job.key_file) : nullptr;
   if (has_remote) fleet.tree = PlanTree(elsewhere, key);

@@ -18,6 +18,7 @@
 #include "launcher/base/timer.h"
 #include "launcher/base/watched_fd.h"
 #include "launcher/model/description/job_description.h"
+#include "launcher/wire/streams/socket_lanes.h"
 
 namespace dslaunch {
 namespace {
@@ -27,11 +28,12 @@ constexpr int kSendBufferBytes = 1 << 20;
 
 class InheritedRoute final : public Route {
  public:
-  explicit InheritedRoute(UniqueFd socket) : socket_(std::move(socket)) {}
+  InheritedRoute(boost::asio::io_context& io, UniqueFd socket)
+      : io_(&io), socket_(std::move(socket)) {}
 
   void Start(Events events) override {
     events_ = std::move(events);
-    events_.on_connection(std::move(socket_));
+    events_.on_lanes(OpenSocketLanes(*io_, std::move(socket_)));
   }
 
   void Reconnect(bool broken) override {
@@ -41,6 +43,7 @@ class InheritedRoute final : public Route {
   [[nodiscard]] std::string DescribeWait() const override { return "the launcher is silent"; }
 
  private:
+  boost::asio::io_context* io_;
   UniqueFd socket_;
   Events events_;
 };
@@ -57,8 +60,8 @@ class InheritedRoute final : public Route {
     ::dup2(words, STDOUT_FILENO);
     ::dup2(words, STDERR_FILENO);
     CloseOtherDescriptors(socket);
-    orders.make_route = [socket](auto& /*io*/) {
-      return std::make_unique<InheritedRoute>(UniqueFd(socket));
+    orders.make_route = [socket](auto& io) {
+      return std::make_unique<InheritedRoute>(io, UniqueFd(socket));
     };
     status = agent_main(std::move(orders));
   } catch (const std::exception& error) {
@@ -109,7 +112,9 @@ class LocalAgents final : public Reach {
     started_ = true;
     events_ = std::move(events);
     for (auto& [node, child] : children_) {
-      events_.on_connection(std::move(child.socket));
+      for (auto& [lane, stream] : OpenSocketLanes(*io_, std::move(child.socket))) {
+        events_.on_stream(lane, std::move(stream));
+      }
       child.words->WhenReadable([this, id = node] { ReadWords(id); });
     }
   }

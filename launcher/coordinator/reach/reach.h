@@ -93,8 +93,8 @@ struct ReachContext {
 [[nodiscard]] std::optional<std::size_t> CrowdOf(const JobDescription& job);
 
 /// Forks an agent for each node at once, so the process must still have one thread. Forking spares
-/// the agents the time that gRPC takes to load. Each is tied to us by a socket pair, which no other
-/// process can reach and which closes the moment either side dies.
+/// the agents the time that a program takes to load. Each is tied to us by a socket pair, which no
+/// other process can reach and which closes the moment either side dies.
 [[nodiscard]] std::unique_ptr<Reach> ForkLocalAgents(const ReachContext& context,
                                                      const AgentMain& agent_main);
 

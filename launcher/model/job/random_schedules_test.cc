@@ -420,7 +420,7 @@ TEST(RandomSchedules, TheJournalledEventsReplayToTheSameReport) {
 /// All but the accounts of lost time, which go by steps that the journal has left out.
 std::string Decisions(v1::Report report) {
   for (v1::AttemptReport& attempt : *report.mutable_history()) attempt.clear_lost_seconds();
-  return report.DebugString();
+  return report.SerializeAsString();
 }
 
 TEST(RandomSchedules, TheSiftedEventsReplayToTheSameDecisions) {

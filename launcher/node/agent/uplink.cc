@@ -40,7 +40,8 @@ Uplink::Uplink(boost::asio::io_context& io, std::unique_ptr<Route> route, v1::Gr
                  .on_failure =
                      [this](const std::string& reason) {
                        if (!search_) Lose(exit_status::kLauncher, reason);
-                     }});
+                     },
+                 .on_lanes = [this](Lanes lanes) { Connect(std::move(lanes)); }});
 }
 
 void Uplink::Suspend(bool suspended) {

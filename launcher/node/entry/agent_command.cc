@@ -10,6 +10,7 @@
 #include "launcher/base/text.h"
 #include "launcher/node/entry/agent_socket.h"
 #include "launcher/node/entry/node_end.h"
+#include "launcher/wire/streams/grpc_streams.h"
 #include "launcher/wire/tls/dialer.h"
 #include "launcher/wire/tunnel/own_build.h"
 #include "launcher/wire/tunnel/ticket.h"
@@ -55,6 +56,7 @@ int RunAgentCommand(const AgentMain& agent_main) {
   std::optional<v1::Ticket> ticket;
   try {
     ticket = ReadTicket(STDIN_FILENO);
+    LoadGrpc();  // Without it, this must not pass for the build that a launcher asks for.
     if (!ticket) return WriteAll(STDOUT_FILENO, OwnBuildId() + "\n") == 0 ? 0 : 1;
 
     AgentOrders orders{.job_id = ticket->job_id(),

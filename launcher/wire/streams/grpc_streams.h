@@ -12,9 +12,16 @@
 // gRPC's threads, after which the process must not fork.
 namespace dslaunch {
 
+/// gRPC is loaded at its first use. A process that may need it only days later calls this as it
+/// starts, since the files may be replaced by then. It starts no thread. Throws if they are
+/// missing.
+void LoadGrpc();
+
+/// It starts at once if gRPC is loaded, and otherwise with its first connection.
 class GrpcServer {
  public:
   using OnStream = std::function<void(Lane, std::unique_ptr<PacketStream>)>;
+  class Running;
 
   GrpcServer(boost::asio::io_context& io, OnStream on_stream);
   GrpcServer(const GrpcServer&) = delete;
@@ -25,8 +32,9 @@ class GrpcServer {
   void Adopt(UniqueFd connection);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  boost::asio::io_context* io_;
+  OnStream on_stream_;
+  std::unique_ptr<Running> running_;
 };
 
 /// Opens one more stream for each lane, or none if the connection has been closed.

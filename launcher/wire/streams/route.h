@@ -19,6 +19,8 @@ class Route {
     /// It is certain that the coordinator is gone, or will never accept us. When in doubt a route
     /// says nothing, and the lease decides.
     std::function<void(std::string reason)> on_failure;
+    /// In place of a connection: its lanes, already open.
+    std::function<void(Lanes)> on_lanes;
   };
 
   Route() = default;
