@@ -27,6 +27,7 @@ constexpr std::string_view kRemoteCommand =
     R"(while read -r dsl_line && test -n "$dsl_line"; )"
     R"(do dsl_script=$dsl_script$dsl_line$dsl_nl; done; eval "$dsl_script"')";
 
+// Nothing of a new copy runs until its files match the hash.
 // Renaming a folder is atomic and fails if another job got there first. A cached copy that no
 // longer runs is moved aside. One that was just touched is not pruned (node/build_cache.h).
 constexpr std::string_view kScript = R"sh(say() { echo "$dsl_marker $1"; }
@@ -47,6 +48,12 @@ try "$dsl_cache/$dsl_hash/bin/dslaunch"
   mkdir -p "$dsl_draft" || exit
   say copy
   head -c "$dsl_size" | (cd "$dsl_draft" && tar -xmf - && cat >/dev/null) || exit
+  (
+    cd "$dsl_draft/$dsl_hash" && dsl_sum=$(sha256sum <SHA256SUMS) || exit
+    test "${dsl_sum#"$dsl_hash"}" != "$dsl_sum" && sha256sum -c SHA256SUMS >/dev/null 2>&1 && exit
+    echo "the copy does not match its SHA-256" >&2
+    exit 1
+  ) || exit
   runs "$dsl_draft/$dsl_hash/bin/dslaunch" || { echo "the copy does not run there" >&2; exit 1; }
   mv "$dsl_draft/$dsl_hash" "$dsl_cache/" 2>/dev/null && exit
   runs "$dsl_cache/$dsl_hash/bin/dslaunch" 2>/dev/null && exit

@@ -56,6 +56,30 @@ TEST(NodeScript, RunsTheSameBuildWhateverItsPathAndLeavesItStdin) {
   EXPECT_THAT(run("5678", ""), EndsWith(" build\n"));
 }
 
+TEST(NodeScript, RunsACopyOnlyIfItMatchesItsHash) {
+  const auto send_after = [](const std::string& damage) {
+    const ScratchFolder scratch;
+    const fs::path program = scratch.Write("copy/bin/dslaunch", "#!/bin/sh\n>ran; echo 1234\n");
+    fs::permissions(program, fs::perms::owner_all);
+    const std::string enter = "cd " + ShellQuote(scratch.Path().string());
+    const std::string upload = RunShell(
+        enter +
+            "; cd copy; sha256sum bin/* >SHA256SUMS; hash=$(sha256sum SHA256SUMS | head -c 32); " +
+            damage + "; cd ..; mv copy $hash; tar -cf tar $hash; echo $hash $(wc -c <tar); cat tar",
+        "/dev/null");
+    const std::string said = RunShell(
+        enter + "; export XDG_CACHE_HOME=$PWD; " + SshCommand({.name = "a"}, {}).back() + " 2>&1",
+        scratch.Write("input", NodeScript("/missing", "1234") + upload));
+    return exists(scratch.Path() / "ran") ? "it ran" : said;
+  };
+  const std::string change = "echo : >>bin/dslaunch";
+
+  EXPECT_EQ(send_after(":"), "it ran");
+  EXPECT_THAT(send_after(change), EndsWith("does not match its SHA-256\n"));
+  EXPECT_THAT(send_after(change + "; sha256sum bin/* >SHA256SUMS"),
+              EndsWith("does not match its SHA-256\n"));
+}
+
 TEST(SshErrors, SummaryIsOneCleanLine) {
   EXPECT_EQ(SummarizeErrors("Warning: Permanently added 'a' to the list of known hosts.\r\n"
                             "\x1b[31mbanner\n\nada@a: Permission denied (publickey).\r\n"),

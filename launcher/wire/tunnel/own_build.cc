@@ -19,11 +19,12 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/fd.h"
 #include "launcher/base/hwloc_library.h"
+#include "launcher/wire/streams/grpc_streams.h"
 
 namespace dslaunch {
 namespace {
 
-constexpr std::size_t kHashBytes = 16;
+constexpr std::size_t kHashDigits = 32;
 constexpr std::uint64_t kTarBlock = 512;
 constexpr std::uint64_t kTarRecord = 20 * kTarBlock;
 
@@ -69,6 +70,27 @@ UniqueFd OpenSource(const std::string& path) {
   return file;
 }
 
+class Sha256 {
+ public:
+  Sha256() {
+    if (!state_ || EVP_DigestInit(state_.get(), EVP_sha256()) != 1) {
+      throw std::runtime_error("cannot set up SHA-256");
+    }
+  }
+
+  void Add(std::string_view bytes) { EVP_DigestUpdate(state_.get(), bytes.data(), bytes.size()); }
+
+  [[nodiscard]] std::string FinishInHex() {
+    std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+    unsigned size = 0;
+    EVP_DigestFinal(state_.get(), digest.data(), &size);
+    return fmt::format("{:02x}", fmt::join(std::span(digest).first(size), ""));
+  }
+
+ private:
+  std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> state_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+};
+
 // POSIX ustar, for an executable file.
 std::string TarHeader(const std::string& folder, const std::string& name, std::uint64_t size) {
   std::string header(kTarBlock, '\0');
@@ -107,6 +129,7 @@ std::string OwnBuildId() {
 
 BuildArchive::BuildArchive(bool with_hwloc) {
   // The loader knows best what it needs. If we lack it, the node may have its own.
+  LoadGrpc();
   if (with_hwloc) ::dlopen(kHwlocSoname, RTLD_LAZY | RTLD_LOCAL);
   std::map<std::string, std::string> libraries;
   for (const dl_phdr_info& object : LoadedObjects()) {
@@ -121,27 +144,22 @@ BuildArchive::BuildArchive(bool with_hwloc) {
   // This is the running program even if a rebuild has replaced its file.
   files_.push_back({.folder = "bin", .name = "dslaunch", .source = "/proc/self/exe"});
 
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> sha(EVP_MD_CTX_new(),
-                                                                    EVP_MD_CTX_free);
-  if (!sha || EVP_DigestInit(sha.get(), EVP_sha256()) != 1) {
-    throw std::runtime_error("cannot set up SHA-256");
-  }
   for (File& packed : files_) {
     const UniqueFd file = OpenSource(packed.source);
+    Sha256 sha;
     for (std::string block; !(block = ReadUpTo(file.Get(), kUploadBlockBytes)).empty();) {
-      EVP_DigestUpdate(sha.get(), block.data(), block.size());
+      sha.Add(block);
       packed.size += block.size();
     }
-    const std::string header = TarHeader(packed.folder, packed.name, packed.size);
-    EVP_DigestUpdate(sha.get(), header.data(), header.size());
+    checksums_ += fmt::format("{}  {}/{}\n", sha.FinishInHex(), packed.folder, packed.name);
   }
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-  EVP_DigestFinal(sha.get(), digest.data(), nullptr);
-  hash_ = fmt::format("{:02x}", fmt::join(std::span(digest).first(kHashBytes), ""));
+  Sha256 sha;
+  sha.Add(checksums_);
+  hash_ = sha.FinishInHex().substr(0, kHashDigits);
 }
 
 std::uint64_t BuildArchive::Size() const {
-  std::uint64_t size = 2 * kTarBlock;
+  std::uint64_t size = (3 * kTarBlock) + RoundUp(checksums_.size(), kTarBlock);
   for (const File& packed : files_) size += kTarBlock + RoundUp(packed.size, kTarBlock);
   return RoundUp(size, kTarRecord);
 }
@@ -158,6 +176,12 @@ class BuildArchive::Sender {
 
  private:
   std::string StartNext() {
+    if (sent_ == 0) {
+      std::string block = TarHeader(archive_->hash_, "SHA256SUMS", archive_->checksums_.size()) +
+                          archive_->checksums_;
+      block.resize(RoundUp(block.size(), kTarBlock));
+      return block;
+    }
     if (next_ == archive_->files_.size()) {
       std::string ending(archive_->Size() - sent_, '\0');
       return ending;

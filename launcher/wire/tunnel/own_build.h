@@ -12,8 +12,8 @@ namespace dslaunch {
 [[nodiscard]] std::string OwnBuildId();
 
 /// The running program and its libraries other than glibc's, as a tar archive of HASH/bin/dslaunch
-/// and HASH/lib/dslaunch/, which is how they are installed too. The program comes last, so an
-/// archive that was cut short lacks it.
+/// and HASH/lib/dslaunch/. HASH/SHA256SUMS lists them for `sha256sum -c`, and HASH is how its own
+/// SHA-256 begins. The program comes last, so an archive that was cut short lacks it.
 class BuildArchive {
  public:
   /// Reads every file, for the hash. `with_hwloc` adds what CPU binding loads, if we have it.
@@ -35,6 +35,7 @@ class BuildArchive {
   class Sender;
 
   std::vector<File> files_;
+  std::string checksums_;
   std::string hash_;
 };
 

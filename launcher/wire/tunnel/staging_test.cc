@@ -157,10 +157,13 @@ TEST(BuildArchive, TarUnpacksThisProgramAndItsLibrariesButNotGlibc) {
 
   const std::string listing =
       RunShell("cd " + ShellQuote(disk.Path().string()) + " && tar -xmf - && cd " + archive.Hash() +
-                   " && cmp bin/dslaunch " + ShellQuote(OwnExecutable().string()) + " && ls lib/*",
+                   " && cmp bin/dslaunch " + ShellQuote(OwnExecutable().string()) +
+                   " && sha256sum -c SHA256SUMS && sha256sum SHA256SUMS",
                disk.Write("archive", bytes));
 
   EXPECT_THAT(listing, HasSubstr("libcrypto.so"));
+  EXPECT_THAT(listing, HasSubstr("libdslaunch_grpc.so: OK"));
+  EXPECT_THAT(listing, HasSubstr("bin/dslaunch: OK\n" + archive.Hash()));
   EXPECT_THAT(listing, Not(HasSubstr("libc.so")));
   EXPECT_NE(BuildArchive(true).Hash(), archive.Hash());
 }
