@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.28)
-project(dslaunch VERSION 0.1.0 LANGUAGES C CXX)
+
+# The Python module can be installed by itself, so its file is the one that holds the version.
+file(STRINGS python/pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(dslaunch VERSION ${version} LANGUAGES C CXX)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/pyproject.toml)
 
 option(DSLAUNCH_LAUNCHER "Build the launcher, which needs gRPC" ON)
 option(DSLAUNCH_WORKERS "Build the workers, which need LibTorch" ON)

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -49,7 +50,7 @@ ROWS = {
 
 # dslaunch's row, the peer and its row, and the largest ratio that we aim for.
 AIMS = (
-    ("start 8", "Open MPI", "start 8", 1),
+    ("start 8", "Open MPI", "start 8", 1 / 2),
     ("start 256", "Hydra", "start 256", 1),
     ("fail", "Open MPI", "fail", 1 / 10),
     ("restart", "torchrun", "restart", 1 / 5),
@@ -125,9 +126,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--trials", nargs="+", choices=TRIALS, default=list(TRIALS))
     parser.add_argument("--launchers", nargs="+", choices=names, default=names)
+    parser.add_argument("--dslaunch", type=Path, help="an installed command, in place of the build")
     options = parser.parse_args()
 
     contenders = [who for who in CONTENDERS if who.name in options.launchers]
+    if options.dslaunch:
+        installed = options.dslaunch.absolute()
+        if not installed.is_file():
+            parser.error(f"--dslaunch: there is no {installed}")
+        contenders = [
+            replace(who, program=installed) if who.name == "dslaunch" else who for who in contenders
+        ]
     print(f"load average {os.getloadavg()[0]:.2f}, {os.cpu_count()} cores", file=sys.stderr)
     for who in contenders:  # So that none is timed while it is read from disk.
         take_turn(TRIALS["start"], who, defaultdict(list))

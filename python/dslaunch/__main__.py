@@ -18,7 +18,7 @@ def main() -> int:
         signal.signal(number, signal.SIG_DFL)
     try:
         binary = find_binary()
-        variables = {**os.environ, "DSLAUNCH_CALLING_PYTHON": sys.executable}
+        variables = {**os.environ, "DSLAUNCH_OWN_PYTHON": sys.executable}
         os.execve(binary, [binary, *sys.argv[1:]], variables)
     except OSError as error:
         print(f"dslaunch: {error}", file=sys.stderr)

@@ -101,7 +101,7 @@ def environment_for(options: Options) -> dict[str, str]:
     """The launcher's. `--env NAME` takes its value from here, where no other user can read it."""
     given = _variables(options)
     hidden = {name: given[name] for name in given if not _STEERS_LAUNCHER.fullmatch(name)}
-    return {**os.environ, "DSLAUNCH_CALLING_PYTHON": sys.executable, **hidden}
+    return {**os.environ, "DSLAUNCH_OWN_PYTHON": sys.executable, **hidden}
 
 
 def _variables(options: Options) -> Mapping[str, str]:

@@ -21,5 +21,5 @@ check_glibc() {
     xargs -0 "$prefix/bin/x86_64-conda-linux-gnu-objdump" --private-headers |
     sed -n 's/.* GLIBC_\([0-9.]*\)$/\1/p' | sort --version-sort | tail -n 1)
   printf '%s\n' "${newest:-unknown}" "$oldest_glibc" | sort --version-sort --check=quiet ||
-    die "the archive would need glibc ${newest:-of an unknown version}, and $oldest_glibc is promised"
+    die "the package would need glibc ${newest:-of an unknown version}, and $oldest_glibc is promised"
 }

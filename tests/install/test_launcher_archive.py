@@ -1,16 +1,12 @@
 """The launcher's archive, on machines that have nothing else."""
 
-import os
 import re
-import shutil
 
 import pytest
-from cluster.conftest import cluster  # noqa: F401
-from cluster.ranks import said, shell
-from support.jobs import BUILD, DSLAUNCH, ROOT
+from support.jobs import DSLAUNCH, ROOT
 
 from install import trees
-from install.roots import DEBIANS, GLIBC_2_28, run_inside
+from install.roots import DEBIANS, run_inside
 
 pytestmark = pytest.mark.full_build
 
@@ -27,7 +23,7 @@ def test_it_unpacks_and_runs_a_job_in_a_bare_debian(dslaunch, archive, debian):
         mkdir "/tmp/my tools" && tar -xf /media/{archive.name} -C "/tmp/my tools"
         PATH=$(echo "/tmp/my tools"/dslaunch-*/bin):$PATH
         dslaunch --hostfile hosts --launcher local sh -c 'echo $RANK of $WORLD_SIZE'
-        dslaunch --bind_cores_to_rank sh -c 'echo bound'
+        dslaunch --max-restarts 1 --bind_cores_to_rank sh -c 'echo bound'
         dslaunch keygen >/dev/null
         dslaunch --nproc-per-node 2 sh -c 'exit $((RANK * 7))'"""
 
@@ -38,17 +34,6 @@ def test_it_unpacks_and_runs_a_job_in_a_bare_debian(dslaunch, archive, debian):
         *(f"{rank} of 4" for rank in range(4)),
         "bound",
     ]
-
-
-def test_it_runs_on_glibc_2_28_itself(dslaunch, unpacked):
-    shutil.copy(BUILD / "examples/hello_ranks", dslaunch.folder)
-    result = run_inside(
-        *(dslaunch, GLIBC_2_28, "/opt/bin/dslaunch", "--nproc-per-node", 4, "./hello_ranks"),
-        mounts={"/opt": unpacked},
-        env={"LD_LIBRARY_PATH": "/opt/lib"},
-    )
-    assert result.code == 0, result.stderr
-    assert "the ranks add up to 6" in result.stdout
 
 
 def test_no_file_asks_for_a_newer_glibc_or_names_the_build_machine(unpacked):
@@ -115,27 +100,6 @@ def test_the_peers_names_the_python_module_and_the_version_are_there(dslaunch, u
 
     version = dslaunch.run("--version", command=[unpacked / "bin/dslaunch"]).stdout.split()[1]
     assert f'version = "{version}"' in (share / "python/pyproject.toml").read_text()
-
-
-def test_it_copies_itself_to_a_node_over_ssh(cluster, archive):  # noqa: F811
-    prefix = trees.unpack(archive, cluster.shared / "prefix")
-    node = cluster.nodes[0]
-    for machine in (cluster.login, node):
-        machine.remove_dslaunch()
-    node.hide(prefix)
-
-    result = cluster.login.run(
-        *("--hostfile", cluster.hostfile("node1"), "--bind_cores_to_rank"),
-        *shell('echo "$(hostname)<$LD_LIBRARY_PATH>"'),
-        command=[prefix / "bin/dslaunch"],
-    )
-
-    assert said(result) == ["node1<>"]
-    # One list comes from the files and one from the loader. A difference is waste, or a gap.
-    (copy,) = node.home.glob(".cache/dslaunch/builds/*/lib/dslaunch")
-    only_for_slurm = "libdslaunch_sigterm_filter.so"
-    assert {*os.listdir(copy), only_for_slurm} == set(os.listdir(prefix / "lib/dslaunch"))
-    shutil.rmtree(prefix)
 
 
 @pytest.mark.parametrize("words", [("--format", "zip"), ("everything",)])

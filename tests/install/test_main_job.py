@@ -69,12 +69,7 @@ def test_from_the_two_archives_with_nothing_else_but_glibc_2_28(dslaunch, archiv
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 def test_from_a_clone(dslaunch, bulky):
-    # Of the working tree and not of HEAD: that is what is under test, and in the compiler's cache.
-    origin = bulky / "origin.git"
-    git = ("git", "--git-dir", origin, "--work-tree", ROOT)
-    trees.run("git", "init", "--bare", origin)
-    trees.run(*git, "add", "--all")
-    trees.run(*git, "-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m", "All")
+    origin = trees.commit_working_tree(bulky / "origin.git")
     trees.run("git", "clone", origin.as_uri(), bulky / "clone")
     shutil.copytree(bulky / "clone/hostfiles", dslaunch.folder / "hostfiles")
 

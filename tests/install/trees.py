@@ -54,6 +54,15 @@ def install(prefix, *components):
     return prefix
 
 
+def commit_working_tree(origin):
+    """Not HEAD: the working tree is what is under test, and in the compiler's cache."""
+    git = ("git", "--git-dir", origin, "--work-tree", ROOT)
+    run("git", "init", "--bare", origin)
+    run(*git, "add", "--all")
+    run(*git, "-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m", "All")
+    return origin
+
+
 def made_once(tmp_path_factory, name, make):
     """A folder that `make` fills, shared by the processes of a parallel run."""
     base = tmp_path_factory.getbasetemp()

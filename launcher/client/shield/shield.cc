@@ -54,6 +54,13 @@ std::string ListWith(const Environment& environment, const char* name, const std
   return list->find(item) == std::string::npos ? *list + ":" + item : *list;
 }
 
+std::string FindSigtermFilter() {
+  constexpr const char* kName = "dslaunch/libdslaunch_sigterm_filter.so";
+  const std::filesystem::path prefix = OwnExecutable().parent_path().parent_path();
+  const std::filesystem::path in_wheel = prefix / "libexec" / kName;
+  return ::access(in_wheel.c_str(), R_OK) == 0 ? in_wheel : prefix / "lib" / kName;
+}
+
 }  // namespace
 
 bool SlurmSignalsEveryProcess(const std::filesystem::path& slurm_conf) {
@@ -73,8 +80,7 @@ Environment ShieldVariables(const Environment& environment) {
       !SlurmSignalsEveryProcess(Lookup(ours, "SLURM_CONF").value_or("/etc/slurm/slurm.conf"))) {
     return {};
   }
-  const std::string filter =
-      OwnExecutable().parent_path().parent_path() / "lib/dslaunch/libdslaunch_sigterm_filter.so";
+  const std::string filter = FindSigtermFilter();
   // LD_PRELOAD has no way to quote its separators.
   if (::access(filter.c_str(), R_OK) != 0 || filter.find_first_of(" :") != std::string::npos) {
     return {};

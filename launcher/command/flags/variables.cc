@@ -10,10 +10,12 @@
 #include <set>
 
 #include "launcher/base/errors.h"
+#include "launcher/base/python_install.h"
 #include "launcher/base/redaction.h"
 #include "launcher/base/system.h"
 #include "launcher/command/flags/user_file.h"
 #include "launcher/model/placement/env_file.h"
+#include "launcher/model/placement/rank_setup.h"
 
 namespace dslaunch {
 namespace {
@@ -188,6 +190,17 @@ void PutWorkingDirectoryOnPythonPath(const Environment& environment, JobDescript
   *job.setup.add_variables() = MakeVariable("PYTHONPATH", path);
 }
 
+/// Decided here for all nodes, since another may have that Python and no dslaunch.
+void NameOwnPython(const Environment& environment, JobDescription& job) {
+  if (KindOf(job.setup.program()) == v1::Program::EXECUTABLE ||
+      Lookup(environment, kOwnPythonVariable)) {
+    return;
+  }
+  if (const auto python = PythonOfWheel(job.launcher_folder, environment)) {
+    *job.setup.add_variables() = MakeVariable(kOwnPythonVariable, python->native());
+  }
+}
+
 }  // namespace
 
 bool IsForwarded(std::string_view name) {
@@ -202,6 +215,7 @@ void ReadVariables(Arguments& arguments, const Environment& environment, JobDesc
   if (like_deepspeed_cluster && job.hosts.size() > 1) {
     PutWorkingDirectoryOnPythonPath(environment, job);
   }
+  NameOwnPython(environment, job);
   const Names flagged = ReadEnvFlags(arguments, environment, job);
   Names overruled;
   if (like_deepspeed_cluster || !arguments.Peer()) {

@@ -40,7 +40,7 @@ The launcher reads:
 The GPUs to choose from.
 .TP
 .B PYTHON_EXEC
-The Python to run, in place of python3.
+The Python to run, in place of the one that dslaunch was installed for, or of python3.
 .TP
 .B PET_*
 Defaults for torchrun\(aqs flags, as in PET_NPROC_PER_NODE.

@@ -142,7 +142,8 @@ v1::Program::Kind KindOf(const v1::Program& program) {
 }
 
 std::string PythonName(const Environment& environment) {
-  return Lookup(environment, "PYTHON_EXEC").value_or("python3");
+  return Lookup(environment, "PYTHON_EXEC")
+      .value_or(Lookup(environment, kOwnPythonVariable).value_or("python3"));
 }
 
 }  // namespace dslaunch

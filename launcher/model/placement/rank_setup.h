@@ -31,7 +31,10 @@ struct NodeContext {
 /// The program's kind, never BY_NAME.
 [[nodiscard]] v1::Program::Kind KindOf(const v1::Program& program);
 
-/// PYTHON_EXEC, else "python3".
+/// Names the Python that dslaunch was installed for, or run by. No rank inherits it.
+inline constexpr const char* kOwnPythonVariable = "DSLAUNCH_OWN_PYTHON";
+
+/// PYTHON_EXEC, else our own Python, else "python3".
 [[nodiscard]] std::string PythonName(const Environment& environment);
 
 }  // namespace dslaunch

@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <optional>
+#include <string>
 
 #include "launcher/base/errors.h"
+#include "launcher/base/python_install.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/model/placement/devices.h"
@@ -42,7 +45,22 @@ std::vector<std::filesystem::path> OwnFolders(const v1::NodeSetup& setup) {
   if (!setup.launcher_folder().empty() && folders.front() != setup.launcher_folder()) {
     folders.emplace_back(setup.launcher_folder());
   }
+  std::erase_if(folders, IsToolEnvironment);  // Or `dslaunch python x.py` would get its Python.
   return folders;
+}
+
+/// Drops our own Python where it does not apply. Returns a notice if that is because it is missing.
+std::optional<std::string> CheckOwnPython(const v1::NodeSetup& setup, Environment& environment) {
+  const auto python = Lookup(environment, kOwnPythonVariable);
+  const bool is_wanted = python && KindOf(setup.program()) != v1::Program::EXECUTABLE &&
+                         setup.venv_script().empty() && !Lookup(environment, "PYTHON_EXEC");
+  if (is_wanted && ::access(python->c_str(), X_OK) == 0) return std::nullopt;
+  environment.erase(kOwnPythonVariable);
+  if (!is_wanted) return std::nullopt;
+  return fmt::format(
+      "dslaunch's own Python, {}, is not there, so scripts run with python3 from PATH; set "
+      "PYTHON_EXEC to choose",
+      ShellQuote(*python));
 }
 
 std::vector<Gpu> FindGpus() {
@@ -120,12 +138,15 @@ CpuShare NodePlan::ShareFor(const NodeContext& node, std::uint32_t index) const 
 NodePlan::NodePlan(v1::NodeSetup setup, Environment inherited) : setup_(std::move(setup)) {
   try {
     environment_ = EnterNode(setup_, std::move(inherited));
+    const auto python_notice = CheckOwnPython(setup_, environment_);
     if (!setup_.program().name().empty()) {
       executable_ = FindExecutable(setup_.program(), environment_, OwnFolders(setup_));
     }
+    environment_.erase(kOwnPythonVariable);
     hardware_.cpus = MeasureCpus();
     if (NeedsGpus(setup_, environment_)) hardware_.gpus = FindGpus();
     devices_ = ChooseDevices(setup_, environment_, hardware_);
+    if (python_notice) devices_.notices.push_back(*python_notice);
     PlanBinding();
   } catch (const NodeProblem&) {
     throw;
