@@ -2,10 +2,12 @@ find_package(Boost CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(re2 CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
 find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
+find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 
 # The prebuilt Abseil lacks the symbols that its headers use without NDEBUG.
 add_compile_definitions(NDEBUG)
@@ -20,6 +22,7 @@ dslaunch_part(model/placement USES base LINKS dslaunch_setup_proto)
 dslaunch_part(model/description USES model/placement)
 dslaunch_part(model/diagnosis USES base LINKS dslaunch_messages_proto)
 dslaunch_part(model/job USES model/description model/diagnosis LINKS dslaunch_events_proto)
+dslaunch_part(model/progress USES base LINKS dslaunch_chronicle_proto re2::re2)
 dslaunch_part(model/council USES base LINKS dslaunch_council_proto)
 
 dslaunch_part(wire/frames USES base)
@@ -44,17 +47,18 @@ dslaunch_part(node/agent
   LINKS nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 dslaunch_part(node/entry USES wire/tunnel)
 
-dslaunch_part(coordinator/output USES model/description
+dslaunch_part(coordinator/output USES model/description model/progress
   LINKS dslaunch_messages_proto absl::strings nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 dslaunch_part(coordinator/reach USES client/shield model/description wire/tunnel
   LINKS dslaunch_tree_proto)
 dslaunch_part(coordinator USES client coordinator/output coordinator/reach model/job wire/council)
 
-dslaunch_part(command/flags USES model/description node/devices)
+dslaunch_part(command/flags USES model/description model/progress node/devices LINKS absl::time)
 dslaunch_part(command/reference OWN_RULES USES command/flags)
 dslaunch_part(command/records USES command/flags coordinator/output wire/council
   LINKS dslaunch_jobs_proto)
-dslaunch_part(command USES command/records coordinator node/agent node/entry EXCEPT main.cc)
+dslaunch_part(command/metrics USES coordinator/output LINKS dslaunch_jobs_proto)
+dslaunch_part(command USES command/metrics command/records coordinator node/agent node/entry EXCEPT main.cc)
 
 # What some parts need besides.
 foreach(folder IN ITEMS wire/streams client/preload client/shield node/devices command)

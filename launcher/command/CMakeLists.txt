@@ -23,3 +23,12 @@ endforeach()
 if(NOT DSLAUNCH_SANITIZERS)
   add_subdirectory(reference)
 endif()
+
+# The page of `dslaunch report --html` is part of the program.
+foreach(kind html css js)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/pictures/page.${kind})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(READ ${source} text)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/page_${kind}.inc
+    CONTENT "R\"page(@text@)page\"" @ONLY)
+endforeach()

@@ -13,6 +13,7 @@
 #include "launcher/base/event_loop.h"
 #include "launcher/base/signal_watcher.h"
 #include "launcher/command/records/job_folder.h"
+#include "launcher/command/records/job_query.h"
 #include "launcher/command/records/known_job.h"
 #include "launcher/command/records/print.h"
 #include "launcher/coordinator/input/debugger_keys.h"
@@ -124,7 +125,7 @@ class AttachedTerminal {
 }  // namespace
 
 int RunAttach(const JobsCommand& command, const Environment& environment) {
-  KnownJob job = LookAtReadableJob(FindJobFolder(JobsRoot(environment), command.job));
+  KnownJob job = LookAtReadableJob(FindJob(JobsRoot(environment), command.job));
   RefuseIfElsewhere(job);
   if (job.IsOver()) Refuse(job, "it has ended: " + job.StateName());
   if (::isatty(STDIN_FILENO) == 0 || IsInBackground()) {
@@ -137,11 +138,7 @@ int RunAttach(const JobsCommand& command, const Environment& environment) {
   if (!reply) Refuse(job, "the launcher does not answer; it may be paused, as by Ctrl-Z");
   if (!reply->refusal().empty()) Refuse(job, Printable(reply->refusal()));
   BlockSignals(kAttachSignals);
-  try {
-    return AttachedTerminal(job.launcher->TakeSocket()).Run(reply->view());
-  } catch (const ReaderLeft&) {
-    return exit_status::ForSignal(SIGPIPE);
-  }
+  return AttachedTerminal(job.launcher->TakeSocket()).Run(reply->view());
 }
 
 }  // namespace dslaunch

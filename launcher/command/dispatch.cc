@@ -23,9 +23,13 @@
 #include "launcher/command/attach.h"
 #include "launcher/command/check/check.h"
 #include "launcher/command/flags/command_line.h"
+#include "launcher/command/pictures/report_page.h"
+#include "launcher/command/pictures/top.h"
 #include "launcher/command/records/commands.h"
 #include "launcher/command/records/detach.h"
+#include "launcher/command/records/print.h"
 #include "launcher/command/records/report_redaction.h"
+#include "launcher/command/records/rerun.h"
 #include "launcher/command/run/run.h"
 #include "launcher/command/takeover/deputy.h"
 #include "launcher/coordinator/output/early_failure.h"
@@ -90,9 +94,17 @@ struct CommandRunner {
     return RunDeputy();
   }
   int operator()(const JobsCommand& jobs) const {
-    if (jobs.verb == JobsCommand::Verb::kAttach) return RunAttach(jobs, CurrentEnvironment());
-    return RunJobsCommand(jobs, CurrentEnvironment());
+    const Environment environment = CurrentEnvironment();
+    try {
+      if (jobs.verb == JobsCommand::Verb::kAttach) return RunAttach(jobs, environment);
+      if (jobs.verb == JobsCommand::Verb::kTop) return RunTop(jobs, environment);
+      if (jobs.verb == JobsCommand::Verb::kReport) return RunReport(jobs, environment);
+      return RunJobsCommand(jobs, environment);
+    } catch (const ReaderLeft&) {
+      return exit_status::ForSignal(SIGPIPE);
+    }
   }
+  int operator()(const RerunCommand& rerun) const { return std::visit(*this, PrepareRerun(rerun)); }
 };
 
 int FailEarly(const std::vector<std::string>& argv, const Failure& failure) {

@@ -2,7 +2,6 @@
 #include <cstdlib>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "launcher/command/dispatch.h"
@@ -10,19 +9,22 @@
 
 namespace {
 
-/// Copies main's arguments, and blanks the values of --env in the originals. Any user of the
-/// machine can read those, in this process and in each that it forks.
+/// Copies main's arguments, and blanks the values of --env and --webhook in the originals. Any user
+/// of the machine can read those, in this process and in each that it forks.
 std::vector<std::string> TakeArguments(std::span<char*> originals) {
   std::vector<std::string> argv(originals.begin(), originals.end());
   const std::size_t own_words = dslaunch::CountOwnWords(argv);
   for (std::size_t i = 1; i < own_words; ++i) {
-    constexpr std::string_view kJoined = "--env=";
     const std::string& word = argv[i];
-    const bool is_joined = word.starts_with(kJoined);
-    if (!is_joined && argv[i - 1] != "--env") continue;
-    const std::size_t equals = word.find('=', is_joined ? kJoined.size() : 0);
-    if (equals == std::string::npos) continue;
-    std::fill(originals[i] + equals + 1, originals[i] + word.size(), '*');
+    // Where the secret begins.
+    std::size_t from = word.size();
+    if (argv[i - 1] == "--webhook") from = 0;
+    if (word.starts_with("--webhook=")) from = word.find('=') + 1;
+    if (word.starts_with("--env=") || argv[i - 1] == "--env") {
+      const std::size_t name = word.starts_with("--env=") ? word.find('=') + 1 : 0;
+      from = std::min(word.find('=', name), word.size() - 1) + 1;
+    }
+    if (from < word.size()) std::fill(originals[i] + from, originals[i] + word.size(), '*');
   }
   return argv;
 }

@@ -29,12 +29,12 @@ std::string Indented(const std::string& text) {
 
 Coordinator::Coordinator(boost::asio::io_context& io, const JobDescription& description,
                          std::string job_id, Fleet::Options fleet, Console& console,
-                         Continuity continuity, std::function<void(v1::Report)> on_finished)
+                         Continuity continuity, Listeners listeners)
     : io_(&io),
       description_(&description),
       job_id_(std::move(job_id)),
       console_(&console),
-      on_finished_(std::move(on_finished)),
+      listeners_(std::move(listeners)),
       journal_(continuity.journal),
       recruiter_(continuity.recruiter),
       scribe_(journal_, &fleet_),
@@ -198,6 +198,7 @@ void Coordinator::Hear(NodeId node, v1::FromAgent& message) {
   } else if (message.has_appointed()) {
     return;
   } else if (!is_for_attempt || attempt_->Serve(node, host, message)) {
+    if (is_for_attempt) PassProgressOn(message);
     event::Event said = event::NodeSaid(node, host, std::move(message));
     if (const auto seat = nodes_.WantedSeat(node)) said.mutable_node_said()->set_wanted_seat(*seat);
     said.mutable_node_said()->set_may_return(fleet_.CanRetry(node));
@@ -227,6 +228,29 @@ void Coordinator::OnFaults(std::map<NodeId, NodeFault> faults) {
     fault.ranks_gone_at = JobTime(fleet_.RanksGoneAt(node));
   }
   Tell(event::Faults(faults));
+}
+
+void Coordinator::PassProgressOn(const v1::FromAgent& message) const {
+  if (IsReplaying()) return;
+  for (const auto& [rank, progress] : message.activity().progress()) {
+    listeners_.on_progress(rank, progress);
+  }
+  if (const v1::RankEnded& end = message.rank_ended(); end.has_progress()) {
+    listeners_.on_progress(end.rank(), end.progress());
+  }
+}
+
+void Coordinator::Announce(v1::Happening::Kind kind, const std::string& text) {
+  if (IsReplaying()) return;
+  v1::Happening happening;
+  happening.set_kind(kind);
+  happening.set_text(text);
+  auto tell = std::bind_front(listeners_.on_happening, std::move(happening), MakeReport());
+  if (journal_ == nullptr) {
+    tell();
+  } else {
+    journal_->WhenCommitted(std::move(tell));  // One that is cut off sees failures everywhere.
+  }
 }
 
 void Coordinator::Resume() {
@@ -368,6 +392,7 @@ void Coordinator::Do(const action::StartRanks& action) {
                                          .debug_sessions = &debug_sessions_,
                                          .journal = journal_},
                    job_id_, action, rendezvous_);
+  Announce(action.attempt == 1 ? v1::Happening::START : v1::Happening::RESTART, "");
 }
 
 void Coordinator::Do(const action::StopRanks& action) {
@@ -406,12 +431,18 @@ void Coordinator::Do(const action::Say& action) { spdlog::info("{}", Indented(ac
 
 void Coordinator::Do(const action::Warn& action) { spdlog::warn("{}", Indented(action.text)); }
 
+void Coordinator::Do(const action::AnnounceStall& action) {
+  spdlog::warn("{}", Indented(action.text));
+  Announce(v1::Happening::STALL, action.text);
+}
+
 void Coordinator::Do(const action::AnnounceRestart& action) {
   const v1::Cause& cause = action.attempt.cause();
   std::string text = fmt::format("attempt {} ended: {}", action.attempt.attempt(), cause.message());
   if (!cause.last_lines().empty()) text += "\n| " + *cause.last_lines().rbegin();
   text = Indented(text + "\n" + action.next);
   spdlog::warn("{}", text);
+  if (cause.kind() != v1::Cause::RESIZE) Announce(v1::Happening::FAILURE, action.next);
   if (description_->method != LaunchMethod::kJoin) return;
   v1::FromCoordinator message;
   message.set_announcement(text);
@@ -419,10 +450,13 @@ void Coordinator::Do(const action::AnnounceRestart& action) {
 }
 
 void Coordinator::Do(const action::HintAtSilence& action) {
+  const std::string text =
+      "no rank has printed or reported progress for " + FormatDuration(action.silence);
   spdlog::info(
-      "no rank has printed or reported progress for {}; `dslaunch stacks {}` shows where they "
-      "are, and --hang-timeout ends a job that stays silent",
-      FormatDuration(action.silence), job_id_);
+      "{}; `dslaunch stacks {}` shows where they are, and --hang-timeout ends a job that stays "
+      "silent",
+      text, job_id_);
+  Announce(v1::Happening::STALL, text);
 }
 
 void Coordinator::Do(const action::Finish& /*action*/) {
@@ -448,7 +482,7 @@ void Coordinator::Conclude() {
         if (description_->HasOwnCommand(node)) *dismissal.mutable_report() = reports.For(node);
         return dismissal;
       },
-      [this, report] { on_finished_(report); });
+      [this, report] { listeners_.on_finished(report); });
 }
 
 }  // namespace dslaunch

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "dslaunch/v1/chronicle.pb.h"
 #include "launcher/coordinator/attempt_service.h"
 #include "launcher/coordinator/council/journal.h"
 #include "launcher/coordinator/council/recruiter.h"
@@ -28,10 +29,18 @@ class Coordinator {
     Recruiter* recruiter;
   };
 
-  /// It carries on from where the journal ends. `on_finished` runs once nothing of the job is left.
+  /// None hears of what an earlier coordinator has seen.
+  struct Listeners {
+    /// With the job as it was then. The last failure and the end are for `on_finished` to tell.
+    std::function<void(v1::Happening, v1::Report)> on_happening;
+    std::function<void(Rank, const v1::Progress&)> on_progress;
+    /// Nothing of the job is left.
+    std::function<void(v1::Report)> on_finished;
+  };
+
+  /// It carries on from where the journal ends.
   Coordinator(boost::asio::io_context& io, const JobDescription& description, std::string job_id,
-              Fleet::Options fleet, Console& console, Continuity continuity,
-              std::function<void(v1::Report)> on_finished);
+              Fleet::Options fleet, Console& console, Continuity continuity, Listeners listeners);
 
   /// Stamps the event with the time, and carries out what the job then asks for.
   void Tell(event::Event event);
@@ -86,6 +95,9 @@ class Coordinator {
   void OnRendezvous(std::uint64_t search, Rendezvous found);
   void OnFaults(std::map<NodeId, NodeFault> faults);
 
+  void PassProgressOn(const v1::FromAgent& message) const;
+  void Announce(v1::Happening::Kind kind, const std::string& text);
+
   void Act(const action::List& actions);
   void Do(const action::FindRendezvous& action);
   void Do(const action::StartRanks& action);
@@ -96,6 +108,7 @@ class Coordinator {
   void Do(const action::CheckNodes& action);
   static void Do(const action::Say& action);
   static void Do(const action::Warn& action);
+  void Do(const action::AnnounceStall& action);
   void Do(const action::AnnounceRestart& action);
   void Do(const action::HintAtSilence& action);
   void Do(const action::Finish& action);
@@ -105,7 +118,7 @@ class Coordinator {
   const JobDescription* description_;
   std::string job_id_;
   Console* console_;
-  std::function<void(v1::Report)> on_finished_;
+  Listeners listeners_;
   Journal* journal_;
   Recruiter* recruiter_;
   Scribe scribe_;

@@ -1,6 +1,5 @@
 """--detach, and the commands that find a job again: ps, status, logs, wait, stop and stacks."""
 
-import json
 import os
 import re
 import shutil
@@ -11,6 +10,7 @@ import pytest
 from support.gpus import gpus
 from support.jobs import DEADLINE, DSLAUNCH, free_port, parent_of, state_of, wait_until
 from support.ranks import CLIENT_ENVIRONMENT, client_rank, python_rank
+from support.watching import ask
 
 UNTIL_GO = """
     print("hello", rank)
@@ -30,12 +30,6 @@ def detach(dslaunch, *args, **options):
     assert result.code == 0, result.stderr
     assert re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{6}\n", result.stdout)
     return result.stdout.strip(), command
-
-
-def ask(dslaunch, *args, **options):
-    result = dslaunch.run(*args, "--json", **options)
-    assert result.code == 0, result.stderr
-    return json.loads(result.stdout)
 
 
 def wait_for_logs(dslaunch, job, text, count=1):

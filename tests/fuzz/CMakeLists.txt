@@ -34,7 +34,7 @@ if(DSLAUNCH_FUZZ)
   # Packages are known only in the folder that found them.
   set(dslaunch_worker_headers ${PROJECT_SOURCE_DIR}/worker)
   include(${PROJECT_SOURCE_DIR}/cmake/EngineDependencies.cmake)
-  foreach(package IN ITEMS Boost nlohmann_json Protobuf simdjson spdlog)
+  foreach(package IN ITEMS Boost nlohmann_json Protobuf re2 simdjson spdlog)
     find_package(${package} CONFIG REQUIRED)
   endforeach()
 endif()
@@ -47,6 +47,7 @@ if(DSLAUNCH_LAUNCHER)
       base/errors.cc base/fd.cc base/spawn.cc base/system.cc base/text.cc
       command/flags/slurm_allocation.cc command/flags/values.cc coordinator/output/bar_tracker.cc
       coordinator/output/deduplicator.cc coordinator/output/json_printer.cc
+      coordinator/output/likeness.cc
       coordinator/output/renderer.cc coordinator/output/roster.cc coordinator/output/safe_text.cc
       coordinator/output/text_printer.cc coordinator/output/timestamp.cc model/placement/env_file.cc
       model/placement/expansion.cc model/placement/filters.cc model/placement/host_words.cc
@@ -55,7 +56,7 @@ if(DSLAUNCH_LAUNCHER)
       node/collectives/pickle.cc node/collectives/plain_data.cc node/collectives/rank_record.cc
       node/collectives/recorded_calls.cc
     CODE_LINKS dslaunch_messages_proto absl::strings Boost::headers nlohmann_json::nlohmann_json
-      spdlog::spdlog utf8_range::utf8_validity)
+      re2::re2 spdlog::spdlog utf8_range::utf8_validity)
 endif()
 
 if(DSLAUNCH_WORKERS)

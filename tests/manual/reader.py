@@ -11,6 +11,7 @@ import re
 import shlex
 import shutil
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,7 @@ from manual.output import assert_shows
 WORKSPACE = Path(__file__).parent / "workspace"
 CHECKOUT = ("bench", "examples", "hostfiles", "launcher", "python", "scripts", "tests")
 WORKERS = [f"worker_{main.parent.name}" for main in ROOT.glob("worker/*/main.cc")]
-ABOUT_A_JOB = ("status", "logs", "stacks", "wait", "stop")
+ABOUT_A_JOB = ("status", "logs", "stacks", "wait", "stop", "top", "report", "rerun")
 REHEARSAL = ("--launcher", "local")
 HARMLESS_TOOLS = ("cc", "jq", "echo")
 OWN_SCRIPTS = [f"./{script.name}" for script in WORKSPACE.glob("*.sh")]
@@ -67,6 +68,8 @@ class Reader:
         self._may_run = True
         self._is_excused = False
         self._has_checked = False
+        self._has_run_a_job = False
+        self._names = []
 
     def follow(self, block):
         self._is_excused = block.excuse is not None
@@ -138,6 +141,7 @@ class Reader:
     def _launcher(self, args, variables, is_shown):
         verb = args[0]
         names_a_job = any(re.fullmatch(r"\d{8}-\d{6}-\w{6}", word) for word in args)
+        names_a_job |= self._has_run_a_job and any(word in ("last", *self._names) for word in args)
         if verb == "daemon" or (verb in ABOUT_A_JOB and not names_a_job):
             self._succeed(DSLAUNCH, [*args, "--help"])
             return None
@@ -155,8 +159,12 @@ class Reader:
         worker = next((word for word in args if Path(word).name in WORKERS), None)
         if worker and not (is_shown and self._may_run):
             self._check_worker(Path(worker).name, args[args.index(worker) + 1 :])
+        elif "--webhook" in args or "--metrics" in args:
+            return None  # Its address is not ours, and its port may be taken.
         elif self._may_run and where in ("this machine", "rehearsed on this machine"):
             assert not any("download" in word for word in args), "a download must not run here"
+            self._has_run_a_job = True
+            self._names += [name for flag, name in pairwise(args) if flag == "--name"]
             return self._run(DSLAUNCH, [*subcommand, *args], variables)
         return None
 

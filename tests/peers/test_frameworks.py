@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support.watching import ask
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
@@ -23,3 +24,5 @@ def test_two_ranks_learn_what_neither_could_alone(dslaunch, peers, port, framewo
         (rank, {"rank": rank, "world_size": 2, "weights": pytest.approx([2, -3], abs=1e-3)})
         for rank in range(2)
     ]
+    if framework == "deepspeed":
+        assert ask(dslaunch, "status", "last")["progress"]["step"] == 60

@@ -39,11 +39,11 @@ def test_logs_are_chosen_by_attempt_age_and_pattern(launcher):
     assert texts(since=0.001) == []
 
 
-def test_progress_has_its_total_age_and_source(launcher):
+def test_progress_has_its_total_and_source(launcher):
     bar = " 30%|###       | 3/10 [00:03<00:07,  1.00it/s, loss=0.5]"
     script = python_rank(launcher, f"print({bar!r}, file=sys.stderr)")
 
     progress = dslaunch.launch(script).wait(DEADLINE).ranks[0].progress
 
     assert (progress.step, progress.total, progress.stale) == (3, 10, False)
-    assert progress.age_seconds >= 0 and progress.source
+    assert (progress.age_seconds, progress.source) == (None, "bar")

@@ -45,7 +45,8 @@ Arguments::Arguments(Words words, FlagScope scope, std::optional<Owner> peer)
   while (!words.empty() && words.front().starts_with('-') && words.front() != "-") {
     const std::string& word = words.front();
     words = words.subspan(1);
-    if (word == "--") break;
+    has_separator_ = word == "--";
+    if (has_separator_) break;
     if (word.starts_with("--")) {
       ReadLongFlag(word, words);
     } else {
@@ -149,6 +150,50 @@ void Arguments::Fail(std::string mistake) {
 
 void Arguments::Validate() const {
   if (mistake_) throw UsageError(*mistake_);
+}
+
+void Arguments::Underlay(Preset preset) {
+  for (const Setting& setting : TakeAll("without")) {
+    for (std::string name : SplitList(setting.text)) {
+      name.erase(0, name.find_first_not_of('-'));
+      const Flag* unwanted = FindFlag(name, scope_);
+      if (std::erase_if(preset.flags, [&](auto& entry) { return entry.first == unwanted; }) == 0) {
+        Reject({setting.source, name}, "flags that the job has, such as detach or max-restarts");
+      }
+    }
+  }
+  const auto typed = std::exchange(given_, {});
+  const std::optional<Owner> typed_peer = peer_;
+  for (auto& [flag, setting] : preset.flags) Store(*flag, std::move(setting));
+  for (const auto& [flag, settings] : typed) {
+    std::vector<Setting>& all = given_[flag];
+    if (settings.empty()) all.clear();
+    all.insert(all.end(), settings.begin(), settings.end());
+  }
+  if (typed_peer) peer_ = typed_peer;
+  if (has_separator_ || operands_.empty()) {
+    operands_.insert(operands_.begin(), preset.command.begin(), preset.command.end());
+  }
+  Validate();
+}
+
+void Arguments::Anchor(const std::filesystem::path& folder) {
+  for (auto& [flag, settings] : given_) {
+    if (flag->value != "FILE" && flag->value != "DIR" && flag->value != "PATH") continue;
+    for (Setting& setting : settings) {
+      if (setting.text != "-") setting.text = folder / setting.text;
+    }
+  }
+}
+
+std::vector<std::pair<const Flag*, Setting>> Arguments::Given() const {
+  std::vector<std::pair<const Flag*, Setting>> all;
+  for (const auto& [flag, settings] : given_) {
+    for (const Setting& setting : settings) {
+      if (flag->repeats || &setting == &settings.back()) all.emplace_back(flag, setting);
+    }
+  }
+  return all;
 }
 
 void Arguments::AddDefaults(const Environment& environment) {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "launcher/base/types.h"
@@ -12,6 +14,12 @@
 #include "launcher/command/flags/values.h"
 
 namespace dslaunch {
+
+/// What a job file or an earlier job gives, for a command line to go on from.
+struct Preset {
+  std::vector<std::pair<const Flag*, Setting>> flags;
+  std::vector<std::string> command;
+};
 
 /// The flags of one command line, and the words after them. Whoever acts on a flag takes it, and
 /// what nobody took becomes a notice: that is why no flag can be silently ignored.
@@ -25,6 +33,16 @@ class Arguments {
 
   /// Throws UsageError for the first flag that was unknown, malformed or refused.
   void Validate() const;
+
+  /// Puts the preset's flags before those that were given, less any that --without names. Operands
+  /// after `--` are added to its command, and others replace it. Throws UsageError.
+  void Underlay(Preset preset);
+
+  /// Makes the relative paths in flags that were given lead from `folder`.
+  void Anchor(const std::filesystem::path& folder);
+
+  /// The flags that have not been taken, with only the last value of one that does not repeat.
+  [[nodiscard]] std::vector<std::pair<const Flag*, Setting>> Given() const;
 
   /// Fills in torchrun's flags from their PET_ variables. The command line wins.
   void AddDefaults(const Environment& environment);
@@ -73,6 +91,7 @@ class Arguments {
   std::optional<Owner> peer_;
   std::map<const Flag*, std::vector<Setting>> given_;
   std::vector<std::string> operands_;
+  bool has_separator_ = false;
   std::vector<std::string> notices_;
   std::optional<std::string> mistake_;
 };

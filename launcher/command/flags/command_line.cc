@@ -7,8 +7,10 @@
 #include "launcher/command/flags/arguments.h"
 #include "launcher/command/flags/dry_run.h"
 #include "launcher/command/flags/help.h"
+#include "launcher/command/flags/job_file.h"
 #include "launcher/command/flags/job_flags.h"
 #include "launcher/command/flags/output_flags.h"
+#include "launcher/command/flags/recipe.h"
 #include "launcher/command/flags/subcommands.h"
 
 namespace dslaunch {
@@ -88,12 +90,11 @@ Command ParseDaemon(const Invocation& invocation, const Environment& environment
   return command;
 }
 
-Command ParseJob(const Invocation& invocation, const Environment& environment) {
-  Arguments arguments(invocation.words, FlagScope::kJob, invocation.peer);
-  arguments.Validate();
-  if (arguments.Has("help")) return PrintCommand{HelpText(FlagScope::kJob)};
-  if (arguments.Has("version")) return PrintCommand{std::string(kVersionLine)};
-  const bool is_check = invocation.subcommand == "check";
+void UnderlayJobFile(Arguments& arguments) {
+  if (const auto file = arguments.Take("job-file")) arguments.Underlay(ReadJobFile(file->text));
+}
+
+Command FinishJob(Arguments& arguments, bool is_check, const Environment& environment) {
   if (!is_check && (arguments.Operands().empty() || arguments.Operands().front().empty())) {
     throw UsageError("no program to run; write `dslaunch [flags] PROGRAM [args]`, or see --help");
   }
@@ -107,6 +108,40 @@ Command ParseJob(const Invocation& invocation, const Environment& environment) {
   return RunCommand{std::move(job)};
 }
 
+Command ParseJob(const Invocation& invocation, const Environment& environment) {
+  Arguments arguments(invocation.words, FlagScope::kJob, invocation.peer);
+  arguments.Validate();
+  if (arguments.Has("help")) return PrintCommand{HelpText(FlagScope::kJob)};
+  if (arguments.Has("version")) return PrintCommand{std::string(kVersionLine)};
+  UnderlayJobFile(arguments);
+  return FinishJob(arguments, invocation.subcommand == "check", environment);
+}
+
+/// Flags may stand on either side of JOB.
+RerunCommand SplitRerun(std::span<const std::string> words) {
+  RerunCommand rerun{.words = {words.begin(), words.end()}};
+  const std::size_t operands = Arguments(words, FlagScope::kJob, std::nullopt).Operands().size();
+  if (operands == 0) return rerun;
+  const auto job = rerun.words.end() - static_cast<std::ptrdiff_t>(operands);
+  rerun.job = *job;
+  rerun.words.erase(job);
+  return rerun;
+}
+
+Command CheckRerun(RerunCommand rerun) {
+  const Arguments arguments(rerun.words, FlagScope::kJob, std::nullopt);
+  arguments.Validate();
+  if (arguments.Has("help")) return PrintCommand{HelpText(FlagScope::kJob)};
+  if (const auto file = arguments.Peek("job-file")) {
+    RejectTogether({"rerun", ""}, *file, "the job has the flags that its file had");
+  }
+  if (rerun.job.empty()) {
+    throw UsageError(
+        "`dslaunch rerun` needs a job's id, which `dslaunch ps` lists, its name or `last`");
+  }
+  return rerun;
+}
+
 }  // namespace
 
 Command ParseCommandLine(std::span<const std::string> argv, const Environment& environment) {
@@ -115,6 +150,7 @@ Command ParseCommandLine(std::span<const std::string> argv, const Environment& e
     if (auto command = ParseJobsCommand(invocation.subcommand, invocation.words)) return *command;
     return PrintCommand{HelpText(FlagScope::kJobs)};
   }
+  if (invocation.subcommand == "rerun") return CheckRerun(SplitRerun(invocation.words));
   if (invocation.subcommand == "keygen") return ParseKeygen(invocation, environment);
   if (invocation.subcommand == "daemon") return ParseDaemon(invocation, environment);
   if (invocation.subcommand == "help") return ParseHelp(invocation);
@@ -127,8 +163,17 @@ Command ParseCommandLine(std::span<const std::string> argv, const Environment& e
   return AgentCommand{};
 }
 
+Command ParseRerun(const RerunCommand& command, const Recipe& recipe,
+                   const std::filesystem::path& typed_in, const Environment& environment) {
+  Arguments arguments(command.words, FlagScope::kJob, std::nullopt);
+  UnderlayRecipe(arguments, recipe, typed_in, environment);
+  return FinishJob(arguments, /*is_check=*/false, environment);
+}
+
 std::size_t CountOwnWords(std::span<const std::string> argv) {
-  const Invocation invocation = SplitInvocation(argv);
+  Invocation invocation = SplitInvocation(argv);
+  const RerunCommand rerun = SplitRerun(invocation.words);
+  if (invocation.subcommand == "rerun") invocation.words = rerun.words;
   return argv.size() -
          Arguments(invocation.words, FlagScope::kJob, invocation.peer).Operands().size();
 }
@@ -139,6 +184,10 @@ OutputOptions FindReportFiles(std::span<const std::string> argv) {
   Arguments arguments(invocation.words, FlagScope::kJob, invocation.peer);
   // These run no job, so the last job's report still stands.
   if (arguments.Has("help") || arguments.Has("version") || arguments.Has("dry-run")) return {};
+  try {
+    UnderlayJobFile(arguments);
+  } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch): the flags may still name files.
+  }
   try {
     OutputOptions options = ReadReportFlags(arguments);
     // A program that reads our stderr needs the error in the format that it asked for.

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "launcher/base/types.h"
 #include "launcher/command/flags/jobs_command.h"
@@ -19,6 +20,12 @@ struct PrintCommand {
 
 struct RunCommand {
   JobDescription job;
+};
+
+/// `dslaunch rerun`, whose other words can be read only with that job's recipe.
+struct RerunCommand {
+  std::string job;
+  std::vector<std::string> words;
 };
 
 struct CheckCommand {
@@ -43,11 +50,16 @@ struct AgentCommand {};
 struct DeputyCommand {};
 
 using Command = std::variant<PrintCommand, RunCommand, CheckCommand, KeygenCommand, DaemonCommand,
-                             AgentCommand, DeputyCommand, JobsCommand>;
+                             AgentCommand, DeputyCommand, JobsCommand, RerunCommand>;
 
 /// Reads the command line, argv[0] included, and the files that it names. Throws UsageError.
 [[nodiscard]] Command ParseCommandLine(std::span<const std::string> argv,
                                        const Environment& environment);
+
+/// Call it in the job's own folder. `typed_in` is where the user is. Throws UsageError.
+[[nodiscard]] Command ParseRerun(const RerunCommand& command, const Recipe& recipe,
+                                 const std::filesystem::path& typed_in,
+                                 const Environment& environment);
 
 /// How many words of a command line come before PROGRAM. Never throws UsageError.
 [[nodiscard]] std::size_t CountOwnWords(std::span<const std::string> argv);

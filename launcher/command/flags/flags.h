@@ -18,6 +18,7 @@ enum class FlagGroup : std::uint8_t {
   kProgram,
   kOutput,
   kEndings,
+  kWatching,
   kGeneral,
   kKeygen,
   kDaemon,
@@ -25,7 +26,7 @@ enum class FlagGroup : std::uint8_t {
 };
 
 /// The part of the grammar that a flag belongs to. `dslaunch check` takes the flags of a job.
-/// kJobs is that of ps, status, logs, wait, stop, stacks and attach.
+/// So does `rerun`. kJobs is that of the other subcommands about jobs.
 enum class FlagScope : std::uint8_t { kJob, kKeygen, kDaemon, kJobs };
 
 enum class Handling : std::uint8_t {
@@ -46,6 +47,7 @@ struct Flag {
   Handling handling = Handling::kWorks;
   std::string_view help;      ///< What it does; or why it is harmless, or refused and what to do.
   std::string_view needs;     ///< What a job must have for it to matter; empty if it always does.
+  bool repeats = false;       ///< Its values add up, where otherwise the last one wins.
   std::string_view only_for;  ///< "ps, status"; empty if each subcommand of its scope takes it.
 
   [[nodiscard]] bool IsSwitch() const { return value.empty(); }

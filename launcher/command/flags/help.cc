@@ -61,7 +61,7 @@ std::string Usage(FlagScope scope) {
 std::string_view Introduction(FlagScope scope) {
   switch (scope) {
     case FlagScope::kJobs:
-      return "JOB is an id, or any part of one that no other has.";
+      return "JOB is a name, `last`, an id, or any part of an id that no other has.";
     case FlagScope::kKeygen:
       return "Copy the key's file to every node.";
     case FlagScope::kDaemon:
@@ -88,6 +88,8 @@ std::string_view Title(FlagGroup group) {
       return "Output";
     case FlagGroup::kEndings:
       return "Endings";
+    case FlagGroup::kWatching:
+      return "Watching";
     case FlagGroup::kGeneral:
       return "General";
     case FlagGroup::kKeygen:

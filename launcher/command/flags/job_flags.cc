@@ -12,8 +12,10 @@
 #include "launcher/base/text.h"
 #include "launcher/command/flags/node_flags.h"
 #include "launcher/command/flags/output_flags.h"
+#include "launcher/command/flags/recipe.h"
 #include "launcher/command/flags/user_file.h"
 #include "launcher/command/flags/variables.h"
+#include "launcher/command/flags/watch_flags.h"
 #include "launcher/model/placement/devices.h"
 #include "launcher/model/placement/limits.h"
 #include "launcher/model/placement/lists.h"
@@ -236,11 +238,12 @@ void NoticeTorchrunVariables(Arguments& arguments, const Environment& environmen
 }  // namespace
 
 JobDescription ReadJob(Arguments& arguments, const Environment& environment) {
+  JobDescription job;
+  job.recipe = MakeRecipe(arguments, environment);
   if (arguments.Peer() != Owner::kDeepSpeed) {
     arguments.AddDefaults(environment);
     NoticeTorchrunVariables(arguments, environment);
   }
-  JobDescription job;
   job.working_directory = WorkingDirectory(environment);
   job.launcher_folder = OwnExecutable().parent_path();
   ReadProgram(arguments, job.setup);
@@ -258,6 +261,7 @@ JobDescription ReadJob(Arguments& arguments, const Environment& environment) {
   job.save_pid = arguments.Take("save-pid").has_value();
   if (const auto role = arguments.Take("role")) job.setup.set_role(role->text);
   ReadRestartFlags(arguments, job);
+  ReadWatchFlags(arguments, environment, job);
   if (job.method == LaunchMethod::kDaemon || job.method == LaunchMethod::kJoin) {
     job.key_file = TakeKeyFile(arguments, environment);
   }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,10 +16,20 @@ namespace dslaunch {
 
 /// A subcommand about jobs that were started earlier.
 struct JobsCommand {
-  enum class Verb : std::uint8_t { kPs, kStatus, kLogs, kWait, kStop, kStacks, kAttach };
+  enum class Verb : std::uint8_t {
+    kPs,
+    kStatus,
+    kLogs,
+    kWait,
+    kStop,
+    kStacks,
+    kAttach,
+    kTop,
+    kReport
+  };
 
   Verb verb = Verb::kPs;
-  std::string job;  ///< An id, or a part of one. Empty for ps.
+  std::string job;  ///< A name, "last", or a part of an id. Empty for ps.
   bool json = false;
   bool all = false;
   bool once = false;
@@ -26,6 +38,11 @@ struct JobsCommand {
   bool no_tag = false;
   std::optional<std::uint32_t> tail;                        ///< Lines.
   std::optional<std::vector<std::pair<Rank, Rank>>> ranks;  ///< Inclusive; one rank for attach.
+  std::optional<Attempt> attempt;
+  std::optional<std::chrono::system_clock::time_point> since;
+  std::optional<std::string> grep;  ///< A valid pattern of RE2's.
+  std::optional<Duration> timeout;
+  std::filesystem::path html_file;
 };
 
 [[nodiscard]] std::optional<JobsCommand::Verb> FindJobsVerb(std::string_view word);

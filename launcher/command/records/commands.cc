@@ -5,18 +5,20 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <thread>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/command/records/job_folder.h"
+#include "launcher/command/records/job_json.h"
+#include "launcher/command/records/job_query.h"
 #include "launcher/command/records/job_view.h"
 #include "launcher/command/records/known_job.h"
 #include "launcher/command/records/print.h"
 #include "launcher/command/records/replay.h"
 #include "launcher/coordinator/output/safe_text.h"
+#include "launcher/coordinator/output/step_summary.h"
 #include "launcher/coordinator/output/summary.h"
 
 namespace dslaunch {
@@ -25,37 +27,11 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-// How long a launcher may take to answer. It gives up on silent nodes sooner.
 constexpr Duration kOutlinePatience = 1s;
-constexpr Duration kStatusPatience = 15s;
-constexpr Duration kStacksPatience = 2min;
 constexpr Duration kTakeoverPatience = 1min;
 
 constexpr Duration kRedrawInterval = 1s;
 constexpr std::size_t kListedEndedJobs = 20;
-
-JobView ViewOf(KnownJob job, v1::JobRequest::Kind kind, Duration patience) {
-  auto reply = job.launcher ? job.launcher->Ask(kind, patience) : std::nullopt;
-  if (job.launcher && !reply) {
-    const bool has_exited = job.launcher->WaitForExit(0s);
-    job = LookAtJob(job.folder);  // It may have ended meanwhile, or have a new coordinator.
-    if (has_exited && job.launcher) reply = job.launcher->Ask(kind, patience);
-  }
-  JobView view{.id = job.Id(), .state = job.StateName(), .record = job.record};
-  if (reply) {
-    *view.record.mutable_report() = reply->report();
-    view.usage.assign(reply->usage().begin(), reply->usage().end());
-    view.remark = reply->refusal() + reply->note();
-  } else if (job.state == JobState::kRunning) {
-    view.state = "unresponsive";
-    view.remark = "the launcher does not answer; it may be paused, as by Ctrl-Z";
-  } else if (job.state == JobState::kElsewhere) {
-    view.remark = WhereItRuns(job) + "; ask there whether it still runs";
-  } else if (job.state == JobState::kMoving) {
-    view.remark = kIsMoving;
-  }
-  return view;
-}
 
 int ListJobs(const fs::path& root, const JobsCommand& command) {
   std::vector<JobView> ended;
@@ -68,9 +44,10 @@ int ListJobs(const fs::path& root, const JobsCommand& command) {
       continue;
     }
     job.record.mutable_report()->clear_ranks();
+    job.record.clear_chronicle();
     if (job.state == JobState::kUnreadable) job.record.Clear();
     std::vector<JobView>& group = job.IsOver() ? ended : jobs;
-    group.push_back(ViewOf(std::move(job), v1::JobRequest::OUTLINE, kOutlinePatience));
+    group.push_back(ViewOf(std::move(job), Detail::kOutline, kOutlinePatience));
   }
   const auto start = [](const JobView& job) { return job.record.report().started_at_unix_ms(); };
   std::ranges::sort(jobs, std::ranges::greater(), start);
@@ -109,7 +86,7 @@ int ShowStatus(const fs::path& folder, const JobsCommand& command, const Environ
     const Clock::time_point next = Clock::now() + kRedrawInterval;
     KnownJob job = LookAtReadableJob(folder);
     const bool is_last = !is_live || job.IsOver();
-    const JobView view = ViewOf(std::move(job), v1::JobRequest::STATUS, kStatusPatience);
+    const JobView view = ViewOf(std::move(job), Detail::kRanks);
     if (is_last && drawn_lines == 0) {
       Print(command.json ? FormatJsonStatus(view) : FormatStatus(view));
     } else {
@@ -120,22 +97,35 @@ int ShowStatus(const fs::path& folder, const JobsCommand& command, const Environ
   }
 }
 
-KnownJob AwaitEnd(const fs::path& folder) {
+/// Returns the job, over or not, once the deadline has passed.
+KnownJob AwaitEnd(const fs::path& folder, Clock::time_point deadline = Clock::time_point::max()) {
   while (true) {
     KnownJob job = LookAtReadableJob(folder);
-    if (job.IsOver()) return job;
-    if (!job.launcher || !job.launcher->WaitForExit(1min)) std::this_thread::sleep_for(1s);
+    if (job.IsOver() || Clock::now() >= deadline) return job;
+    const auto within = [deadline](Duration most) {
+      return std::clamp(std::chrono::ceil<Duration>(deadline - Clock::now()), Duration(0), most);
+    };
+    if (!job.launcher || !job.launcher->WaitForExit(within(1min))) {
+      std::this_thread::sleep_for(within(1s));
+    }
   }
 }
 
-int WaitForJob(const fs::path& folder) {
+int WaitForJob(const fs::path& folder, std::optional<Duration> timeout,
+               const Environment& environment) {
+  const Clock::time_point deadline = timeout ? Clock::now() + *timeout : Clock::time_point::max();
   if (const KnownJob job = LookAtReadableJob(folder); job.state == JobState::kElsewhere) {
     Remark(WhereItRuns(job) + "; if it is killed there, that takes days to show here");
   } else if (job.state == JobState::kMoving) {
     Remark(std::string(kIsMoving) + "; waiting for one");
   }
-  const KnownJob job = AwaitEnd(folder);
+  const KnownJob job = AwaitEnd(folder, deadline);
+  if (!job.IsOver()) {
+    Remark(fmt::format("job {} has not ended within --timeout, and goes on", job.Id()));
+    return exit_status::kTimeout;
+  }
   Remark(FormatSummary(job.record.report()));
+  if (job.record.detached()) WriteStepSummary(job.record.report(), environment);
   return job.record.report().exit_code();
 }
 
@@ -154,7 +144,7 @@ bool AskToStop(KnownJob& job) {
   return job.IsOver();
 }
 
-int StopJob(const fs::path& folder) {
+int StopJob(const fs::path& folder, const Environment& environment) {
   KnownJob job = LookAtReadableJob(folder);
   if (job.IsOver()) {
     Remark(fmt::format("job {} had already ended: {}", job.Id(), job.StateName()));
@@ -163,6 +153,11 @@ int StopJob(const fs::path& folder) {
   if (!AskToStop(job)) {
     RefuseIfElsewhere(job);
     Refuse(job, fmt::format("the launcher (pid {}) does not answer", job.record.pid()));
+  }
+  // The job's end waits for its hooks.
+  if (environment.contains("DSLAUNCH_EVENT") &&
+      Lookup(environment, "DSLAUNCH_JOB_ID") == job.Id()) {
+    return 0;
   }
   if (job.launcher && !job.launcher->WaitForExit(2s)) {
     Remark("waiting for the ranks to exit; a second `dslaunch stop` kills them");
@@ -185,32 +180,24 @@ int ShowStacks(const fs::path& folder) {
   return 0;
 }
 
-int Run(const JobsCommand& command, const Environment& environment) {
+}  // namespace
+
+int RunJobsCommand(const JobsCommand& command, const Environment& environment) {
   const fs::path root = JobsRoot(environment);
   if (command.verb == JobsCommand::Verb::kPs) return ListJobs(root, command);
-  const fs::path folder = FindJobFolder(root, command.job);
+  const fs::path folder = FindJob(root, command.job);
   switch (command.verb) {
     case JobsCommand::Verb::kLogs:
       ReplayOutput(LookAtReadableJob(folder), command, environment);
       return 0;
     case JobsCommand::Verb::kWait:
-      return WaitForJob(folder);
+      return WaitForJob(folder, command.timeout, environment);
     case JobsCommand::Verb::kStop:
-      return StopJob(folder);
+      return StopJob(folder, environment);
     case JobsCommand::Verb::kStacks:
       return ShowStacks(folder);
     default:
       return ShowStatus(folder, command, environment);
-  }
-}
-
-}  // namespace
-
-int RunJobsCommand(const JobsCommand& command, const Environment& environment) {
-  try {
-    return Run(command, environment);
-  } catch (const ReaderLeft&) {
-    return exit_status::ForSignal(SIGPIPE);
   }
 }
 

@@ -31,13 +31,6 @@ fs::path HomeOf(const Environment& environment) {
   return AccountHome();
 }
 
-bool IsJobId(std::string_view name) {
-  constexpr std::string_view kShape = "xxxxxxxx-xxxxxx-xxxxxx";
-  return std::ranges::equal(name, kShape, [](unsigned char letter, char wanted) {
-    return wanted == '-' ? letter == '-' : std::isxdigit(letter) != 0;
-  });
-}
-
 void MakePrivateFolder(const fs::path& folder, int most_parents) {
   if (::mkdir(folder.c_str(), S_IRWXU) == 0 || errno == EEXIST) return;
   if (errno != ENOENT || most_parents == 0) ThrowErrno("cannot create " + folder.native());
@@ -46,6 +39,13 @@ void MakePrivateFolder(const fs::path& folder, int most_parents) {
 }
 
 }  // namespace
+
+bool IsJobId(std::string_view name) {
+  constexpr std::string_view kShape = "xxxxxxxx-xxxxxx-xxxxxx";
+  return std::ranges::equal(name, kShape, [](unsigned char letter, char wanted) {
+    return wanted == '-' ? letter == '-' : std::isxdigit(letter) != 0;
+  });
+}
 
 std::string MakeJobId() {
   const std::time_t now = std::time(nullptr);

@@ -20,6 +20,8 @@ inline constexpr std::uint32_t kRecordFormat = 1;
 /// Unique, and sorts by time: "20260131-154500-3fa9c1".
 [[nodiscard]] std::string MakeJobId();
 
+[[nodiscard]] bool IsJobId(std::string_view name);
+
 /// The folder of all this user's jobs, which need not exist. Empty if the user has no home.
 [[nodiscard]] std::filesystem::path JobsRoot(const Environment& environment);
 

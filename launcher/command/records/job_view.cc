@@ -7,10 +7,8 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "launcher/base/text.h"
-#include "launcher/coordinator/output/report_files.h"
 #include "launcher/coordinator/output/safe_text.h"
 #include "launcher/coordinator/output/summary.h"
 #include "launcher/coordinator/output/table.h"
@@ -33,10 +31,6 @@ std::string CommandOf(const v1::Report& report, std::size_t limit) {
   return OneLine(ShellJoin(words), limit);
 }
 
-std::string Seconds(double seconds) {
-  return FormatDuration(std::chrono::round<Duration>(std::chrono::duration<double>(seconds)));
-}
-
 /// "2031-05-04 13:02"
 std::string StartOf(const v1::Report& report) {
   if (report.started_at_unix_ms() == 0) return "";
@@ -53,10 +47,11 @@ std::string StateOf(const v1::RankReport& rank, const v1::RankUsage* usage) {
              : name;
 }
 
-std::string RateOf(double steps_per_second) {
-  if (steps_per_second <= 0) return "";
-  if (steps_per_second < 1) return fmt::format("{:.1f} s/step", 1 / steps_per_second);
-  return fmt::format("{:.1f}/s", steps_per_second);
+/// "120", or "120/500".
+std::string StepOf(const v1::Progress& progress) {
+  if (progress.lacks_step()) return "";
+  if (!progress.has_total()) return std::to_string(progress.step());
+  return fmt::format("{}/{}", progress.step(), progress.total());
 }
 
 std::string ValuesOf(const v1::Progress& progress) {
@@ -80,8 +75,9 @@ TableRow RowOf(const v1::RankReport& rank, const v1::RankUsage* usage) {
           OneLine(rank.host()),
           rank.has_pid() ? std::to_string(rank.pid()) : "",
           StateOf(rank, usage),
-          rank.has_progress() ? std::to_string(rank.progress().step()) : "",
-          is_running ? RateOf(rank.progress().steps_per_second()) : "",
+          rank.seconds() > 0 ? FormatSeconds(rank.seconds()) : "",
+          rank.has_progress() ? StepOf(rank.progress()) : "",
+          is_running ? DescribeRate(rank.progress()) : "",
           usage ? fmt::format("{:.0f}%", usage->cpu_cores() * 100) : "",
           usage ? FormatBytes(usage->memory_bytes()) : "",
           usage && usage->has_gpu_percent() ? fmt::format("{}%", usage->gpu_percent()) : "",
@@ -98,35 +94,6 @@ void DropEmptyColumns(std::vector<TableRow>& rows) {
   }
 }
 
-std::string RankTable(const JobView& job, std::size_t most_lines) {
-  std::map<Rank, const v1::RankUsage*> usage;
-  for (const v1::RankUsage& one : job.usage) usage[one.rank()] = &one;
-  std::vector<const v1::RankReport*> shown;
-  for (const v1::RankReport& rank : job.record.report().ranks()) shown.push_back(&rank);
-
-  std::string rest;
-  if (const std::size_t room = std::max<std::size_t>(most_lines, 3) - 2; shown.size() > room + 1) {
-    std::ranges::stable_partition(shown, [&](const v1::RankReport* rank) {
-      const v1::RankUsage* used = usage[rank->rank()];
-      return rank->state() == v1::RankReport::FAILED || rank->state() == v1::RankReport::LOST ||
-             (rank->state() == v1::RankReport::RUNNING && (used == nullptr || used->is_stopped()));
-    });
-    rest = fmt::format("and {}; --once shows all\n", Count(shown.size() - room, "more rank"));
-    shown.resize(room);
-    std::ranges::sort(shown, {}, &v1::RankReport::rank);
-  }
-  std::vector<TableRow> rows = {{"RANK", "HOST", "PID", "STATE", "STEP", "RATE", "CPU", "MEMORY",
-                                 "GPU", "GPU MEMORY", "VALUES"}};
-  for (const v1::RankReport* rank : shown) rows.push_back(RowOf(*rank, usage[rank->rank()]));
-  DropEmptyColumns(rows);
-  return FormatTable(rows) + rest;
-}
-
-std::string FirstLine(const v1::Cause& cause) {
-  const std::string_view message = cause.message();
-  return OneLine(message.substr(0, message.find('\n')), kCommandBytes);
-}
-
 TableRow RowOf(const v1::AttemptReport& attempt) {
   // Work since a checkpoint may have been lost too, unless the repeated steps are known.
   const bool may_be_worse = attempt.lost_seconds() > 0 && !attempt.has_repeated_steps() &&
@@ -134,15 +101,16 @@ TableRow RowOf(const v1::AttemptReport& attempt) {
   const char* lost_bound = may_be_worse ? "at least " : "";
   const char* trained_bound = may_be_worse ? "at most " : "";
   return {std::to_string(attempt.attempt()),
-          attempt.has_start_seconds() ? Seconds(attempt.start_seconds()) : "",
-          Seconds(attempt.seconds()),
+          attempt.has_start_seconds() ? FormatSeconds(attempt.start_seconds()) : "",
+          FormatSeconds(attempt.seconds()),
           attempt.has_first_step_seconds()
-              ? Seconds(attempt.first_step_seconds() - attempt.start_seconds())
+              ? FormatSeconds(attempt.first_step_seconds() - attempt.start_seconds())
               : "",
-          attempt.has_training_seconds() ? trained_bound + Seconds(attempt.training_seconds()) : "",
-          attempt.lost_seconds() > 0 ? lost_bound + Seconds(attempt.lost_seconds()) : "",
+          attempt.has_training_seconds() ? trained_bound + FormatSeconds(attempt.training_seconds())
+                                         : "",
+          attempt.lost_seconds() > 0 ? lost_bound + FormatSeconds(attempt.lost_seconds()) : "",
           attempt.has_repeated_steps() ? Count(attempt.repeated_steps(), "step") : "",
-          FirstLine(attempt.cause())};
+          OneLine(Headline(attempt.cause()), kCommandBytes)};
 }
 
 /// The latest attempts.
@@ -177,17 +145,24 @@ std::string AbsentLines(const v1::Report& report) {
   return text;
 }
 
+/// The latest of each kind, in this attempt.
+std::string WarningLines(const v1::JobRecord& record) {
+  std::map<v1::Happening::Kind, std::string> lines;
+  for (const v1::Happening& happening : record.chronicle().happenings()) {
+    const v1::Happening::Kind kind = happening.kind();
+    if (happening.attempt() != record.report().attempts() ||
+        (kind != v1::Happening::DIVERGED && kind != v1::Happening::SLOWED)) {
+      continue;
+    }
+    lines[kind] = fmt::format("  warning:  {}\n", OneLine(happening.text()));
+  }
+  return lines[v1::Happening::DIVERGED] + lines[v1::Happening::SLOWED];
+}
+
 std::string Heading(const JobView& job) {
   const v1::Report& report = job.record.report();
   const bool runs = report.status() == v1::Report::RUNNING;
-  std::string text = fmt::format("job {}: {}", job.id, job.state);
-  if (!runs && report.exit_code() != 0) text += fmt::format(" (status {})", report.exit_code());
-  if (report.seconds() > 0) text += (runs ? " for " : " after ") + Seconds(report.seconds());
-  if (report.world_size() > 0) {
-    text += fmt::format(", {} on {}", Count(report.world_size(), "rank"),
-                        Count(report.node_count(), "node"));
-  }
-  if (report.attempts() > 1) text += fmt::format(", attempt {}", report.attempts());
+  std::string text = FormatTitle(job);
   text += fmt::format("\n  command:  {}\n  launcher: pid {} on {}, since {}\n",
                       CommandOf(report, kCommandBytes), job.record.pid(),
                       OneLine(job.record.machine().host()), StartOf(report));
@@ -199,56 +174,72 @@ std::string Heading(const JobView& job) {
   if (report.has_training() || report.attempts() > 1) {
     text += fmt::format("  training: {}\n", DescribeTraining(report));
   }
-  if (report.has_cause()) text += fmt::format("  cause:    {}\n", FirstLine(report.cause()));
+  if (report.has_progress()) {
+    text += fmt::format("  progress: {}\n", DescribeProgress(report.progress()));
+  }
+  text += WarningLines(job.record);
+  if (report.has_cause()) text += fmt::format("  cause:    {}\n", Headline(report.cause()));
   if (!job.remark.empty()) text += fmt::format("  note:     {}\n", OneLine(job.remark));
   return text;
-}
-
-using Json = nlohmann::ordered_json;
-
-Json ToJson(const v1::RankUsage& usage) {
-  return {
-      {"cpu_cores", usage.cpu_cores()},
-      {"memory_bytes", usage.memory_bytes()},
-      {"gpu_percent", usage.has_gpu_percent() ? Json(usage.gpu_percent()) : Json()},
-      {"gpu_memory_bytes", usage.has_gpu_memory_bytes() ? Json(usage.gpu_memory_bytes()) : Json()},
-      {"paused", usage.is_stopped()}};
-}
-
-Json ToJson(const JobView& job) {
-  const v1::Report& report = job.record.report();
-  Json json = Json::parse(FormatJsonReport(report));
-  json["job_id"] = job.id;
-  if (!job.record.has_report()) json["status"] = nullptr;
-  if (!job.record.has_report() || report.status() == v1::Report::RUNNING) {
-    json["exit_code"] = nullptr;
-  }
-  json["state"] = job.state;
-  json["note"] = job.remark.empty() ? Json() : Json(ToUtf8(job.remark));
-  json["launcher"] = {{"host", ToUtf8(job.record.machine().host())},
-                      {"pid", job.record.pid()},
-                      {"detached", job.record.detached()}};
-  std::map<Rank, Json> usage;
-  for (const v1::RankUsage& one : job.usage) usage[one.rank()] = ToJson(one);
-  for (Json& rank : json["ranks"]) rank["usage"] = usage[rank["rank"].get<Rank>()];
-  return json;
 }
 
 }  // namespace
 
 std::string FormatJobList(std::span<const JobView> jobs) {
-  std::vector<TableRow> rows = {
-      {"JOB", "STATE", "EXIT", "HOST", "STARTED", "TIME", "RANKS", "COMMAND"}};
+  std::vector<TableRow> rows = {{"JOB", "STATE", "EXIT", "HOST", "STARTED", "TIME", "RESTARTS",
+                                 "STEP", "RANKS", "NAME", "COMMAND"}};
   for (const JobView& job : jobs) {
     const v1::Report& report = job.record.report();
     const bool has_exit = job.record.has_report() && report.status() != v1::Report::RUNNING;
     rows.push_back({job.id, job.state, has_exit ? std::to_string(report.exit_code()) : "",
                     OneLine(job.record.machine().host()), StartOf(report),
-                    report.seconds() > 0 ? Seconds(report.seconds()) : "",
+                    report.seconds() > 0 ? FormatSeconds(report.seconds()) : "",
+                    report.attempts() > 0 ? std::to_string(CountRestarts(report)) : "",
+                    report.has_progress() ? StepOf(report.progress()) : "",
                     report.world_size() > 0 ? std::to_string(report.world_size()) : "",
-                    CommandOf(report, kListedCommandBytes)});
+                    OneLine(report.name()), CommandOf(report, kListedCommandBytes)});
   }
   return FormatTable(rows);
+}
+
+std::string FormatRankTable(const JobView& job, std::size_t most_lines) {
+  std::map<Rank, const v1::RankUsage*> usage;
+  for (const v1::RankUsage& one : job.usage) usage[one.rank()] = &one;
+  std::vector<const v1::RankReport*> shown;
+  for (const v1::RankReport& rank : job.record.report().ranks()) shown.push_back(&rank);
+
+  std::string rest;
+  if (const std::size_t room = std::max<std::size_t>(most_lines, 3) - 2; shown.size() > room + 1) {
+    std::ranges::stable_partition(shown, [&](const v1::RankReport* rank) {
+      const v1::RankUsage* used = usage[rank->rank()];
+      return rank->state() == v1::RankReport::FAILED || rank->state() == v1::RankReport::LOST ||
+             (rank->state() == v1::RankReport::RUNNING && (used == nullptr || used->is_stopped()));
+    });
+    rest =
+        fmt::format("and {}; `status --once` shows all\n", Count(shown.size() - room, "more rank"));
+    shown.resize(room);
+    std::ranges::sort(shown, {}, &v1::RankReport::rank);
+  }
+  std::vector<TableRow> rows = {{"RANK", "HOST", "PID", "STATE", "TIME", "STEP", "RATE", "CPU",
+                                 "MEMORY", "GPU", "GPU MEMORY", "VALUES"}};
+  for (const v1::RankReport* rank : shown) rows.push_back(RowOf(*rank, usage[rank->rank()]));
+  DropEmptyColumns(rows);
+  return FormatTable(rows) + rest;
+}
+
+std::string FormatTitle(const JobView& job) {
+  const v1::Report& report = job.record.report();
+  const bool runs = report.status() == v1::Report::RUNNING;
+  const std::string name = report.name().empty() ? "" : " (" + OneLine(report.name()) + ")";
+  std::string text = fmt::format("job {}{}: {}", job.id, name, job.state);
+  if (!runs && report.exit_code() != 0) text += fmt::format(" (status {})", report.exit_code());
+  if (report.seconds() > 0) text += (runs ? " for " : " after ") + FormatSeconds(report.seconds());
+  if (report.world_size() > 0) {
+    text += fmt::format(", {} on {}", Count(report.world_size(), "rank"),
+                        Count(report.node_count(), "node"));
+  }
+  if (report.attempts() > 1) text += fmt::format(", attempt {}", report.attempts());
+  return text;
 }
 
 std::string FormatStatus(const JobView& job, std::size_t most_lines) {
@@ -259,18 +250,7 @@ std::string FormatStatus(const JobView& job, std::size_t most_lines) {
   if (job.record.report().ranks().empty()) return text;
   text += '\n';
   const auto used = static_cast<std::size_t>(std::ranges::count(text, '\n'));
-  return text + RankTable(job, most_lines - std::min(used, most_lines));
-}
-
-std::string FormatJsonStatus(const JobView& job) { return ToJson(job).dump(2) + '\n'; }
-
-std::string FormatJsonJobList(std::span<const JobView> jobs) {
-  Json list = Json::array();
-  for (const JobView& job : jobs) {
-    list.push_back(ToJson(job));
-    list.back().erase("ranks");
-  }
-  return list.dump(2) + '\n';
+  return text + FormatRankTable(job, most_lines - std::min(used, most_lines));
 }
 
 }  // namespace dslaunch

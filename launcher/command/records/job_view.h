@@ -26,9 +26,8 @@ struct JobView {
 /// With more ranks than fit in `most_lines`, those in trouble are the ones shown.
 [[nodiscard]] std::string FormatStatus(const JobView& job, std::size_t most_lines = SIZE_MAX);
 
-/// The fields of --report, and more. docs/reference.md lists them.
-[[nodiscard]] std::string FormatJsonStatus(const JobView& job);
-
-[[nodiscard]] std::string FormatJsonJobList(std::span<const JobView> jobs);
+/// The parts of that. The first is one line.
+[[nodiscard]] std::string FormatTitle(const JobView& job);
+[[nodiscard]] std::string FormatRankTable(const JobView& job, std::size_t most_lines);
 
 }  // namespace dslaunch

@@ -6,6 +6,7 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
+#include "launcher/command/records/chronicle.h"
 #include "launcher/command/records/job_folder.h"
 #include "launcher/command/records/job_view.h"
 #include "launcher/command/records/known_job.h"
@@ -220,6 +221,27 @@ TEST(LastLines, CountsWholeLinesAcrossBothStreamsAndKeepsWhatIsUnfinished) {
                                                   FieldsAre(1, "prompt: ")));
 }
 
+TEST_F(Jobs, ASuccessorsRecordKeepsTheEarlierChronicleOnce) {
+  const auto record_of = [](double since, std::initializer_list<int> steps) {
+    v1::JobRecord record = Record(v1::Report::RUNNING);
+    record.mutable_chronicle()->set_since_seconds(since);
+    for (const int step : steps) {
+      v1::CurvePoint& point = *record.mutable_chronicle()->add_curve();
+      point.set_seconds(step);
+      point.set_step(step);
+    }
+    return record;
+  };
+  const fs::path folder = Add("00000a", record_of(0, {1, 2}));
+  for (const v1::JobRecord& later : {record_of(3, {}), record_of(3, {4}), record_of(3, {4, 5})}) {
+    WriteRecord(folder, WithEarlierChronicle(folder, later));
+  }
+  const v1::JobRecord whole = ReadRecord(folder).value_or(v1::JobRecord());
+  std::vector<std::int64_t> steps;
+  for (const v1::CurvePoint& point : whole.chronicle().curve()) steps.push_back(point.step());
+  EXPECT_THAT(steps, ElementsAre(1, 2, 4, 5));
+}
+
 JobView RunningJob(Rank ranks) {
   JobView job{.id = "7", .state = "running"};
   v1::Report& report = *job.record.mutable_report();
@@ -249,6 +271,14 @@ RANK  HOST  STATE    STEP  RATE        CPU   MEMORY   GPU  VALUES
 0     a     running  120   4.0 s/step  150%  1.5 GiB  97%  loss=0.1235
 1     a     paused   -     -           0%    0 KiB    -    -
 )"));
+}
+
+TEST(StatusTable, AStaleRateSaysSo) {
+  JobView job = RunningJob(1);
+  v1::Progress& progress = *job.record.mutable_report()->mutable_ranks(0)->mutable_progress();
+  progress.set_is_stale(true);
+  progress.set_age_seconds(125.2);
+  EXPECT_THAT(FormatStatus(job), HasSubstr("  stale (2 min 5 s)  "));
 }
 
 TEST(StatusTable, TheLossIsNeverCrowdedOut) {

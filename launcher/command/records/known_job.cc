@@ -67,8 +67,12 @@ std::string KnownJob::StateName() const {
     case JobState::kEnded:
       break;
   }
-  if (record.report().status() == v1::Report::SUCCEEDED) return "succeeded";
-  return record.report().status() == v1::Report::CANCELLED ? "cancelled" : "failed";
+  return NameEnding(record.report());
+}
+
+std::string NameEnding(const v1::Report& report) {
+  if (report.status() == v1::Report::SUCCEEDED) return "succeeded";
+  return report.status() == v1::Report::CANCELLED ? "cancelled" : "failed";
 }
 
 KnownJob GlanceAtJob(const std::filesystem::path& folder) {

@@ -44,6 +44,9 @@ struct KnownJob {
   [[nodiscard]] std::string StateName() const;
 };
 
+/// "succeeded", "failed" or "cancelled".
+[[nodiscard]] std::string NameEnding(const v1::Report& report);
+
 /// Never waits, and starts nothing.
 [[nodiscard]] KnownJob GlanceAtJob(const std::filesystem::path& folder);
 

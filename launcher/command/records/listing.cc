@@ -8,6 +8,7 @@
 
 #include "launcher/base/redaction.h"
 #include "launcher/base/system.h"
+#include "launcher/command/records/chronicle.h"
 #include "launcher/command/records/control_socket.h"
 #include "launcher/command/records/council_file.h"
 #include "launcher/command/records/detach.h"
@@ -24,6 +25,22 @@ constexpr Duration kForegroundPatience = std::chrono::seconds(2);
 constexpr Duration kDetachedPatience = std::chrono::hours(1);
 // The agents' leases run meanwhile.
 constexpr Duration kSuccessorPatience = std::chrono::seconds(2);
+
+constexpr Duration kChronicleInterval = std::chrono::seconds(10);
+
+v1::Recipe RecipeOf(const JobDescription& job) {
+  v1::Recipe recipe;
+  for (const auto& [name, value] : job.recipe.flags) {
+    v1::Recipe::Flag& flag = *recipe.add_flags();
+    flag.set_name(name);
+    flag.set_value(value);
+  }
+  recipe.mutable_command()->Assign(job.recipe.command.begin(), job.recipe.command.end());
+  recipe.set_directory(job.working_directory.native());
+  recipe.mutable_variable_checksums()->insert(job.recipe.variable_checksums.begin(),
+                                              job.recipe.variable_checksums.end());
+  return recipe;
+}
 
 v1::Display DisplayOf(const OutputOptions& options) {
   v1::Display display;
@@ -43,18 +60,19 @@ v1::Display DisplayOf(const OutputOptions& options) {
 
 void Save(const std::filesystem::path& folder, v1::JobRecord record) {
   *record.mutable_machine() = ThisMachine();
-  WriteRecord(folder, std::move(record));
+  WriteRecord(folder, WithEarlierChronicle(folder, std::move(record)));
 }
 
 }  // namespace
 
 Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Report opening,
-                 Tenure tenure, Console& console, Questions questions,
+                 Tenure tenure, Console& console, Chronicler& chronicler, Questions questions,
                  std::function<void()> on_stop)
     : io_(&io),
       job_(&job),
       tenure_(std::move(tenure)),
       console_(&console),
+      chronicler_(&chronicler),
       questions_(std::move(questions)),
       on_stop_(std::move(on_stop)),
       mailbox_(io),
@@ -66,11 +84,13 @@ Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Rep
   opening.set_status(v1::Report::RUNNING);
   *record_.mutable_report() = std::move(opening);
   *record_.mutable_display() = DisplayOf(job.output);
+  *record_.mutable_recipe() = RecipeOf(job);
+  *record_.mutable_chronicle() = chronicler.SoFar();
   record_.set_pid(::getpid());
   record_.set_detached(job.detach);
   record_.set_has_deputy(tenure_.gate != nullptr);
   Register();
-  RefreshDaily();
+  KeepRefreshing(Clock::now());
   if (tenure_.epoch > 1) {
     disk_.wait_for(kSuccessorPatience);  // Output needs the folder. But better no log than no job.
     if (!folder_.empty()) KeepOutput();
@@ -86,16 +106,20 @@ Listing::Listing(boost::asio::io_context& io, const JobDescription& job, v1::Rep
   }
   const auto on_attempt = [this](Attempt attempt, std::uint32_t node_count, const auto& nodes) {
     output_log_.BeginAttempt(attempt, node_count, nodes);
+    chronicler_->BeginAttempt(attempt, nodes);
     WhenCommitted([this] { ReleaseCaller(record_.report().job_id()); });
   };
   const auto on_words = [this](LogLevel level, std::string_view text, WallTime time) {
     output_log_.Say(level, text, time);
     TellCaller(level == LogLevel::kWarning ? fmt::format("warning: {}", text) : text);
   };
+  const auto on_output = [this](RankStream source, std::string_view bytes, WallTime time,
+                                std::uint64_t offset) {
+    output_log_.Write(source, bytes, time, offset);
+    chronicler_->OnOutput(source, bytes, time);
+  };
   console.SetRecorder(
-      Console::Recorder{.on_attempt = on_attempt,
-                        .on_output = std::bind_front(&OutputLogWriter::Write, &output_log_),
-                        .on_words = on_words});
+      Console::Recorder{.on_attempt = on_attempt, .on_output = on_output, .on_words = on_words});
   // A script that starts the nodes one by one must not wait for the others to join.
   if (job.method == LaunchMethod::kJoin) ReleaseCaller(record_.report().job_id());
 }
@@ -127,6 +151,7 @@ void Listing::WhenCommitted(std::function<void()> done) const {
 
 void Listing::Close(const v1::Report& report) {
   *record_.mutable_report() = report;
+  *record_.mutable_chronicle() = chronicler_->SoFar();
   if (folder_.empty()) return;
   UseDisk([folder = folder_, record = record_, has_logs = output_queue_ != nullptr] {
     Save(folder, record);
@@ -168,12 +193,21 @@ void Listing::Register() {
   });
 }
 
-void Listing::RefreshDaily() {
-  if (folder_.empty()) return;
-  refresh_.StartAfter(kRecordRefresh, [this] {
-    WhenCommitted(
-        [this] { UseDisk([folder = folder_, record = record_] { Save(folder, record); }); });
-    RefreshDaily();
+void Listing::KeepRefreshing(Clock::time_point saved_at) {
+  if (folder_.empty() || ending_) return;
+  refresh_.StartAfter(kChronicleInterval, [this, saved_at] {
+    const bool is_disk_free =
+        !disk_.valid() || disk_.wait_for(Duration(0)) == std::future_status::ready;
+    if (!is_disk_free || (!chronicler_->TakeNews() && Clock::now() < saved_at + kRecordRefresh)) {
+      KeepRefreshing(saved_at);
+      return;
+    }
+    WhenCommitted([this] {
+      if (ending_) return;
+      *record_.mutable_chronicle() = chronicler_->SoFar();
+      UseDisk([folder = folder_, record = record_] { Save(folder, record); });
+      KeepRefreshing(Clock::now());
+    });
   });
 }
 
@@ -205,19 +239,12 @@ void Listing::Answer(ControlServer::ClientId client, const v1::JobRequest& reque
       if (HasRanks()) reply.set_note(questions_.describe_debuggers());
       break;
     case v1::JobRequest::STATUS:
-      reply.set_refusal(WhyNoRanks());
-      if (reply.refusal().empty()) {
-        questions_.measure_usage([this, respond](const std::vector<v1::RankUsage>& usage) {
-          v1::JobReply measured;
-          *measured.mutable_report() = ReportSoFar();
-          measured.mutable_usage()->Assign(usage.begin(), usage.end());
-          if (HasRanks()) measured.set_note(questions_.describe_debuggers());
-          respond(measured);
-        });
-        return;
-      }
-      *reply.mutable_report() = ReportSoFar();
-      break;
+      MeasureStatus(
+          [this, respond, wants_chronicle = request.wants_chronicle()](v1::JobReply status) {
+            if (wants_chronicle) *status.mutable_chronicle() = chronicler_->SoFar();
+            respond(status);
+          });
+      return;
     case v1::JobRequest::STACKS:
       reply.set_refusal(WhyNoRanks());
       if (!reply.refusal().empty()) break;
@@ -259,19 +286,37 @@ void Listing::Attach(ControlServer::ClientId client, const v1::JobRequest& reque
   if (!refused.refusal().empty()) respond(refused);
 }
 
-v1::Report Listing::ReportSoFar() const {
+v1::Report Listing::ReportSoFar() {
   if (ending_) return *ending_;
   const v1::Report& opening = record_.report();
   v1::Report report = questions_.snapshot ? questions_.snapshot() : opening;
   report.set_job_id(opening.job_id());
+  report.set_name(opening.name());
   *report.mutable_command() = opening.command();
   report.set_started_at_unix_ms(opening.started_at_unix_ms());
   report.set_log_dir(opening.log_dir());
+  chronicler_->Complete(report);
   return Redacted(std::move(report));
 }
 
+void Listing::MeasureStatus(const std::function<void(v1::JobReply)>& done) {
+  const auto answer = [this, done](const std::vector<v1::RankUsage>& usage) {
+    v1::JobReply reply;
+    *reply.mutable_report() = ReportSoFar();
+    reply.mutable_usage()->Assign(usage.begin(), usage.end());
+    reply.set_refusal(WhyNoRanks());
+    if (HasRanks()) reply.set_note(questions_.describe_debuggers());
+    done(std::move(reply));
+  };
+  if (HasRanks()) {
+    questions_.measure_usage(answer);
+  } else {
+    answer({});
+  }
+}
+
 std::string Listing::WhyNoRanks() const {
-  if (ending_) return "its ranks have ended, and the launcher is writing the last of their output";
+  if (ending_) return "its ranks have ended, and the launcher waits for its reader or its hooks";
   if (questions_.snapshot) return "";
   return fmt::format("this node joined a job on {}; ask there about the ranks", job_->join.host);
 }

@@ -11,6 +11,7 @@
 #include "dslaunch/v1/succession.pb.h"
 #include "launcher/base/event_loop.h"
 #include "launcher/base/timer.h"
+#include "launcher/command/records/chronicler.h"
 #include "launcher/command/records/control_server.h"
 #include "launcher/command/records/output_log.h"
 #include "launcher/coordinator/output/console.h"
@@ -50,10 +51,11 @@ class Listing {
     std::function<void(ControlServer::ClientId)> leave;
   };
 
-  /// `opening` has the job's id, command, start and log folder. Starts threads. Throws only for a
-  /// detached job, which would be lost without its folder.
+  /// `opening` has the job's id, name, command, start and log folder. Starts threads. Throws only
+  /// for a detached job, which would be lost without its folder.
   Listing(boost::asio::io_context& io, const JobDescription& job, v1::Report opening, Tenure tenure,
-          Console& console, Questions questions, std::function<void()> on_stop);
+          Console& console, Chronicler& chronicler, Questions questions,
+          std::function<void()> on_stop);
   Listing(const Listing&) = delete;
   Listing& operator=(const Listing&) = delete;
   ~Listing();
@@ -61,6 +63,10 @@ class Listing {
   [[nodiscard]] const v1::JobRecord& Record() const { return record_; }
   /// Empty if the user has no home.
   [[nodiscard]] const std::filesystem::path& Folder() const { return folder_; }
+
+  [[nodiscard]] v1::Report ReportSoFar();
+  /// With what the ranks use, if they still run. It calls back later then.
+  void MeasureStatus(const std::function<void(v1::JobReply)>& done);
 
   void KeepCouncilFile(v1::CouncilFile file);
   void DropCouncilFile();
@@ -81,7 +87,8 @@ class Listing {
   void Register();
   /// What a command is told must hold, whichever coordinator it next asks.
   void WhenCommitted(std::function<void()> done) const;
-  void RefreshDaily();
+  /// Saves the record now and then, so that a launcher that is killed leaves its chronicle.
+  void KeepRefreshing(Clock::time_point saved_at);
   void Serve(UniqueFd listener);
   void KeepOutput();
   void Answer(ControlServer::ClientId client, const v1::JobRequest& request,
@@ -89,13 +96,13 @@ class Listing {
   void Attach(ControlServer::ClientId client, const v1::JobRequest& request,
               const ControlServer::Respond& respond) const;
   [[nodiscard]] bool HasRanks() const { return !ending_ && questions_.snapshot; }
-  [[nodiscard]] v1::Report ReportSoFar() const;
   [[nodiscard]] std::string WhyNoRanks() const;
 
   boost::asio::io_context* io_;
   const JobDescription* job_;
   Tenure tenure_;
   Console* console_;
+  Chronicler* chronicler_;
   Questions questions_;
   std::function<void()> on_stop_;
   std::filesystem::path folder_;

@@ -1,5 +1,6 @@
 #include "launcher/command/records/replay.h"
 
+#include <fmt/format.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -8,7 +9,9 @@
 #include <utility>
 
 #include "launcher/base/errors.h"
+#include "launcher/base/text.h"
 #include "launcher/command/records/last_lines.h"
+#include "launcher/command/records/log_filter.h"
 #include "launcher/command/records/output_log.h"
 #include "launcher/command/records/print.h"
 #include "launcher/coordinator/output/renderer.h"
@@ -49,6 +52,7 @@ class Player {
   Player(const KnownJob& job, const JobsCommand& command, const Environment& environment)
       : output_log_(job.folder),
         wanted_(command.ranks),
+        filter_(command),
         renderer_(OptionsFor(job.record.display(), command), Destinations(environment)) {}
 
   /// Until ShowTail, only this many of the latest lines are kept, and none is shown.
@@ -61,11 +65,11 @@ class Player {
   }
 
   void CatchUp() {
-    while (const auto entry = output_log_.Next()) {
+    while (auto entry = output_log_.Next()) {
       has_played_ = true;
       const OutputSieve::Verdict verdict = sieve_.Judge(*entry);
       if (verdict == OutputSieve::Verdict::kRepeat) continue;
-      if (verdict == OutputSieve::Verdict::kAfterGap) {
+      if (verdict == OutputSieve::Verdict::kAfterGap && filter_.MayWantBefore(*entry, attempt_)) {
         Say(LogLevel::kWarning, "some output was not kept here");
       }
       Play(*entry);
@@ -88,6 +92,7 @@ class Player {
   }
 
   void Finish() {
+    for (const v1::LogEntry& entry : filter_.TakeUnfinished()) Render(entry);
     renderer_.Finish();
     Flush();
     ShowTail();
@@ -97,6 +102,7 @@ class Player {
   }
 
   [[nodiscard]] bool HasPlayed() const { return has_played_; }
+  [[nodiscard]] Attempt LastAttempt() const { return attempt_; }
 
  private:
   std::vector<Destination> Destinations(const Environment& environment) const {
@@ -112,13 +118,18 @@ class Player {
     return destinations;
   }
 
-  void Play(const v1::LogEntry& entry) {
+  void Play(v1::LogEntry& entry) {
     if (entry.has_layout()) {
       if (std::exchange(attempt_, entry.layout().attempt()) != entry.layout().attempt()) {
+        for (const v1::LogEntry& last : filter_.TakeUnfinished()) Render(last);
         BeginAttempt(entry.layout());
       }
-      return;
+    } else if (filter_.Narrow(entry, attempt_)) {
+      Render(entry);
     }
+  }
+
+  void Render(const v1::LogEntry& entry) {
     // Progress bars and --dedup go by the job's time, however fast it is replayed.
     const std::chrono::microseconds since_epoch(entry.unix_us());
     now_ = std::max(now_, Clock::time_point(since_epoch));
@@ -157,6 +168,7 @@ class Player {
 
   OutputLogReader output_log_;
   std::optional<std::vector<std::pair<Rank, Rank>>> wanted_;
+  LogFilter filter_;
   std::vector<int> fds_ = DistinctStreams();
   std::optional<LastLines> tail_;
   Renderer renderer_;
@@ -196,6 +208,11 @@ void ReplayOutput(KnownJob job, const JobsCommand& command, const Environment& e
     player.CatchUp();
   }
   player.Finish();
+  if (const Attempt last = std::max(player.LastAttempt(), job.record.report().attempts());
+      command.attempt > last && last > 0) {
+    throw UsageError(
+        fmt::format("--attempt {}: the job has had {}", *command.attempt, Count(last, "attempt")));
+  }
   if (job.state == JobState::kKilled || (job.state == JobState::kEnded && !player.HasPlayed())) {
     const bool failed = job.record.report().exit_code() != 0;
     player.Say(failed ? LogLevel::kError : LogLevel::kInfo, FormatSummary(job.record.report()));

@@ -8,6 +8,7 @@ namespace {
 void RedactCause(v1::Cause& cause) {
   cause.set_message(Redact(cause.message()));
   cause.set_traceback(Redact(cause.traceback()));
+  cause.set_exception(Redact(cause.exception()));
   for (std::string& line : *cause.mutable_last_lines()) line = Redact(line);
 }
 

@@ -8,8 +8,10 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
+#include "launcher/command/metrics/metrics_text.h"
 #include "launcher/command/records/report_redaction.h"
 #include "launcher/coordinator/output/report_files.h"
+#include "launcher/coordinator/output/step_summary.h"
 
 namespace dslaunch {
 namespace {
@@ -21,6 +23,15 @@ constexpr Duration kStdoutGrace{250};
 constexpr Duration kShortPatience{500};
 
 constexpr Duration kDiskPatience = std::chrono::seconds(5);
+
+/// A second apart. Its predecessor may still hold the port for --metrics.
+constexpr int kSuccessorTries = 30;
+
+v1::Happening HappeningOf(v1::Happening::Kind kind) {
+  v1::Happening happening;
+  happening.set_kind(kind);
+  return happening;
+}
 
 bool IsIgnored(int signal) {
   struct sigaction action{};
@@ -67,28 +78,47 @@ Frontend::Frontend(EventLoop& loop, const JobDescription& job, const std::string
       stdout_grace_(loop.Io()),
       patience_(loop.Io()),
       last_moment_(loop.Io()),
-      listing_(loop.Io(), job, Complete(ReportWithId(job_id)), tenure, console_, events_.questions,
-               [this] { OnSignal(SIGTERM); }) {
+      speaks_for_job_(events_.questions.snapshot != nullptr),
+      hooks_(loop.Io(), speaks_for_job_ ? job.hooks : HookOptions(), job.working_directory),
+      chronicler_(loop.Io(), job.progress_patterns, started_at_unix_ms_, tenure.epoch > 1,
+                  [this] { AnnounceAlarms(listing_.ReportSoFar()); }),
+      metrics_(tenure.epoch == 1 ? ServeMetrics() : nullptr),
+      metrics_retry_(loop.Io()),
+      listing_(loop.Io(), job, Complete(ReportWithId(job_id)), tenure, console_, chronicler_,
+               events_.questions, [this] { OnSignal(SIGTERM); }) {
   if (tenure.gate != nullptr) {
     console_.SetBarrier({.patience = job.detach ? kDiskPatience : kShortPatience,
                          .syncs = job.detach && tenure.has_other_machines});
   }
   for (const std::string& notice : job.notices) spdlog::info("{}", notice);
+  if (tenure.epoch > 1) ServeMetricsAsSuccessor(kSuccessorTries);
+  if (metrics_) console_.Insist("metrics are at " + metrics_->Url());
+}
+
+void Frontend::OnHappening(v1::Happening happening, v1::Report report) {
+  report = Complete(std::move(report));
+  AnnounceAlarms(report);
+  Announce(std::move(happening), report);
 }
 
 void Frontend::Finish(v1::Report report) {
   stdout_grace_.Cancel();
   report_ = Complete(std::move(report));
   listing_.OnEnded(*report_);
+  AnnounceAlarms(*report_);
   SaveReports();
+  if (report_->status() == v1::Report::FAILED)
+    Announce(HappeningOf(v1::Happening::FAILURE), *report_);
+  Announce(HappeningOf(v1::Happening::END), *report_);
 
   console_.WriteSummary(*report_);
   console_.Drain([this] {
+    if (awaits_hooks_) return;
     if (stdout_failure_ && console_.HasLostOutput()) Overrule(*stdout_failure_);
     for (const auto& [stream, text] : StreamedReports(job_->output, *report_)) {
       console_.WriteVerbatim(stream, text);
     }
-    console_.Drain([this] { loop_->Stop(); });
+    console_.Drain([this] { StopWaitingForReader(); });
   });
   // Like any program we wait for our reader, but not for ever once we were meant to be gone.
   const v1::Cause::Kind kind = report_->cause().kind();
@@ -99,6 +129,8 @@ void Frontend::Finish(v1::Report report) {
 
 int Frontend::Run() {
   loop_->Run();
+  if (!job_->detach) WriteStepSummary(report_.value(), CurrentEnvironment());
+  AwaitHooks();
   listing_.Close(report_.value());
   return report_->exit_code();
 }
@@ -109,12 +141,65 @@ void Frontend::Retire() {
   last_moment_.Cancel();
 }
 
-v1::Report Frontend::Complete(v1::Report report) const {
+v1::Report Frontend::Complete(v1::Report report) {
   const std::vector<std::string> command = job_->PrintableCommand();
   report.mutable_command()->Assign(command.begin(), command.end());
   report.set_started_at_unix_ms(started_at_unix_ms_);
   report.set_log_dir(console_.LogFolder());
+  report.set_name(job_->name);
+  chronicler_.Complete(report);
   return Redacted(std::move(report));
+}
+
+std::unique_ptr<MetricsServer> Frontend::ServeMetrics() {
+  if (!job_->metrics || !speaks_for_job_) return nullptr;
+  const auto measure = [this](const MetricsServer::Respond& respond) {
+    listing_.MeasureStatus(
+        [respond](const v1::JobReply& status) { respond(FormatMetrics(status)); });
+  };
+  return std::make_unique<MetricsServer>(loop_->Io(), *job_->metrics, measure);
+}
+
+void Frontend::ServeMetricsAsSuccessor(int tries_left) {
+  try {
+    metrics_ = ServeMetrics();
+  } catch (const UsageError& error) {
+    if (tries_left == 0) {
+      spdlog::warn("{}", error.what());
+      return;
+    }
+    metrics_retry_.StartAfter(std::chrono::seconds(1),
+                              [=, this] { ServeMetricsAsSuccessor(tries_left - 1); });
+  }
+}
+
+void Frontend::AnnounceAlarms(const v1::Report& report) {
+  for (v1::Happening& alarm : chronicler_.TakeAlarms()) {
+    spdlog::warn("{}", alarm.text());
+    Announce(std::move(alarm), report);
+  }
+}
+
+void Frontend::Announce(v1::Happening happening, const v1::Report& report) {
+  hooks_.Tell(chronicler_.Note(std::move(happening), report), report);
+}
+
+void Frontend::StopWaitingForReader() {
+  if (!awaits_hooks_) loop_->Stop();
+}
+
+void Frontend::AwaitHooks() {
+  if (!hooks_.HasSpoken()) return;
+  awaits_hooks_ = true;
+  last_moment_.Cancel();
+  patience_.StartAfter(std::chrono::seconds(2), [] { spdlog::info("waiting for the hooks"); });
+  hooks_.WhenIdle([this] {
+    // For a warning about the last of them.
+    console_.Drain([this] { loop_->Stop(); });
+    patience_.StartAfter(kShortPatience, [this] { loop_->Stop(); });
+  });
+  loop_->Run();
+  hooks_.Abandon();
 }
 
 void Frontend::OnSignal(int signal) {
@@ -122,7 +207,9 @@ void Frontend::OnSignal(int signal) {
                      std::ranges::find(job_->stop_signals, signal) != job_->stop_signals.end();
   const bool is_impatient =
       stops && stop_signals_.Add(signal, Clock::now()) == StopSignals::Meaning::kImpatient;
-  if (report_) {
+  if (awaits_hooks_) {
+    if (stops) loop_->Stop();  // The job's status stands.
+  } else if (report_) {
     if (!stops) return;
     Overrule(Cancellation("dslaunch", signal));
     GiveUpIfStalledFor(kShortPatience);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -10,6 +11,8 @@
 #include "launcher/base/event_loop.h"
 #include "launcher/base/signal_watcher.h"
 #include "launcher/base/timer.h"
+#include "launcher/command/hooks/hooks.h"
+#include "launcher/command/metrics/metrics_server.h"
 #include "launcher/command/records/listing.h"
 #include "launcher/coordinator/output/console.h"
 #include "launcher/model/description/job_description.h"
@@ -21,7 +24,8 @@ namespace dslaunch {
 /// The signals that a Frontend takes. Block them before forking or starting a thread.
 [[nodiscard]] std::vector<int> FrontendSignals(const JobDescription& job);
 
-/// A job as seen by whoever typed the command: the console, signals, reports and exit status.
+/// A job as seen by whoever typed the command: the console, signals, reports, hooks and exit
+/// status.
 class Frontend {
  public:
   /// None comes after Finish.
@@ -41,6 +45,11 @@ class Frontend {
   [[nodiscard]] Listing& GetListing() { return listing_; }
   [[nodiscard]] const Listing& GetListing() const { return listing_; }
 
+  void OnHappening(v1::Happening happening, v1::Report report);
+  void OnProgress(Rank rank, const v1::Progress& progress) {
+    chronicler_.OnProgress(rank, progress);
+  }
+
   /// Writes the reports and the summary, and stops the loop once the reader has it all.
   void Finish(v1::Report report);
 
@@ -52,7 +61,14 @@ class Frontend {
 
  private:
   /// Adds what only the command knows.
-  [[nodiscard]] v1::Report Complete(v1::Report report) const;
+  [[nodiscard]] v1::Report Complete(v1::Report report);
+  /// Null if this process serves none. Throws UsageError.
+  [[nodiscard]] std::unique_ptr<MetricsServer> ServeMetrics();
+  void ServeMetricsAsSuccessor(int tries_left);
+  void AnnounceAlarms(const v1::Report& report);
+  void Announce(v1::Happening happening, const v1::Report& report);
+  void StopWaitingForReader();
+  void AwaitHooks();
   void OnSignal(int signal);
   void OnStdoutFailed(int error);
   void GiveUpIfStalledFor(Duration patience, Duration stalled = {});
@@ -74,6 +90,12 @@ class Frontend {
   StopSignals stop_signals_;
   std::optional<v1::Report> report_;
   std::set<std::filesystem::path> stalled_reports_;
+  bool speaks_for_job_;  ///< A node that has joined leaves hooks and metrics to the first.
+  bool awaits_hooks_ = false;
+  Hooks hooks_;
+  Chronicler chronicler_;
+  std::unique_ptr<MetricsServer> metrics_;
+  Timer metrics_retry_;
   Listing listing_;
 };
 

@@ -165,11 +165,14 @@ void Coordinate(EventLoop& loop, const JobDescription& job, const std::string& j
     continuity = {.journal = &office->GetJournal(), .recruiter = &office->Open(job, frontend)};
     fleet.gate = continuity.journal;
   }
-  coordinator.emplace(loop.Io(), job, job_id, std::move(fleet), frontend.GetConsole(), continuity,
-                      [&](v1::Report report) {
-                        if (office != nullptr) office->OnFinished();
-                        frontend.Finish(std::move(report));
-                      });
+  coordinator.emplace(
+      loop.Io(), job, job_id, std::move(fleet), frontend.GetConsole(), continuity,
+      Coordinator::Listeners{.on_happening = std::bind_front(&Frontend::OnHappening, &frontend),
+                             .on_progress = std::bind_front(&Frontend::OnProgress, &frontend),
+                             .on_finished = [&](v1::Report report) {
+                               if (office != nullptr) office->OnFinished();
+                               frontend.Finish(std::move(report));
+                             }});
   const int status = frontend.Run();
   if (office != nullptr) office->Close(frontend);
   if (setup.before_exit) setup.before_exit();

@@ -60,6 +60,7 @@ JobDescription JobIn(const internal::Charter& charter) {
   for (const v1::Variable& each : job.setup.variables()) RememberSecret(each.name(), each.value());
   for (const v1::Variable& each : job.forwarded_variables)
     RememberSecret(each.name(), each.value());
+  for (const auto& webhook : job.hooks.webhooks) RememberSecret("webhook", webhook.url);
   return job;
 }
 

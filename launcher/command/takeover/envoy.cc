@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "launcher/base/system.h"
+#include "launcher/command/records/chronicle.h"
 #include "launcher/command/records/control_socket.h"
 #include "launcher/command/records/council_file.h"
 #include "launcher/command/records/job_folder.h"
@@ -95,7 +96,7 @@ void Envoy::OnNews(const internal::MirrorReply& news) {
   const bool is_at_home = file_.launching_host() == HostName();
   if (record.report().status() != v1::Report::RUNNING) {
     if (is_at_home) WriteMissingReports(record.report());
-    WriteRecord(folder_, record);
+    WriteRecord(folder_, WithEarlierChronicle(folder_, record));
     if (is_at_home) RemoveCouncilFile(folder_);
     ::unlink((folder_ / "socket").c_str());
     has_all_ = true;
@@ -104,7 +105,7 @@ void Envoy::OnNews(const internal::MirrorReply& news) {
   const std::optional<v1::JobRecord> ours = ReadRecord(folder_);
   if (ours && ours->report().status() == v1::Report::RUNNING &&
       (ours->pid() != record.pid() || ours->machine().host() != record.machine().host())) {
-    WriteRecord(folder_, record);
+    WriteRecord(folder_, WithEarlierChronicle(folder_, record));
   }
   if (!news.succession().councillors().empty() &&
       news.succession().SerializeAsString() != file_.succession().SerializeAsString()) {

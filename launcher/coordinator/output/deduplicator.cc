@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "launcher/base/text.h"
+#include "launcher/coordinator/output/likeness.h"
 
 namespace dslaunch {
 namespace {
@@ -39,12 +40,16 @@ void Deduplicator::Add(RankStream source, std::string_view bytes, WallTime time,
 
 void Deduplicator::Hold(RankStream source, std::string_view line, WallTime time,
                         Clock::time_point now) {
-  std::string key(1, static_cast<char>(source.stream));
-  key += line;
+  std::string key = static_cast<char>(source.stream) + Likeness(line);
+  std::string own(std::string_view(key).substr(1) == line ? "" : line);
   const auto [text, is_new] = texts_.try_emplace(std::move(key));
-  held_bytes_ += kBytesPerCopy + (is_new ? kBytesPerText + text->first.size() : 0);
+  held_bytes_ += kBytesPerCopy + own.size() + (is_new ? kBytesPerText + text->first.size() : 0);
   ++text->second[source.rank];
-  held_.push_back({.text = &*text, .rank = source.rank, .time = time, .deadline = now + kDelay});
+  held_.push_back({.text = &*text,
+                   .rank = source.rank,
+                   .time = time,
+                   .deadline = now + kDelay,
+                   .line = std::move(own)});
   Queue& queue = queues_[source.rank];
   queue.lines.push_back(std::prev(held_.end()));
 
@@ -55,7 +60,8 @@ void Deduplicator::Hold(RankStream source, std::string_view line, WallTime time,
 }
 
 void Deduplicator::ReleaseFirst(Rank rank, int depth) {
-  const Held first = *queues_.at(rank).lines.front();
+  const Held& front = *queues_.at(rank).lines.front();
+  const Held first{.text = front.text, .time = front.time};
   const auto& copies = first.text->second;
   std::vector<Rank> group;
   std::vector<Rank> behind;  // These have other lines to print before this one.
@@ -78,17 +84,27 @@ void Deduplicator::ReleaseFirst(Rank rank, int depth) {
   std::ranges::sort(group);
   const std::string_view key = first.text->first;
   output_({.ranks = group, .stream = static_cast<Stream>(key.front()), .time = first.time},
-          key.substr(1));
+          MergeFirst(group));
   for (const Rank member : group) DropFirst(member);
+}
+
+std::string Deduplicator::MergeFirst(std::span<const Rank> group) const {
+  const auto line_of = [this](Rank rank) {
+    const Held& held = *queues_.at(rank).lines.front();
+    return held.line.empty() ? std::string_view(held.text->first).substr(1) : held.line;
+  };
+  std::string merged(line_of(group.front()));
+  for (const Rank other : group.subspan(1)) merged = MergeAlike(merged, line_of(other));
+  return merged;
 }
 
 void Deduplicator::DropFirst(Rank rank) {
   Queue& queue = queues_.at(rank);
   auto& [key, copies] = *queue.lines.front()->text;
+  held_bytes_ -= kBytesPerCopy + queue.lines.front()->line.size();
   held_.erase(queue.lines.front());
   queue.lines.pop_front();
   queue.is_releasing = false;
-  held_bytes_ -= kBytesPerCopy;
   if (--copies.at(rank) == 0) copies.erase(rank);
   if (copies.empty()) {
     held_bytes_ -= kBytesPerText + key.size();

@@ -9,6 +9,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -18,8 +19,9 @@
 
 namespace dslaunch {
 
-/// Merges identical lines from different ranks. A line waits until every rank has printed it, or
-/// for kDelay, or until too much is waiting. Each rank's lines come out once each, in its order.
+/// Merges lines from different ranks that are alike: see likeness.h. A line waits until every rank
+/// has printed it, or for kDelay, or until too much is waiting. Each rank's lines come out once
+/// each, in its order.
 class Deduplicator {
  public:
   static constexpr std::chrono::seconds kDelay{1};
@@ -37,7 +39,8 @@ class Deduplicator {
   void ReleaseAll() { ReleaseDue(Clock::time_point::max()); }
 
  private:
-  /// Keyed by the stream's number and then the line: how many copies each rank has waiting.
+  /// Keyed by the stream's number and then the line's likeness: how many copies each rank has
+  /// waiting.
   using Texts = std::unordered_map<std::string, std::map<Rank, std::uint32_t>>;
   using Text = Texts::value_type;
 
@@ -46,6 +49,7 @@ class Deduplicator {
     Rank rank;
     WallTime time;
     Clock::time_point deadline;
+    std::string line;  ///< Empty if it is its own likeness.
   };
   struct Queue {
     std::deque<std::list<Held>::iterator> lines;
@@ -54,6 +58,7 @@ class Deduplicator {
 
   void Hold(RankStream source, std::string_view line, WallTime time, Clock::time_point now);
   void ReleaseFirst(Rank rank, int depth = 0);
+  [[nodiscard]] std::string MergeFirst(std::span<const Rank> group) const;
   void DropFirst(Rank rank);
 
   std::size_t rank_count_;

@@ -9,6 +9,7 @@
 #include "launcher/coordinator/output/renderer.h"
 #include "launcher/coordinator/output/report_files.h"
 #include "launcher/coordinator/output/standard_streams.h"
+#include "launcher/coordinator/output/step_summary.h"
 #include "launcher/coordinator/output/summary.h"
 
 namespace dslaunch {
@@ -21,6 +22,8 @@ void AnnounceEarlyFailure(const OutputOptions& options, const v1::Report& report
     renderer.Insert(Stream::kStderr, FormatAnnotation(report) + '\n');
   }
   static_cast<void>(WriteAll(STDERR_FILENO, renderer.Take(0)));
+
+  WriteStepSummary(report, environment);
 
   for (const auto& [stream, text] : StreamedReports(options, report)) {
     static_cast<void>(WriteAll(stream == Stream::kStdout ? STDOUT_FILENO : STDERR_FILENO, text));

@@ -32,8 +32,12 @@ Json ToJson(const v1::Progress& progress) {
   const std::map<std::string, double> sorted(progress.values().begin(), progress.values().end());
   for (const auto& [name, value] : sorted) values[ToUtf8(name)] = value;
   return {
-      {"step", progress.step()},
+      {"step", OrNull(!progress.lacks_step(), progress.step())},
+      {"total", OrNull(progress.has_total(), progress.total())},
       {"steps_per_second", OrNull(progress.steps_per_second() > 0, progress.steps_per_second())},
+      {"stale", progress.is_stale()},
+      {"age_seconds", OrNull(progress.has_age_seconds(), progress.age_seconds())},
+      {"source", absl::AsciiStrToLower(v1::Progress::Source_Name(progress.source()))},
       {"values", values}};
 }
 
@@ -43,6 +47,7 @@ Json ToJson(const v1::Cause& cause) {
           {"candidates", std::vector<Rank>(cause.candidates().begin(), cause.candidates().end())},
           {"host", TextOrNull(cause.host())},
           {"message", ToUtf8(cause.message())},
+          {"exception", TextOrNull(cause.exception())},
           {"last_lines", Texts(cause.last_lines())},
           {"traceback", TextOrNull(cause.traceback())}};
 }
@@ -117,12 +122,14 @@ std::string FormatJsonReport(const v1::Report& report) {
                {"attempts", report.attempts()},
                {"cause", OrNull(report.has_cause(), ToJson(report.cause()))},
                {"job_id", TextOrNull(report.job_id())},
+               {"name", TextOrNull(report.name())},
                {"command", Texts(report.command())},
                {"node_count", report.node_count()},
                {"spares", Texts(report.spares())},
                {"absent_nodes", Json::array()},
                {"started_at", OrNull(report.started_at_unix_ms() != 0, UtcTimestamp(started))},
                {"seconds", report.seconds()},
+               {"progress", OrNull(report.has_progress(), ToJson(report.progress()))},
                {"training", OrNull(report.has_training(), ToJson(report.training()))},
                {"log_dir", TextOrNull(report.log_dir())},
                {"takeovers", Json::array()},

@@ -23,6 +23,7 @@ struct TestCase {
   std::string type;
   std::string message;
   std::string details;
+  std::string earlier_failures;  ///< As XML.
 };
 
 void Blame(TestCase& test, Verdict verdict, const v1::Report& report) {
@@ -58,6 +59,22 @@ TestCase CaseOf(const v1::RankReport& rank) {
   return test;
 }
 
+/// As Maven Surefire writes the runs that it repeated. They fail nothing.
+void AddEarlierFailures(std::vector<TestCase>& tests, const v1::Report& report) {
+  for (const v1::AttemptReport& attempt : report.history()) {
+    const v1::Cause& cause = attempt.cause();
+    if (attempt.attempt() == report.attempts() || cause.kind() == v1::Cause::RESIZE) continue;
+    const std::string name = fmt::format("rank {}", cause.rank());
+    auto test = std::ranges::find(tests, name, &TestCase::name);
+    if (test == tests.end()) test = tests.begin();
+    test->earlier_failures += fmt::format(
+        "      <{0} type=\"{1}\" message=\"attempt {2}: {3}\"><stackTrace>{4}</stackTrace></{0}>\n",
+        test->verdict == Verdict::kPassed ? "flakyFailure" : "rerunFailure",
+        absl::AsciiStrToLower(v1::Cause::Kind_Name(cause.kind())), attempt.attempt(),
+        EscapeXml(Headline(cause)), EscapeXml(DescribeCause(cause)));
+  }
+}
+
 std::vector<TestCase> CasesOf(const v1::Report& report) {
   std::vector<TestCase> tests;
   bool is_explained = report.status() == v1::Report::SUCCEEDED;
@@ -72,20 +89,24 @@ std::vector<TestCase> CasesOf(const v1::Report& report) {
     tests.push_back({.name = "job", .seconds = report.seconds()});
     Blame(tests.back(), Verdict::kFailure, report);
   }
+  if (!tests.empty()) AddEarlierFailures(tests, report);
   return tests;
 }
 
 std::string ToXml(const TestCase& test) {
   const std::string opening = fmt::format(
       R"(    <testcase classname="dslaunch" name="{}" time="{:.3f}")", test.name, test.seconds);
-  if (test.verdict == Verdict::kPassed) return opening + "/>\n";
+  if (test.verdict == Verdict::kPassed) {
+    if (test.earlier_failures.empty()) return opening + "/>\n";
+    return fmt::format("{}>\n{}    </testcase>\n", opening, test.earlier_failures);
+  }
   const std::string outcome =
       test.verdict == Verdict::kSkipped
           ? fmt::format(R"(<skipped message="{}"/>)", EscapeXml(test.message))
           : fmt::format(R"(<{0} type="{1}" message="{2}">{3}</{0}>)",
                         test.verdict == Verdict::kFailure ? "failure" : "error", test.type,
                         EscapeXml(test.message), EscapeXml(test.details));
-  return fmt::format("{}>\n      {}\n    </testcase>\n", opening, outcome);
+  return fmt::format("{}>\n      {}\n{}    </testcase>\n", opening, outcome, test.earlier_failures);
 }
 
 std::string Property(std::string_view name, std::string_view value) {
@@ -113,6 +134,8 @@ std::string FormatJunitReport(const v1::Report& report) {
   xml += Property("schema", "1");
   xml += Property("job_id", report.job_id());
   xml += Property("exit_code", std::to_string(report.exit_code()));
+  xml += Property("restarts", std::to_string(CountRestarts(report)));
+  if (!report.name().empty()) xml += Property("name", report.name());
   xml += "    </properties>\n";
   for (const TestCase& test : tests) xml += ToXml(test);
   return xml + "  </testsuite>\n</testsuites>\n";

@@ -207,6 +207,12 @@ void WriteReportFiles(const OutputOptions& options, const v1::Report& report,
   if (failure) throw std::system_error(*failure);
 }
 
+void WriteLikeReport(const fs::path& path, std::string_view text) {
+  if (const int error = Write(Resolve(path), text)) {
+    throw std::system_error(error, std::generic_category(), "cannot write " + path.string());
+  }
+}
+
 std::vector<StreamedReport> StreamedReports(const OutputOptions& options,
                                             const v1::Report& report) {
   std::vector<StreamedReport> reports;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "dslaunch/v1/report.pb.h"
@@ -20,6 +21,9 @@ void ClearReportFiles(const OutputOptions& options);
 /// skipped from then on, as it may hold half a report.
 void WriteReportFiles(const OutputOptions& options, const v1::Report& report,
                       std::set<std::filesystem::path>& given_up);
+
+/// Any other text, in the same way. Throws std::system_error.
+void WriteLikeReport(const std::filesystem::path& path, std::string_view text);
 
 struct StreamedReport {
   Stream stream = Stream::kStdout;

@@ -3,13 +3,16 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <vector>
 
 #include "launcher/base/text.h"
 #include "launcher/coordinator/output/safe_text.h"
+#include "launcher/model/progress/job_progress.h"
 
 namespace dslaunch {
 namespace {
@@ -100,6 +103,67 @@ std::string DescribeEnd(const v1::RankReport& rank) {
   return rank.has_exit_code() ? fmt::format("exit code {}", rank.exit_code()) : "";
 }
 
+std::string DescribeCause(const v1::Cause& cause) {
+  std::string out;
+  for (const std::string& line : ToLines(cause.message())) {
+    if (line.empty()) continue;
+    // An error's further lines come indented already. A stack's frames keep their indent.
+    const bool is_indented =
+        !out.empty() && line.starts_with("  ") && cause.kind() != v1::Cause::HANG;
+    if (!out.empty()) out += "\n  ";
+    out += Printable(is_indented ? line.substr(2) : line);
+  }
+  AppendEvidence(out, cause);
+  return out;
+}
+
+std::string Headline(const v1::Cause& cause) {
+  constexpr std::size_t kLongest = 400;
+  const auto first_line = [](std::string_view text) {
+    return Clip(Printable(text.substr(0, text.find('\n'))), kLongest);
+  };
+  const std::string message = first_line(cause.message());
+  return cause.exception().empty() ? message : message + ": " + first_line(cause.exception());
+}
+
+std::string DescribeProgress(const v1::Progress& progress) {
+  std::vector<std::string> parts;
+  const auto step = static_cast<double>(progress.step());
+  const auto total = static_cast<double>(progress.total());
+  if (total > 0) {
+    parts.push_back(fmt::format("step {} of {} ({:.0f}%)", progress.step(), progress.total(),
+                                std::floor(100 * step / total)));
+  } else if (!progress.lacks_step()) {
+    parts.push_back(fmt::format("step {}", progress.step()));
+  }
+  if (const auto loss = progress.values().find("loss"); loss != progress.values().end()) {
+    parts.push_back(fmt::format("loss {:.4g}", loss->second));
+  }
+  // Only a rank that still runs has an age.
+  if (progress.has_age_seconds() && !DescribeRate(progress).empty()) {
+    parts.push_back(DescribeRate(progress));
+    if (const double rate = progress.steps_per_second(); rate > 0 && total > step) {
+      parts.push_back(FormatSeconds(std::ceil((total - step) / rate)) + " left");
+    }
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string DescribeRate(const v1::Progress& progress) {
+  if (!progress.is_stale()) return FormatRate(progress.steps_per_second());
+  return fmt::format("stale ({})", FormatSeconds(std::round(progress.age_seconds())));
+}
+
+std::string FormatSeconds(double seconds) {
+  constexpr double kLongest = 1e12;  // A job may print any rate.
+  const std::chrono::duration<double> time(std::min(seconds, kLongest));
+  return FormatDuration(std::chrono::round<Duration>(time));
+}
+
+std::uint32_t CountRestarts(const v1::Report& report) {
+  return std::max(report.attempts(), 1U) - 1;
+}
+
 std::string DescribeTraining(const v1::Report& report) {
   if (!report.has_training()) return "unknown, as no step was seen";
   const bool is_bound = report.training().is_upper_bound();
@@ -111,23 +175,13 @@ std::string DescribeTraining(const v1::Report& report) {
 std::string FormatSummary(const v1::Report& report) {
   std::string out;
   if (report.status() == v1::Report::SUCCEEDED) {
-    const auto took = std::chrono::round<Duration>(std::chrono::duration<double>(report.seconds()));
     out = fmt::format(
         "{} exited successfully in {}",
         report.world_size() == 1 ? "1 rank" : fmt::format("all {} ranks", report.world_size()),
-        FormatDuration(took));
+        FormatSeconds(report.seconds()));
   } else {
-    out = Outcome(report);
-    std::string_view separator = ": ";
-    for (const std::string& line : ToLines(report.cause().message())) {
-      if (line.empty()) continue;
-      // An error's further lines come indented already. A stack's frames keep their indent.
-      const bool is_indented =
-          separator != ": " && line.starts_with("  ") && report.cause().kind() != v1::Cause::HANG;
-      out += std::exchange(separator, "\n  ");
-      out += Printable(is_indented ? line.substr(2) : line);
-    }
-    AppendEvidence(out, report.cause());
+    const std::string cause = DescribeCause(report.cause());
+    out = Outcome(report) + (cause.empty() || cause.starts_with('\n') ? "" : ": ") + cause;
     AppendOtherRanks(out, report);
   }
   if (report.attempts() > 1) AppendField(out, "attempts", std::to_string(report.attempts()));

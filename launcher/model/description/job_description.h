@@ -4,8 +4,10 @@
 #include <csignal>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "dslaunch/v1/setup.pb.h"
@@ -50,6 +52,30 @@ struct Timeouts {
   Duration last_call = std::chrono::seconds(30);
 };
 
+/// Who is told what happens to a job.
+struct HookOptions {
+  struct Webhook {
+    std::string url;
+    bool is_slack = false;
+  };
+  std::vector<std::string> commands;
+  std::vector<Webhook> webhooks;
+  std::vector<std::string> events;  ///< Their names; empty for all.
+  Duration timeout = std::chrono::seconds(10);
+};
+
+struct MetricsAddress {
+  std::string host;
+  std::uint16_t port = 0;  ///< 0 for a free one.
+};
+
+/// How a job was asked for, so that it can be again. Secrets are already redacted.
+struct Recipe {
+  std::vector<std::pair<std::string, std::string>> flags;  ///< By their names in the table.
+  std::vector<std::string> command;
+  std::map<std::string, std::uint32_t> variable_checksums;
+};
+
 /// A job, with every flag, variable and file already read and checked.
 struct JobDescription {
   LaunchMethod method = LaunchMethod::kLocal;
@@ -90,6 +116,12 @@ struct JobDescription {
   bool save_pid = false;
   bool detach = false;
   bool allows_takeover = true;  ///< False for --no-takeover.
+
+  std::string name;
+  Recipe recipe;
+  std::vector<std::string> progress_patterns;
+  HookOptions hooks;
+  std::optional<MetricsAddress> metrics;
 
   /// For the user to hear once, before the job starts.
   std::vector<std::string> notices;

@@ -60,6 +60,10 @@ struct Warn {
   std::string text;
 };
 
+struct AnnounceStall {
+  std::string text;
+};
+
 struct AnnounceRestart {
   v1::AttemptReport attempt;  ///< The one that has ended.
   std::string next;           ///< "restart 2 of 3 in 1 s"
@@ -72,8 +76,9 @@ struct HintAtSilence {
 /// The report is final. Always the last action.
 struct Finish {};
 
-using Action = std::variant<FindRendezvous, StartRanks, StopRanks, ReadStacks, DropNode, RetryNode,
-                            CheckNodes, Say, Warn, AnnounceRestart, HintAtSilence, Finish>;
+using Action =
+    std::variant<FindRendezvous, StartRanks, StopRanks, ReadStacks, DropNode, RetryNode, CheckNodes,
+                 Say, Warn, AnnounceStall, AnnounceRestart, HintAtSilence, Finish>;
 using List = std::vector<Action>;
 
 }  // namespace dslaunch::action

@@ -53,7 +53,6 @@ AttemptState::AttemptState(Attempt number, std::vector<Member> members, Clock::t
   }
   with_output_ = with_processes_;
   started_at_.resize(ranks_.size());
-  progressed_at_.resize(ranks_.size());
 }
 
 NodeId AttemptState::NodeOf(Rank rank) const {
@@ -88,11 +87,9 @@ bool AttemptState::RecordEnd(NodeId node, const v1::RankEnded& end, Clock::time_
   return true;
 }
 
-void AttemptState::RecordProgress(NodeId node, Rank rank, const v1::Progress& progress,
-                                  Clock::time_point now) {
+void AttemptState::RecordProgress(NodeId node, Rank rank, const v1::Progress& progress) {
   if (!Owns(node, rank) || HasEnded(ranks_[rank])) return;
   *ranks_[rank].mutable_progress() = progress;
-  progressed_at_[rank] = now;
 }
 
 void AttemptState::RecordLoss(NodeId node, Clock::time_point now) {
@@ -178,14 +175,10 @@ void AttemptState::Conclude(bool was_cancelled, Clock::time_point now) {
 }
 
 std::vector<v1::RankReport> AttemptState::RanksAsOf(Clock::time_point now) const {
-  constexpr double kStaleSeconds = 30;
   std::vector<v1::RankReport> ranks = ranks_;
   for (v1::RankReport& rank : ranks) {
-    const double silence = Seconds(now - progressed_at_[rank.rank()]);
-    const bool is_overdue = silence * rank.progress().steps_per_second() > 3;
-    if (!HasEnded(rank) && silence > kStaleSeconds && is_overdue) {
-      rank.mutable_progress()->clear_steps_per_second();
-    }
+    if (rank.state() != v1::RankReport::RUNNING) continue;
+    rank.set_seconds(Seconds(now - started_at_[rank.rank()]));
   }
   return ranks;
 }

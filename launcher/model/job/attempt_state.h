@@ -53,7 +53,7 @@ class AttemptState {
   /// Whether it was news.
   [[nodiscard]] bool RecordEnd(NodeId node, const v1::RankEnded& end, Clock::time_point now);
 
-  void RecordProgress(NodeId node, Rank rank, const v1::Progress& progress, Clock::time_point now);
+  void RecordProgress(NodeId node, Rank rank, const v1::Progress& progress);
   void RecordIdle(NodeId node) { with_processes_.erase(node); }
   void RecordOutputEnd(NodeId node) { with_output_.erase(node); }
   void RecordLoss(NodeId node, Clock::time_point now);
@@ -94,7 +94,7 @@ class AttemptState {
   [[nodiscard]] bool IsCauseFinal() const { return is_cause_final_; }
   [[nodiscard]] Clock::time_point UsefulUntil() const { return useful_until_; }
   [[nodiscard]] Clock::duration Lasted(Clock::time_point now) const { return now - began_at_; }
-  /// Ranks, without the rate of one that has long stopped reporting.
+  /// Ranks, with how long each that still runs has run.
   [[nodiscard]] std::vector<v1::RankReport> RanksAsOf(Clock::time_point now) const;
   [[nodiscard]] v1::AttemptReport MakeReport(Clock::time_point now) const;
 
@@ -107,7 +107,6 @@ class AttemptState {
   std::map<NodeId, std::size_t> index_of_;
   std::vector<v1::RankReport> ranks_;
   std::vector<Clock::time_point> started_at_;
-  std::vector<Clock::time_point> progressed_at_;
   std::size_t succeeded_ = 0;
   std::set<NodeId> with_processes_;
   std::set<NodeId> with_output_;

@@ -71,6 +71,11 @@ Failure OfRank(Failure failure, const v1::RankReport& rank, v1::RankEnded end) {
   failure.cause.set_host(rank.host());
   *failure.cause.mutable_last_lines() = end.last_lines();
   failure.cause.set_traceback(end.traceback());
+  // Python exits with 1 after an exception. Otherwise it may have been handled, and only printed.
+  if (const auto found = ExceptionOf(end);
+      found && (found->is_surely_uncaught || (!end.has_signal() && end.exit_code() <= 1))) {
+    failure.cause.set_exception(found->exception);
+  }
   return failure;
 }
 

@@ -16,6 +16,7 @@ namespace {
 bool IsRemarkOrLook(const action::Action& action) {
   return std::holds_alternative<action::Say>(action) ||
          std::holds_alternative<action::Warn>(action) ||
+         std::holds_alternative<action::AnnounceStall>(action) ||
          std::holds_alternative<action::HintAtSilence>(action) ||
          std::holds_alternative<action::ReadStacks>(action);
 }

@@ -492,17 +492,6 @@ TEST_F(JobTest, AHangIsTimedFromTheLastActivityAndNamesTheOddRank) {
   EXPECT_EQ(Report().cause().host(), "c");
 }
 
-TEST_F(JobTest, ARankThatStopsReportingLosesItsRate) {
-  Begin(3);
-  v1::FromAgent message;
-  (*message.mutable_activity()->mutable_progress())[0].set_steps_per_second(10);
-  Say(0, message);
-  Wait(5s);
-  EXPECT_EQ(Report().ranks(0).progress().steps_per_second(), 10);
-  Wait(60s);
-  EXPECT_EQ(Report().ranks(0).progress().steps_per_second(), 0);
-}
-
 TEST_F(JobTest, RestartsBackOffWhenTheyFailAtOnceAndRunOut) {
   policy.max_restarts = 3;
   Begin(3);

@@ -178,7 +178,7 @@ void Supervisor::OnActivity(NodeId node, const v1::Activity& activity) {
   if (phase_ == Phase::kRunning && !state_.HasSucceeded()) rhythm_.Note(activity, now_);
   CatchUpWithRhythm();
   for (const auto& [rank, progress] : activity.progress()) {
-    state_.RecordProgress(node, rank, progress, now_);
+    state_.RecordProgress(node, rank, progress);
   }
 }
 
@@ -239,7 +239,7 @@ void Supervisor::OnGlance(const v1::Surveyed& found) {
     *hindsight_->findings.mutable_deadlock() = hang.cause;
   } else if (outcome == StallWatch::Outcome::kHung) {
     has_hinted_ = true;
-    actions_->emplace_back(action::Warn{fmt::format(
+    actions_->emplace_back(action::AnnounceStall{fmt::format(
         "the job has stood still for {}: {}{}", stalled, diagnosis.text,
         policy_->hang_timeout ? "" : "\nIt is left running; --hang-timeout would end it.")});
   } else {
@@ -259,7 +259,7 @@ void Supervisor::CatchUpWithRhythm() {
 
 void Supervisor::OnSilence(const v1::Cause& cause) {
   SuspectHang(cause);
-  actions_->emplace_back(action::Warn{"the job looks hung; reading its stacks"});
+  actions_->emplace_back(action::AnnounceStall{"the job looks hung; reading its stacks"});
   ReadStacks(v1::Survey::LAST_STACKS);
 }
 

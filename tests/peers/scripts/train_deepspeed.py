@@ -13,7 +13,7 @@ engine, *_ = deepspeed.initialize(
     args=args,
     model=model,
     optimizer=torch.optim.SGD(model.parameters(), lr=line_fit.LEARNING_RATE),
-    config={"train_micro_batch_size_per_gpu": 1},
+    config={"train_micro_batch_size_per_gpu": 1, "steps_per_print": 10},
 )
 inputs, targets = line_fit.batch(engine.global_rank)
 for _ in range(line_fit.STEPS):

@@ -1,0 +1,161 @@
+#include "launcher/command/flags/job_file.h"
+
+#define TOML_ENABLE_FORMATTERS 0
+#define TOML_MAX_NESTED_VALUES 8
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "launcher/base/errors.h"
+#include "launcher/base/redaction.h"
+#include "launcher/base/text.h"
+#include "launcher/command/flags/flag_lookup.h"
+#include "launcher/command/flags/user_file.h"
+#include "launcher/model/placement/text_file.h"
+
+namespace dslaunch {
+namespace {
+
+constexpr std::int64_t kJobFileSchema = 1;
+constexpr std::size_t kMaxJobFileBytes = std::size_t{1} << 20U;
+/// The library recurses over a.b.c..., and limits only arrays and braces.
+constexpr std::ptrdiff_t kMostDotsInALine = 1000;
+
+class JobFileReader {
+ public:
+  explicit JobFileReader(std::string_view file_name) : file_name_(file_name) {}
+
+  Preset Read(const toml::table& table) && {
+    if (const toml::node* schema = table.get("schema");
+        schema != nullptr && schema->value_exact<std::int64_t>() != kJobFileSchema) {
+      Fail(*schema, "this version of dslaunch reads only schema = 1");
+    }
+    for (const auto& [key, node] : table) {
+      if (key == "command") {
+        ReadCommand(node);
+      } else if (key == "env" && node.is_table()) {
+        ReadEnvTable(*node.as_table());
+      } else if (key != "schema") {
+        ReadFlag(key.str(), node);
+      }
+    }
+    return std::move(preset_);
+  }
+
+ private:
+  [[noreturn]] void Fail(const toml::node& node, std::string_view message) const {
+    throw UsageError(fmt::format("{}:{}: {}", file_name_, node.source().begin.line, message));
+  }
+
+  [[nodiscard]] std::string TextOf(std::string_view key, const toml::node& node) const {
+    if (const auto text = node.value_exact<std::string>()) {
+      if (text->find('\0') != std::string::npos) Fail(node, "a value cannot hold a zero byte");
+      return *text;
+    }
+    if (const auto number = node.value_exact<std::int64_t>()) return std::to_string(*number);
+    if (const auto number = node.value_exact<double>()) return fmt::format("{}", *number);
+    Fail(node, fmt::format("{} takes a number, or text in quotes", Quoted(key)));
+  }
+
+  /// Programs and variables get text, and 3.10 or 1e5 would not reach them as it is written.
+  [[nodiscard]] std::string ExactTextOf(std::string_view key, const toml::node& node) const {
+    if (node.is_floating_point()) {
+      Fail(node,
+           fmt::format("put the number for {} in quotes, to keep it as written", Quoted(key)));
+    }
+    return TextOf(key, node);
+  }
+
+  void Add(const Flag& flag, const toml::node& node, std::string text) {
+    const std::string source =
+        fmt::format("{} ({}:{})", Spelling(flag), file_name_, node.source().begin.line);
+    preset_.flags.emplace_back(&flag, Setting{source, std::move(text)});
+  }
+
+  void ReadCommand(const toml::node& node) {
+    if (const toml::array* words = node.as_array()) {
+      for (const toml::node& word : *words) preset_.command.push_back(ExactTextOf("command", word));
+    } else {
+      const std::string source =
+          fmt::format("{}:{}: command", file_name_, node.source().begin.line);
+      preset_.command = ParseWords({source, ExactTextOf("command", node)});
+    }
+    RememberSecrets(preset_.command);
+  }
+
+  void ReadEnvTable(const toml::table& table) {
+    for (const auto& [name, node] : table) {
+      if (name == "command")
+        Fail(node, "command is under [env] here; move [env] to the file's end");
+      if (!HasLowerCase(name.str()) || FindFlag(name.str(), FlagScope::kJob) == nullptr) {
+        Add(*FindFlag("env", FlagScope::kJob), node,
+            fmt::format("{}={}", name.str(), ExactTextOf(name.str(), node)));
+      } else {
+        Fail(node, fmt::format("the flag {} is under [env] here; move [env] to the file's end",
+                               name.str()));
+      }
+    }
+  }
+
+  void ReadFlag(std::string_view key, const toml::node& node) {
+    const std::string_view name = key.substr(std::min(key.find_first_not_of('-'), key.size()));
+    const Flag* flag = FindFlag(name, FlagScope::kJob);
+    if (flag == nullptr) {
+      const Flag* meant = SuggestFlag(name, FlagScope::kJob);
+      Fail(node, fmt::format("unknown key {}; {}", Quoted(key),
+                             meant != nullptr ? fmt::format("did you mean {}?", meant->name)
+                                              : "the keys are command, env and those of --help"));
+    }
+    for (const std::string_view own : {"job-file", "without", "help", "version"}) {
+      if (flag->name == own) Fail(node, fmt::format("{} is only for the command line", own));
+    }
+    if (!flag->repeats && !seen_.insert(flag).second) {
+      Fail(node, fmt::format("{} is given twice, in two spellings", flag->name));
+    }
+    if (flag->IsSwitch()) {
+      if (!node.is_boolean()) Fail(node, fmt::format("{} takes true or false", flag->name));
+      if (node.value_or(false)) Add(*flag, node, "");
+    } else if (const toml::array* values = node.as_array(); values != nullptr && flag->repeats) {
+      for (const toml::node& value : *values) Add(*flag, value, TextOf(key, value));
+    } else {
+      Add(*flag, node, flag->name == "name" ? ExactTextOf(key, node) : TextOf(key, node));
+    }
+  }
+
+  std::string_view file_name_;
+  std::set<const Flag*> seen_;
+  Preset preset_;
+};
+
+}  // namespace
+
+Preset ParseJobFile(std::string_view bytes, std::string_view file_name) {
+  if (bytes.size() > kMaxJobFileBytes) {
+    throw UsageError(fmt::format("{}: the file is larger than the limit of 1 MiB", file_name));
+  }
+  const std::string text = DecodeText(bytes, file_name);
+  for (const std::string_view line : Split(text, '\n')) {
+    if (std::ranges::count(line, '.') <= kMostDotsInALine) continue;
+    throw UsageError(fmt::format("{}:{}: the line has more than {} dots; break it up", file_name,
+                                 SourceText::File(file_name, text).LineOf(line), kMostDotsInALine));
+  }
+  try {
+    return JobFileReader(file_name).Read(toml::parse(text));
+  } catch (const toml::parse_error& error) {
+    throw UsageError(fmt::format(
+        "{}:{}:{}: {}; a job file is TOML, with lines like hostfile = \"hosts\"", file_name,
+        error.source().begin.line, error.source().begin.column, error.description()));
+  }
+}
+
+Preset ReadJobFile(const std::filesystem::path& path) {
+  return ParseJobFile(ReadUserFile(path, "job file"), path.native());
+}
+
+}  // namespace dslaunch
