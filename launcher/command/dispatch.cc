@@ -23,6 +23,7 @@
 #include "launcher/command/attach.h"
 #include "launcher/command/check/check.h"
 #include "launcher/command/flags/command_line.h"
+#include "launcher/command/hooks/hooks.h"
 #include "launcher/command/pictures/report_page.h"
 #include "launcher/command/pictures/top.h"
 #include "launcher/command/records/commands.h"
@@ -73,6 +74,7 @@ struct CommandRunner {
     return error == 0 ? 0 : StdoutFailure(error).exit_code;
   }
   int operator()(const RunCommand& run) const {
+    ::unsetenv("DSLAUNCH_WEBHOOK");  // NOLINT(concurrency-mt-unsafe): ranks have no need of it.
     ClearReportFiles(run.job.output);
     return RunJob(run.job);
   }
@@ -107,26 +109,35 @@ struct CommandRunner {
   int operator()(const RerunCommand& rerun) const { return std::visit(*this, PrepareRerun(rerun)); }
 };
 
-int FailEarly(const std::vector<std::string>& argv, const Failure& failure) {
-  const v1::Report report = Redacted(ReportOf(failure));
+int FailEarly(const std::vector<std::string>& argv, const Environment& environment,
+              const Failure& failure) {
+  v1::Report report = Redacted(ReportOf(failure));
   TellCaller(report.cause().message());
   AnnounceEarlyFailure(FindReportFiles(argv), report);
+  // Whoever has mistyped a flag at a terminal needs no message on the phone.
+  if (::isatty(STDERR_FILENO) == 0) {
+    const JobDescription job = FindHooks(argv, environment);
+    report.set_name(job.name);
+    TellHooksOfEarlyFailure(job.hooks, report);
+  }
   return failure.exit_code;
 }
 
 }  // namespace
 
 int RunCommandLine(const std::vector<std::string>& argv) {
+  const Environment environment = CurrentEnvironment();
   try {
     PrepareProcess();
-    const Environment environment = CurrentEnvironment();
     RememberSecrets(argv);
     for (const auto& [name, value] : environment) RememberSecret(name, value);
     return std::visit(CommandRunner(), ParseCommandLine(argv, environment));
   } catch (const UsageError& error) {
-    return FailEarly(argv, MakeFailure(v1::Cause::USAGE, exit_status::kUsage, error.what()));
+    return FailEarly(argv, environment,
+                     MakeFailure(v1::Cause::USAGE, exit_status::kUsage, error.what()));
   } catch (const std::exception& error) {
-    return FailEarly(argv, MakeFailure(v1::Cause::LAUNCHER, exit_status::kLauncher, error.what()));
+    return FailEarly(argv, environment,
+                     MakeFailure(v1::Cause::LAUNCHER, exit_status::kLauncher, error.what()));
   }
 }
 

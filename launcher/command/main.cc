@@ -9,7 +9,7 @@
 
 namespace {
 
-/// Copies main's arguments, and blanks the values of --env and --webhook in the originals. Any user
+/// Copies main's arguments, and blanks the values of --env and of hooks in the originals. Any user
 /// of the machine can read those, in this process and in each that it forks.
 std::vector<std::string> TakeArguments(std::span<char*> originals) {
   std::vector<std::string> argv(originals.begin(), originals.end());
@@ -18,8 +18,9 @@ std::vector<std::string> TakeArguments(std::span<char*> originals) {
     const std::string& word = argv[i];
     // Where the secret begins.
     std::size_t from = word.size();
-    if (argv[i - 1] == "--webhook") from = 0;
-    if (word.starts_with("--webhook=")) from = word.find('=') + 1;
+    if (argv[i - 1] == "--webhook" || argv[i - 1] == "--on-event") from = 0;
+    if (word.starts_with("--webhook=") || word.starts_with("--on-event="))
+      from = word.find('=') + 1;
     if (word.starts_with("--env=") || argv[i - 1] == "--env") {
       const std::size_t name = word.starts_with("--env=") ? word.find('=') + 1 : 0;
       from = std::min(word.find('=', name), word.size() - 1) + 1;

@@ -94,7 +94,10 @@ def flags_for(options: Options) -> list[str]:
         flags.append(
             f"--env={name}={value}" if _STEERS_LAUNCHER.fullmatch(name) else f"--env={name}"
         )
-    return flags + as_words(options.get("flags") or (), "flags")
+    others = as_words(options.get("flags") or (), "flags")
+    if any(re.match(r"--job[-_]file(=|$)", word) for word in others):
+        raise UsageError("flags: a job file has a program of its own; give its flags here instead")
+    return flags + others
 
 
 def environment_for(options: Options) -> dict[str, str]:

@@ -26,15 +26,19 @@ class Cause:
     rank: int | None = None
     candidates: tuple[int, ...] = ()
     host: str | None = None
+    exception: str | None = None
     last_lines: tuple[str, ...] = ()
     traceback: str | None = None
 
 
 @dataclass(frozen=True)
 class Progress:
-    """A rank's latest step. A value that is not finite is None."""
+    """The latest step of a job or a rank. A value that is not finite is None.
 
-    step: int
+    So is the step of a job that has printed only a loss.
+    """
+
+    step: int | None = None
     total: int | None = None
     steps_per_second: float | None = None
     values: Mapping[str, float | None] = field(default_factory=dict, hash=False)
@@ -115,6 +119,7 @@ class Report:
     node_count: int = 0
     attempts: int = 0
     log_dir: str | None = None
+    progress: Progress | None = None
     training: Training | None = None
     history: tuple[Attempt, ...] = field(default=(), repr=False)
     ranks: tuple[Rank, ...] = field(default=(), repr=False)

@@ -7,6 +7,8 @@ import shutil
 import signal
 import socket
 import ssl
+import subprocess
+import threading
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -69,6 +71,21 @@ def test_a_hang_is_a_stall_and_then_a_failure(dslaunch):
     )
 
 
+@pytest.mark.parametrize("mistake", [("--hostfile", "missing"), ("--log-dir", "/dev/null/logs")])
+def test_a_job_that_cannot_start_says_so(dslaunch, mistake):
+    assert dslaunch.run(*COLLECT, "--name", "night", *mistake, "true").code == 2
+    failure, end = events_of(dslaunch)
+    assert (failure["cause"]["kind"], end["event"], end["exit_code"]) == ("usage", "end", 2)
+    assert failure["text"].startswith("night: failed: ")
+
+
+def test_a_success_that_loses_its_output_does_not_end_as_one(dslaunch):
+    job = dslaunch.start(*COLLECT, "--report", "r.json", "seq", 60000, stdout=subprocess.PIPE)
+    wait_until((dslaunch.folder / "r.json").exists, "the ranks have succeeded")
+    job.process.stdout.close()
+    assert job.wait().code == events_of(dslaunch)[-1]["exit_code"] == 141
+
+
 def test_a_hook_can_stop_a_job_whose_loss_is_nan_and_write_its_page(dslaunch):
     script = python_rank(dslaunch, 'print("step=3 loss=nan"); linger()')
     hook = f"""case $DSLAUNCH_EVENT in
@@ -128,12 +145,23 @@ def test_a_successor_goes_on_telling_and_keeps_the_curve(dslaunch):
 @needs_curl
 def test_a_webhook_gets_the_verdict_and_its_address_stays_secret(dslaunch):
     path = '/T0/{a,b}/Xk29fjs8"\\q?$HOME'
-    with webhook() as (url, posts):
-        job = dslaunch.start("--webhook", url + path, python_rank(dslaunch, "linger()"))
+    answers = threading.Event()
+    with webhook(answers=answers) as (url, posts):
+        job = dslaunch.start(
+            "--hook-timeout", 100, "--webhook", url + path, python_rank(dslaunch, "linger()")
+        )
         wait_until(lambda: posts, "the start has been posted")
+        wait_until(lambda: job.processes("python3"), "the rank runs")
+        assert job.processes("curl")
         for pid in job.processes():
             assert b"Xk29" not in Path(f"/proc/{pid}/cmdline").read_bytes()
         os.kill(job.pid_of_rank(0, "python3"), signal.SIGKILL)
+        # Neither of these may cost an event.
+        wait_until(lambda: "waiting for the hooks" in job.stderr, "the job is over")
+        job.process.terminate()
+        stopper = dslaunch.start("stop", "last")
+        wait_until(lambda: "waiting for" in stopper.stderr, "the stop has been asked for")
+        answers.set()
         assert job.wait().code == 137
     assert [(post["event"], post["path"]) for post in posts] == [
         (event, path) for event in ("start", "failure", "end")
@@ -160,21 +188,21 @@ def test_slack_gets_text_that_mentions_nobody(dslaunch):
 
 
 @needs_curl
-def test_https_is_verified_and_a_refusal_is_only_a_warning(dslaunch):
+def test_https_is_verified_and_a_redirection_is_only_a_warning(dslaunch):
     key, certificate = dslaunch.folder / "key", dslaunch.folder / "certificate"
     make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=hook"
     where = ("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate)
     assert dslaunch.run(*make.split(), *where, command=["openssl"]).code == 0
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    with webhook(status=403, tls=tls) as (url, posts):
+    with webhook(status=308, tls=tls) as (url, posts):
         flags = ("--webhook", url, "--events", "end", "true")
         unknown = dslaunch.run(*flags)
         assert (unknown.code, posts) == (0, [])
         assert "--webhook for `end` exited with code 60" in unknown.stderr
         refused = dslaunch.run(*flags, env={"CURL_CA_BUNDLE": str(certificate)})
         assert (refused.code, len(posts)) == (0, 1)
-        assert "403" in refused.stderr
+        assert "redirects" in refused.stderr
 
 
 def test_metrics_are_served_on_loopback(dslaunch):

@@ -47,3 +47,11 @@ def test_progress_has_its_total_and_source(launcher):
 
     assert (progress.step, progress.total, progress.stale) == (3, 10, False)
     assert (progress.age_seconds, progress.source) == (None, "bar")
+
+
+def test_a_loss_without_a_step_is_the_jobs_alone(launcher):
+    report = dslaunch.launch(python_rank(launcher, "print('Loss: 0.5'); {}['key']")).wait(DEADLINE)
+
+    assert (report.progress.step, report.progress.values) == (None, {"loss": 0.5})
+    assert report.ranks[0].progress is None
+    assert report.cause.exception == "KeyError: 'key'"

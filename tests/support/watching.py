@@ -5,7 +5,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from support.jobs import wait_until
+from support.jobs import DEADLINE, wait_until
 
 
 def ask(dslaunch, *args, **options):
@@ -32,8 +32,9 @@ def status_when(dslaunch, job, condition, **options):
 
 
 @contextlib.contextmanager
-def webhook(status=200, tls=None):
-    """Yields a URL on loopback, and the list of what has been posted to it."""
+def webhook(status=200, tls=None, answers=None):
+    """Yields a URL on loopback, and the list of what has been posted to it. It holds its
+    answers back until the event `answers` is set."""
     posts = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -41,7 +42,10 @@ def webhook(status=200, tls=None):
             assert self.headers["Content-Type"] == "application/json"
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             posts.append(body | {"path": self.path})
+            if answers:
+                answers.wait(DEADLINE)
             self.send_response(status)
+            self.send_header("Location", "/elsewhere")
             self.end_headers()
 
         def log_message(self, *_):

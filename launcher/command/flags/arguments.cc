@@ -127,7 +127,8 @@ void Arguments::SkipUnknown(std::string_view word, Words& rest) {
 void Arguments::Store(const Flag& flag, Setting setting) {
   const bool is_empty = !flag.IsSwitch() && setting.text.empty();
   if (is_empty && !MayBeEmpty(flag)) {
-    Fail(fmt::format("{0} was given an empty value; write {0} {1}", setting.source, flag.value));
+    Fail(fmt::format("{} was given an empty value; write {} {}", setting.source,
+                     setting.source.substr(0, setting.source.find(' ')), flag.value));
   } else if (is_empty || (!flag.unset.empty() && setting.text == flag.unset)) {
     given_[&flag].clear();
   } else if (flag.handling == Handling::kRefused) {
@@ -179,7 +180,7 @@ void Arguments::Underlay(Preset preset) {
 
 void Arguments::Anchor(const std::filesystem::path& folder) {
   for (auto& [flag, settings] : given_) {
-    if (flag->value != "FILE" && flag->value != "DIR" && flag->value != "PATH") continue;
+    if (!flag->TakesPath()) continue;
     for (Setting& setting : settings) {
       if (setting.text != "-") setting.text = folder / setting.text;
     }

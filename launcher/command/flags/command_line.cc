@@ -12,6 +12,7 @@
 #include "launcher/command/flags/output_flags.h"
 #include "launcher/command/flags/recipe.h"
 #include "launcher/command/flags/subcommands.h"
+#include "launcher/command/flags/watch_flags.h"
 
 namespace dslaunch {
 namespace {
@@ -91,7 +92,8 @@ Command ParseDaemon(const Invocation& invocation, const Environment& environment
 }
 
 void UnderlayJobFile(Arguments& arguments) {
-  if (const auto file = arguments.Take("job-file")) arguments.Underlay(ReadJobFile(file->text));
+  const auto file = arguments.Take("job-file");
+  if (file) arguments.Underlay(ReadJobFile(file->text));
 }
 
 Command FinishJob(Arguments& arguments, bool is_check, const Environment& environment) {
@@ -115,6 +117,20 @@ Command ParseJob(const Invocation& invocation, const Environment& environment) {
   if (arguments.Has("version")) return PrintCommand{std::string(kVersionLine)};
   UnderlayJobFile(arguments);
   return FinishJob(arguments, invocation.subcommand == "check", environment);
+}
+
+/// Those of a command line that may be wrong. Nothing unless it was meant to run a job.
+std::optional<Arguments> FindJobArguments(std::span<const std::string> argv) {
+  const Invocation invocation = SplitInvocation(argv);
+  if (!invocation.subcommand.empty()) return std::nullopt;
+  Arguments arguments(invocation.words, FlagScope::kJob, invocation.peer);
+  try {
+    UnderlayJobFile(arguments);
+  } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch): the flags may still name files.
+  }
+  if (arguments.Has("help") || arguments.Has("version") || arguments.Has("dry-run"))
+    return std::nullopt;
+  return arguments;
 }
 
 /// Flags may stand on either side of JOB.
@@ -179,15 +195,9 @@ std::size_t CountOwnWords(std::span<const std::string> argv) {
 }
 
 OutputOptions FindReportFiles(std::span<const std::string> argv) {
-  const Invocation invocation = SplitInvocation(argv);
-  if (!invocation.subcommand.empty()) return {};
-  Arguments arguments(invocation.words, FlagScope::kJob, invocation.peer);
-  // These run no job, so the last job's report still stands.
-  if (arguments.Has("help") || arguments.Has("version") || arguments.Has("dry-run")) return {};
-  try {
-    UnderlayJobFile(arguments);
-  } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch): the flags may still name files.
-  }
+  std::optional<Arguments> found = FindJobArguments(argv);
+  if (!found) return {};  // The last job's report still stands.
+  Arguments& arguments = *found;
   try {
     OutputOptions options = ReadReportFlags(arguments);
     // A program that reads our stderr needs the error in the format that it asked for.
@@ -197,6 +207,16 @@ OutputOptions FindReportFiles(std::span<const std::string> argv) {
   } catch (const UsageError&) {
     return {};  // ParseCommandLine will say what is wrong.
   }
+}
+
+JobDescription FindHooks(std::span<const std::string> argv, const Environment& environment) {
+  JobDescription job;
+  try {
+    if (auto arguments = FindJobArguments(argv)) ReadNameAndHooks(*arguments, environment, job);
+  } catch (const UsageError&) {
+    return {};  // They may be the very mistake.
+  }
+  return job;
 }
 
 }  // namespace dslaunch

@@ -68,4 +68,8 @@ using Command = std::variant<PrintCommand, RunCommand, CheckCommand, KeygenComma
 /// error replaces a stale report. Never throws UsageError.
 [[nodiscard]] OutputOptions FindReportFiles(std::span<const std::string> argv);
 
+/// Likewise its name and hooks, as far as they can be read.
+[[nodiscard]] JobDescription FindHooks(std::span<const std::string> argv,
+                                       const Environment& environment);
+
 }  // namespace dslaunch

@@ -51,6 +51,9 @@ struct Flag {
   std::string_view only_for;  ///< "ps, status"; empty if each subcommand of its scope takes it.
 
   [[nodiscard]] bool IsSwitch() const { return value.empty(); }
+  [[nodiscard]] bool TakesPath() const {
+    return value == "FILE" || value == "DIR" || value == "PATH";
+  }
   [[nodiscard]] bool BelongsTo(Owner peer) const {
     return owner == peer || owner == Owner::kBothPeers;
   }

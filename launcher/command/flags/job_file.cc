@@ -3,7 +3,10 @@
 #define TOML_ENABLE_FORMATTERS 0
 #define TOML_MAX_NESTED_VALUES 8
 
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <re2/re2.h>
 #include <toml++/toml.h>
 
 #include <algorithm>
@@ -14,6 +17,7 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/base/redaction.h"
+#include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/command/flags/flag_lookup.h"
 #include "launcher/command/flags/user_file.h"
@@ -59,17 +63,45 @@ class JobFileReader {
       return *text;
     }
     if (const auto number = node.value_exact<std::int64_t>()) return std::to_string(*number);
-    if (const auto number = node.value_exact<double>()) return fmt::format("{}", *number);
-    Fail(node, fmt::format("{} takes a number, or text in quotes", Quoted(key)));
-  }
-
-  /// Programs and variables get text, and 3.10 or 1e5 would not reach them as it is written.
-  [[nodiscard]] std::string ExactTextOf(std::string_view key, const toml::node& node) const {
-    if (node.is_floating_point()) {
+    if (const auto truth = node.value_exact<bool>()) return *truth ? "true" : "false";
+    if (node.is_floating_point()) {  // 3.10 or 1e5 would not arrive as it is written.
       Fail(node,
            fmt::format("put the number for {} in quotes, to keep it as written", Quoted(key)));
     }
-    return TextOf(key, node);
+    Fail(node, fmt::format("{} takes a number, or text in quotes", Quoted(key)));
+  }
+
+  [[nodiscard]] std::string ValueOf(const Flag& flag, const toml::node& node) const {
+    if (flag.value == "TIME") {
+      if (const auto seconds = node.value_exact<double>()) return fmt::format("{:f}", *seconds);
+      if (const auto time = node.value_exact<toml::time>()) {
+        return fmt::format("{:02}:{:02}:{:02}", time->hour, time->minute, time->second);
+      }
+    }
+    if (const toml::array* list = node.as_array();
+        list != nullptr && flag.value.ends_with(",...")) {
+      std::vector<std::string> items;
+      for (const toml::node& item : *list) items.push_back(TextOf(flag.name, item));
+      return fmt::format("{}", fmt::join(items, ","));
+    }
+    if (node.is_boolean()) Fail(node, fmt::format("{} takes {}", flag.name, flag.value));
+    const std::string text = TextOf(flag.name, node);
+    if (!flag.TakesPath() || (text != "~" && !text.starts_with("~/"))) return text;
+    return Lookup(CurrentEnvironment(), "HOME").value_or(AccountHome()) + text.substr(1);
+  }
+
+  /// As a shell splits it. What a shell would go on to do is refused.
+  [[nodiscard]] std::vector<std::string> SplitCommand(const toml::node& node) const {
+    std::string text = absl::StrReplaceAll(TextOf("command", node), {{"\\\n", ""}});
+    const std::string source = fmt::format("{}:{}: command", file_name_, node.source().begin.line);
+    std::vector<std::string> words = ParseWords({source, text});
+    RE2::GlobalReplace(&text, R"('[^']*'|"(?:[^"\\]|\\.)*"|\\.)", "x");
+    if (std::string sign; RE2::PartialMatch(text, R"(([|&;<>$`]|(?:^|\s)[#~]))", &sign)) {
+      Fail(node,
+           fmt::format("command has {}, and no shell will read it; quote it, or use sh -c '...'",
+                       Quoted(Trim(sign))));
+    }
+    return words;
   }
 
   void Add(const Flag& flag, const toml::node& node, std::string text) {
@@ -80,11 +112,9 @@ class JobFileReader {
 
   void ReadCommand(const toml::node& node) {
     if (const toml::array* words = node.as_array()) {
-      for (const toml::node& word : *words) preset_.command.push_back(ExactTextOf("command", word));
+      for (const toml::node& word : *words) preset_.command.push_back(TextOf("command", word));
     } else {
-      const std::string source =
-          fmt::format("{}:{}: command", file_name_, node.source().begin.line);
-      preset_.command = ParseWords({source, ExactTextOf("command", node)});
+      preset_.command = SplitCommand(node);
     }
     RememberSecrets(preset_.command);
   }
@@ -95,7 +125,7 @@ class JobFileReader {
         Fail(node, "command is under [env] here; move [env] to the file's end");
       if (!HasLowerCase(name.str()) || FindFlag(name.str(), FlagScope::kJob) == nullptr) {
         Add(*FindFlag("env", FlagScope::kJob), node,
-            fmt::format("{}={}", name.str(), ExactTextOf(name.str(), node)));
+            fmt::format("{}={}", name.str(), TextOf(name.str(), node)));
       } else {
         Fail(node, fmt::format("the flag {} is under [env] here; move [env] to the file's end",
                                name.str()));
@@ -122,9 +152,9 @@ class JobFileReader {
       if (!node.is_boolean()) Fail(node, fmt::format("{} takes true or false", flag->name));
       if (node.value_or(false)) Add(*flag, node, "");
     } else if (const toml::array* values = node.as_array(); values != nullptr && flag->repeats) {
-      for (const toml::node& value : *values) Add(*flag, value, TextOf(key, value));
+      for (const toml::node& value : *values) Add(*flag, value, ValueOf(*flag, value));
     } else {
-      Add(*flag, node, flag->name == "name" ? ExactTextOf(key, node) : TextOf(key, node));
+      Add(*flag, node, ValueOf(*flag, node));
     }
   }
 

@@ -64,6 +64,20 @@ TEST_F(JobFile, StandsForFlagsAndTheCommand) {
   EXPECT_THAT(job.notices, testing::IsEmpty());
 }
 
+TEST_F(JobFile, TakesWhatPeoplePaste) {
+  Write("job.toml",
+        "command = '''x \\\n  --a '$b#'\n'''\ntimeout = 01:30:00\nlog-dir = '~/logs'\n"
+        "on-event = 'c'\nevents = ['failure', 'end']\nenv.A = true");
+  const JobDescription job = Job("dslaunch --job-file job.toml");
+  EXPECT_THAT(job.PrintableCommand(), ElementsAre("x", "--a", "$b#"));
+  EXPECT_EQ(job.timeouts.job, std::chrono::minutes(90));
+  EXPECT_TRUE(job.output.log_dir.is_absolute());
+  EXPECT_THAT(job.hooks.events, ElementsAre("failure", "end"));
+  EXPECT_EQ(Variable(job, "A"), "true");
+  EXPECT_THAT(MistakeIn("command = 'x > log'"), HasSubstr(R"(job.toml:1: command has ">")"));
+  EXPECT_THAT(MistakeIn("command = 'x # note'"), HasSubstr(R"(command has "#")"));
+}
+
 TEST_F(JobFile, TheCommandLineWinsOnEitherSide) {
   Write("job.toml", kWholeFile);
   const JobDescription job =
@@ -140,17 +154,27 @@ TEST_F(JobFile, ARerunNeverPassesARedactedSecretOn) {
   environment["HF_TOKEN"] = "mine";
   EXPECT_EQ(Variable(Rerun(with_variable, "last"), "HF_TOKEN"), "mine");
 
+  const JobDescription harmless = Job("dslaunch x --eos_token '</s>' data.label_key=label");
+  EXPECT_THAT(Rerun(harmless, "last").setup.program().arguments(),
+              ElementsAre("--eos_token", "</s>", "data.label_key=label"));
+  const JobDescription with_hook = Job("dslaunch --on-event 'curl https://a/hooks/Xk29' x");
+  EXPECT_THAT([&] { return Rerun(with_hook, "last"); }, IsRefusedWith("'curl <redacted>'"));
+
   const JobDescription with_argument = Job("dslaunch x --api-key hunter2");
   EXPECT_THAT([&] { return Rerun(with_argument, "last"); }, IsRefusedWith("write it out"));
   EXPECT_EQ(Rerun(with_argument, "last x --api-key new").setup.program().arguments(1), "new");
 }
 
 TEST_F(JobFile, ARerunNamesTheVariablesThatHaveChanged) {
-  environment = {{"CUDA_VISIBLE_DEVICES", "0"}, {"NCCL_DEBUG", "INFO"}, {"EDITOR", "vi"}};
-  const JobDescription first = Job("dslaunch x");
-  environment = {{"CUDA_VISIBLE_DEVICES", "1"}, {"NCCL_DEBUG", "INFO"}, {"OMP_NUM_THREADS", "2"}};
+  environment = {
+      {"CUDA_VISIBLE_DEVICES", "0"}, {"NCCL_DEBUG", "INFO"}, {"EDITOR", "vi"}, {"SEED", "1"}};
+  const JobDescription first = Job("dslaunch --env SEED x");
+  environment = {{"CUDA_VISIBLE_DEVICES", "1"},
+                 {"NCCL_DEBUG", "INFO"},
+                 {"OMP_NUM_THREADS", "2"},
+                 {"SEED", "2"}};
   EXPECT_THAT(Rerun(first, "last").notices,
-              ElementsAre(testing::EndsWith(": CUDA_VISIBLE_DEVICES, OMP_NUM_THREADS")));
+              ElementsAre(testing::EndsWith(": CUDA_VISIBLE_DEVICES, OMP_NUM_THREADS, SEED")));
 }
 
 }  // namespace

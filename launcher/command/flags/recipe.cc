@@ -4,6 +4,7 @@
 #include <absl/strings/match.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <boost/crc.hpp>
@@ -11,6 +12,7 @@
 
 #include "launcher/base/errors.h"
 #include "launcher/base/redaction.h"
+#include "launcher/base/system.h"
 #include "launcher/base/text.h"
 #include "launcher/command/flags/flag_lookup.h"
 #include "launcher/command/flags/variables.h"
@@ -26,21 +28,52 @@ std::string AssignedName(const std::string& setting) {
 
 std::string WithoutSecrets(const Flag& flag, const std::string& value) {
   if (flag.name == "webhook") return std::string(kRedacted);
+  if (flag.name == "on-event") {
+    std::string command = RedactVariable("", value);
+    RE2::GlobalReplace(&command, R"((?i)https?://\S*(hook|/bot|token)[^\s'"]*)", kRedacted);
+    return command;
+  }
   if (flag.name != "env" || AssignedName(value) == value) return RedactVariable("", value);
   const std::string name = AssignedName(value);
   return name + '=' + RedactVariable(name, value.substr(name.size() + 1));
 }
 
-std::map<std::string, std::uint32_t> ChecksumsOf(const Environment& environment) {
+/// Messages may hide `--eos_token '</s>'` and `data.label_key=label` too, but a rerun needs them.
+bool IsOrdinarySetting(const std::string& name, const std::string& value) {
+  return RE2::FullMatch(name, R"((?i)-*[a-z][\w.-]*[-_](key|token))") &&
+         !RE2::PartialMatch(name,
+                            "(?i)api|access|auth|secret|private|pass|hf|hub|hugging|wandb|openai|"
+                            "licen|bearer|session|git|slack|ssh|crypt|sign|master|refresh|bot") &&
+         RE2::FullMatch(value, R"(\D{1,15}|\d{1,6})");
+}
+
+std::vector<std::string> CommandWithoutSecrets(const std::vector<std::string>& words) {
+  std::vector<std::string> kept = RedactCommand(words);
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    if (kept[i] == words[i]) continue;
+    const std::string name = AssignedName(words[i]);
+    const bool is_ordinary = name == words[i]
+                                 ? IsOrdinarySetting(words[i - 1], words[i])
+                                 : IsOrdinarySetting(name, words[i].substr(name.size() + 1));
+    if (is_ordinary) kept[i] = words[i];
+  }
+  return kept;
+}
+
+std::map<std::string, std::uint32_t> ChecksumsOf(const Arguments& arguments,
+                                                 const Environment& environment) {
+  std::set<std::string, std::less<>> also = {"SLURM_JOB_NODELIST", "DSLAUNCH_WEBHOOK"};
+  for (const auto& [flag, setting] : arguments.Given()) {
+    if (flag->name == "env") also.insert(setting.text);
+  }
   std::map<std::string, std::uint32_t> checksums;
   for (const auto& [name, value] : environment) {
-    const bool shapes_job =
-        IsForwarded(name) || name.ends_with("_VISIBLE_DEVICES") || name.starts_with("PET_");
-    const bool is_plain_name = std::ranges::all_of(name, absl::ascii_isgraph);
-    // A short secret could be found from its checksum.
-    if (!shapes_job || !is_plain_name || RedactVariable(name, value) != value) continue;
+    const bool shapes_job = IsForwarded(name) || name.ends_with("_VISIBLE_DEVICES") ||
+                            name.starts_with("PET_") || also.contains(name);
+    if (!shapes_job || !std::ranges::all_of(name, absl::ascii_isgraph)) continue;
+    // A short secret could be found from its checksum, so only its presence is noted.
     boost::crc_32_type checksum;
-    checksum.process_bytes(value.data(), value.size());
+    if (RedactVariable(name, value) == value) checksum.process_bytes(value.data(), value.size());
     checksums[name] = checksum.checksum();
   }
   return checksums;
@@ -49,7 +82,8 @@ std::map<std::string, std::uint32_t> ChecksumsOf(const Environment& environment)
 void NoticeChangedVariables(Arguments& arguments, const Recipe& recipe,
                             const Environment& environment) {
   std::vector<std::pair<std::string, std::uint32_t>> differing;
-  std::ranges::set_symmetric_difference(recipe.variable_checksums, ChecksumsOf(environment),
+  std::ranges::set_symmetric_difference(recipe.variable_checksums,
+                                        ChecksumsOf(arguments, environment),
                                         std::back_inserter(differing));
   std::set<std::string> names;
   for (const auto& [name, checksum] : differing) names.insert(name);
@@ -67,7 +101,7 @@ std::optional<std::string> MakeUpForSecret(const Arguments& arguments, const Fla
     if (given == &flag && (!is_env || AssignedName(setting.text) == AssignedName(value))) return {};
   }
   if (is_env && environment.contains(AssignedName(value))) return AssignedName(value);
-  if (flag.name == "webhook" && environment.contains("DSLAUNCH_WEBHOOK")) return {};
+  if (flag.name == "webhook" && Lookup(environment, "DSLAUNCH_WEBHOOK")) return {};
   return value;
 }
 
@@ -91,8 +125,8 @@ void RefuseMissingSecrets(const Arguments& arguments) {
 }  // namespace
 
 Recipe MakeRecipe(const Arguments& arguments, const Environment& environment) {
-  Recipe recipe{.command = RedactCommand(arguments.Operands()),
-                .variable_checksums = ChecksumsOf(environment)};
+  Recipe recipe{.command = CommandWithoutSecrets(arguments.Operands()),
+                .variable_checksums = ChecksumsOf(arguments, environment)};
   if (const auto peer = arguments.Peer()) {
     recipe.flags.emplace_back("compat", peer == Owner::kDeepSpeed ? "deepspeed" : "torchrun");
   }

@@ -98,8 +98,10 @@ void Reject(const Setting& setting, std::string_view expected) {
 }
 
 void RejectTogether(const Setting& one, const Setting& other, std::string_view advice) {
-  throw UsageError(
-      fmt::format("{} and {} cannot be used together: {}", one.source, other.source, advice));
+  // The source of a flag from a job file or an earlier job says so in brackets.
+  const bool is_preset = one.source.ends_with(')') != other.source.ends_with(')');
+  throw UsageError(fmt::format("{} and {} cannot be used together: {}{}", one.source, other.source,
+                               advice, is_preset ? "; --without FLAG leaves one out" : ""));
 }
 
 std::vector<std::string> SplitList(std::string_view text, char separator) {

@@ -94,13 +94,17 @@ MetricsAddress ParseMetricsAddress(const Setting& setting) {
 
 }  // namespace
 
-void ReadWatchFlags(Arguments& arguments, const Environment& environment, JobDescription& job) {
+void ReadNameAndHooks(Arguments& arguments, const Environment& environment, JobDescription& job) {
   if (const auto name = arguments.Take("name")) job.name = ParseJobName(*name);
+  ReadHooks(arguments, environment, job.hooks);
+}
+
+void ReadWatchFlags(Arguments& arguments, const Environment& environment, JobDescription& job) {
+  ReadNameAndHooks(arguments, environment, job);
   for (const Setting& pattern : arguments.TakeAll("progress-pattern")) {
     static_cast<void>(ProgressPattern(pattern.text));  // It refuses a bad one.
     job.progress_patterns.push_back(pattern.text);
   }
-  ReadHooks(arguments, environment, job.hooks);
   if (const auto address = arguments.Take("metrics")) job.metrics = ParseMetricsAddress(*address);
 }
 

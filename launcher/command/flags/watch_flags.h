@@ -5,7 +5,11 @@
 
 namespace dslaunch {
 
-/// The job's name, progress patterns, hooks and metrics. Throws UsageError.
+// Both throw UsageError.
+
+void ReadNameAndHooks(Arguments& arguments, const Environment& environment, JobDescription& job);
+
+/// Those, the progress patterns and --metrics.
 void ReadWatchFlags(Arguments& arguments, const Environment& environment, JobDescription& job);
 
 }  // namespace dslaunch

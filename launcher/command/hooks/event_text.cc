@@ -60,7 +60,8 @@ std::string DetailsOf(const v1::Happening& happening, const v1::Report& report) 
 
 std::string FormatEventLine(const v1::Happening& happening, const v1::Report& report) {
   const std::string_view text = happening.text();
-  return fmt::format("{}: {}", Printable(report.name().empty() ? report.job_id() : report.name()),
+  const std::string& job = report.name().empty() ? report.job_id() : report.name();
+  return fmt::format("{}: {}", job.empty() ? "dslaunch" : Printable(job),
                      text.substr(0, text.find('\n')));
 }
 
@@ -86,7 +87,7 @@ std::string FormatSlackMessage(const v1::Happening& happening, const v1::Report&
   using Json = nlohmann::ordered_json;
   const std::string line = fmt::format("{} {}", EmojiFor(happening, report),
                                        Clip(FormatEventLine(happening, report), kLongestSlackText));
-  std::string facts = "job " + report.job_id();
+  std::string facts = report.job_id().empty() ? "before the job began" : "job " + report.job_id();
   if (report.has_progress()) facts += ", " + DescribeProgress(report.progress());
   const auto plain = [](const std::string& text) {
     return Json{{"type", "plain_text"}, {"text", text}, {"emoji", true}};

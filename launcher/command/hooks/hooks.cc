@@ -2,23 +2,28 @@
 
 #include <absl/strings/str_replace.h>
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "launcher/base/event_loop.h"
 #include "launcher/base/system.h"
 #include "launcher/command/hooks/event_text.h"
 #include "launcher/command/records/chronicle.h"
+#include "launcher/command/records/chronicler.h"
 
 namespace dslaunch {
 namespace {
 
 /// The shell enters the folder, and not we, as it may be on a mount that is dead.
-constexpr const char* kRunInFolder = R"(cd -- "$1" 2>/dev/null; exec /bin/sh -c "$2")";
+constexpr const char* kRunInFolder = R"(cd -- "$1" && exec /bin/sh -c "$2")";
 
-/// curl knows the machine's proxies and authorities. The URL is on no command line.
+/// curl knows the machine's proxies and authorities. The URL is on no command line. A
+/// redirection is an error, since most would turn the POST into a GET.
 constexpr const char* kPost = R"(exec 3<&0
 exec curl --config - --globoff --fail --silent --show-error --output /dev/null --retry 2 \
+  --location --max-redirs 0 \
   --header 'Content-Type: application/json' --data-binary @/dev/fd/3 <<END
 url = "$DSLAUNCH_WEBHOOK"
 END
@@ -72,6 +77,25 @@ void Hooks::Tell(const v1::Happening& happening, const v1::Report& report) {
 void Hooks::WhenIdle(std::function<void()> done) {
   on_idle_ = std::move(done);
   OnQueueIdle();
+}
+
+void Hooks::Abandon() {
+  if (!std::ranges::all_of(queues_, &HookQueue::IsIdle))
+    spdlog::warn("not all hooks have finished");
+  queues_.clear();
+  OnQueueIdle();
+}
+
+void TellHooksOfEarlyFailure(const HookOptions& options, const v1::Report& report) {
+  if (options.commands.empty() && options.webhooks.empty()) return;
+  EventLoop loop;
+  Chronicler chronicler(loop.Io(), {}, 0, /*is_successor=*/false, [] {});
+  Hooks hooks(loop.Io(), options, ".");
+  for (const v1::Happening& happening : HappeningsAtEnd(report)) {
+    hooks.Tell(chronicler.Note(happening, report), report);
+  }
+  Post(loop.Io(), [&] { hooks.WhenIdle([&] { loop.Stop(); }); });
+  loop.Run();
 }
 
 void Hooks::OnQueueIdle() {

@@ -22,7 +22,8 @@ class Hooks {
   [[nodiscard]] bool HasSpoken() const { return has_spoken_; }
   /// It may call back at once.
   void WhenIdle(std::function<void()> done);
-  void Abandon() { queues_.clear(); }
+  /// Kills those that run, with a warning, and is then idle.
+  void Abandon();
 
  private:
   void OnQueueIdle();
@@ -33,5 +34,8 @@ class Hooks {
   std::function<void()> on_idle_;
   bool has_spoken_ = false;
 };
+
+/// For a job that has failed before it could begin. Waits for the hooks.
+void TellHooksOfEarlyFailure(const HookOptions& options, const v1::Report& report);
 
 }  // namespace dslaunch

@@ -68,7 +68,7 @@ function drawVerdict() {
     Step: progress?.total ? `${progress.step} of ${progress.total}` : progress?.step,
     Loss: progress && "loss" in progress.values ? short(progress.values.loss) : null,
     Rate: progress?.stale ? `stale for ${duration(progress.age_seconds)}` : null,
-    Training: job.training && `${job.training.is_upper_bound ? "at most " : ""}${short(100 * job.training.share)}%`,
+    Training: job.training && `${job.training.is_upper_bound ? "at most " : ""}${(100 * job.training.share).toFixed(1)}%`,
     Started: job.started_at && new Date(job.started_at).toLocaleString(),
     Job: job.job_id,
     Command: job.command_line,

@@ -13,6 +13,14 @@ std::string NameEvent(v1::Happening::Kind kind) {
   return absl::AsciiStrToLower(v1::Happening::Kind_Name(kind));
 }
 
+std::vector<v1::Happening> HappeningsAtEnd(const v1::Report& report) {
+  std::vector<v1::Happening> happenings;
+  if (report.status() == v1::Report::FAILED)
+    happenings.emplace_back().set_kind(v1::Happening::FAILURE);
+  happenings.emplace_back().set_kind(v1::Happening::END);
+  return happenings;
+}
+
 void AddHappening(v1::Chronicle& chronicle, v1::Happening happening) {
   constexpr int kMostKept = 200;
   constexpr int kFirstKept = 20;

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "dslaunch/v1/jobs.pb.h"
 
@@ -9,6 +10,9 @@ namespace dslaunch {
 
 /// "start", "failure"...
 [[nodiscard]] std::string NameEvent(v1::Happening::Kind kind);
+
+/// The kinds alone: END, after a FAILURE if the job has failed.
+[[nodiscard]] std::vector<v1::Happening> HappeningsAtEnd(const v1::Report& report);
 
 /// Keeps the first and the latest happenings, and drops those between.
 void AddHappening(v1::Chronicle& chronicle, v1::Happening happening);

@@ -9,6 +9,7 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
 #include "launcher/command/metrics/metrics_text.h"
+#include "launcher/command/records/chronicle.h"
 #include "launcher/command/records/report_redaction.h"
 #include "launcher/coordinator/output/report_files.h"
 #include "launcher/coordinator/output/step_summary.h"
@@ -26,12 +27,6 @@ constexpr Duration kDiskPatience = std::chrono::seconds(5);
 
 /// A second apart. Its predecessor may still hold the port for --metrics.
 constexpr int kSuccessorTries = 30;
-
-v1::Happening HappeningOf(v1::Happening::Kind kind) {
-  v1::Happening happening;
-  happening.set_kind(kind);
-  return happening;
-}
 
 bool IsIgnored(int signal) {
   struct sigaction action{};
@@ -85,7 +80,9 @@ Frontend::Frontend(EventLoop& loop, const JobDescription& job, const std::string
       metrics_(tenure.epoch == 1 ? ServeMetrics() : nullptr),
       metrics_retry_(loop.Io()),
       listing_(loop.Io(), job, Complete(ReportWithId(job_id)), tenure, console_, chronicler_,
-               events_.questions, [this] { OnSignal(SIGTERM); }) {
+               events_.questions, [this] {
+                 if (!awaits_hooks_) OnSignal(SIGTERM);
+               }) {
   if (tenure.gate != nullptr) {
     console_.SetBarrier({.patience = job.detach ? kDiskPatience : kShortPatience,
                          .syncs = job.detach && tenure.has_other_machines});
@@ -107,9 +104,7 @@ void Frontend::Finish(v1::Report report) {
   listing_.OnEnded(*report_);
   AnnounceAlarms(*report_);
   SaveReports();
-  if (report_->status() == v1::Report::FAILED)
-    Announce(HappeningOf(v1::Happening::FAILURE), *report_);
-  Announce(HappeningOf(v1::Happening::END), *report_);
+  if (report_->exit_code() != 0) AnnounceEnd();  // A success may yet be overruled.
 
   console_.WriteSummary(*report_);
   console_.Drain([this] {
@@ -129,6 +124,7 @@ void Frontend::Finish(v1::Report report) {
 
 int Frontend::Run() {
   loop_->Run();
+  AnnounceEnd();
   if (!job_->detach) WriteStepSummary(report_.value(), CurrentEnvironment());
   AwaitHooks();
   listing_.Close(report_.value());
@@ -184,6 +180,13 @@ void Frontend::Announce(v1::Happening happening, const v1::Report& report) {
   hooks_.Tell(chronicler_.Note(std::move(happening), report), report);
 }
 
+void Frontend::AnnounceEnd() {
+  if (std::exchange(has_announced_end_, true)) return;
+  listing_.OnEnded(report_.value());
+  for (v1::Happening& happening : HappeningsAtEnd(*report_))
+    Announce(std::move(happening), *report_);
+}
+
 void Frontend::StopWaitingForReader() {
   if (!awaits_hooks_) loop_->Stop();
 }
@@ -199,16 +202,18 @@ void Frontend::AwaitHooks() {
     patience_.StartAfter(kShortPatience, [this] { loop_->Stop(); });
   });
   loop_->Run();
-  hooks_.Abandon();
 }
 
 void Frontend::OnSignal(int signal) {
   const bool stops = signal == SIGINT || signal == SIGTERM ||
                      std::ranges::find(job_->stop_signals, signal) != job_->stop_signals.end();
-  const bool is_impatient =
-      stops && stop_signals_.Add(signal, Clock::now()) == StopSignals::Meaning::kImpatient;
+  const auto meaning =
+      stops ? stop_signals_.Add(signal, Clock::now()) : StopSignals::Meaning::kEcho;
+  const bool is_impatient = meaning == StopSignals::Meaning::kImpatient;
   if (awaits_hooks_) {
-    if (stops) loop_->Stop();  // The job's status stands.
+    // A scheduler's SIGTERM leaves time to tell of the end. Either way, the job's status stands.
+    if (is_impatient || (signal == SIGINT && meaning != StopSignals::Meaning::kEcho))
+      hooks_.Abandon();
   } else if (report_) {
     if (!stops) return;
     Overrule(Cancellation("dslaunch", signal));

@@ -67,6 +67,7 @@ class Frontend {
   void ServeMetricsAsSuccessor(int tries_left);
   void AnnounceAlarms(const v1::Report& report);
   void Announce(v1::Happening happening, const v1::Report& report);
+  void AnnounceEnd();
   void StopWaitingForReader();
   void AwaitHooks();
   void OnSignal(int signal);
@@ -91,6 +92,7 @@ class Frontend {
   std::optional<v1::Report> report_;
   std::set<std::filesystem::path> stalled_reports_;
   bool speaks_for_job_;  ///< A node that has joined leaves hooks and metrics to the first.
+  bool has_announced_end_ = false;
   bool awaits_hooks_ = false;
   Hooks hooks_;
   Chronicler chronicler_;

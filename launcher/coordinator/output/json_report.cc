@@ -67,7 +67,9 @@ Json ToJson(const v1::RankReport& rank) {
           {"exit_code", OrNull(rank.has_exit_code(), rank.exit_code())},
           {"signal", OrNull(rank.has_signal(), SignalName(rank.signal()))},
           {"seconds", rank.seconds()},
-          {"progress", OrNull(rank.has_progress(), ToJson(rank.progress()))}};
+          // A rank's progress always has a step.
+          {"progress",
+           OrNull(rank.has_progress() && !rank.progress().lacks_step(), ToJson(rank.progress()))}};
 }
 
 Json ToJson(const v1::AttemptReport& attempt) {

@@ -20,7 +20,10 @@ std::vector<Variable> FindVariables(std::string_view line) {
   // The second group is the process or thread that follows the time in glog's style.
   static const RE2 pattern(
       R"(\b[IWEF]\d{4} (\d\d:\d\d:\d\d\.\d+) +(\d+|\*) )"
-      R"(|(\d\d:\d\d:\d\d(?:[.,]\d+)?))"
+      // A time of day starts the line, or follows a date, a tag or a level. Others are lengths of
+      // time, or addresses.
+      R"(|(?:^\W*|\b\d{1,4}[-/]\d\d[T _]|\b\d\d[/.]\d{2,4} |\b[A-Z][a-z]{2} +\d\d? |\]:? ?\[?)"
+      R"(|\b(?:DEBUG|INFO|WARNING|ERROR)\W+)(\d\d:\d\d:\d\d(?:[.,]\d+)?)(?:[^\d:<]|$))"
       R"(|\b(?i:(?:local_|global_|node_|world_)?rank|pid)["']?[ =:#_-]{0,2}\[?(\d+\b|\*))",
       RE2::Latin1);
   std::vector<Variable> found;

@@ -22,8 +22,18 @@ TEST(Likeness, TimesPidsAndRanksMayDiffer) {
             "pid=* local_rank: * waits for Rank 3");
 }
 
+TEST(Likeness, KnowsTheUsualTimeStamps) {
+  for (const std::string lead :
+       {"[", "2031-05-04T", "05/04/2031 ", "May  4 ", "[rank 1]: ", "INFO 05-04 ", "INFO|"}) {
+    EXPECT_EQ(Folded(lead + "13:00:01 x", lead + "13:00:02 x"), lead + "13:00:01 x");
+  }
+}
+
 TEST(Likeness, NothingElseMay) {
   EXPECT_EQ(Folded("rank 0 loss 0.5", "rank 1 loss 0.6"), "apart");
+  EXPECT_EQ(Folded("step took 00:00:01", "step took 00:09:01"), "apart");
+  EXPECT_EQ(Folded("0000:17:00.0 fell off", "0000:65:00.0 fell off"), "apart");
+  EXPECT_EQ(Folded("10:22:33:44:55:66 is up", "10:22:34:44:55:66 is up"), "apart");
   EXPECT_EQ(Folded("frank 1", "frank 2"), "apart");
   EXPECT_EQ(Folded("rapid 1", "rapid 2"), "apart");
   EXPECT_EQ(Folded("rank 0.5", "rank 0.7"), "apart");
