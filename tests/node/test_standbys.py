@@ -112,6 +112,7 @@ def test_the_preload_ends_where_the_script_does_more_than_import(project):
             "VALUE = getenv(b'DSLAUNCH_ATTEMPT').decode()",
             "reads DSLAUNCH_ATTEMPT",
         ),
+        ("VALUE = dict(os.environ.items())['DSLAUNCH_ATTEMPT']", "reads DSLAUNCH_ATTEMPT"),
         ("from mine import VALUE", "mine.py, which is not installed"),
         ("GPU = open('dev/nvidia0'); VALUE = '2'", "opens the GPU"),
         ("LOG = open('log', 'w'); VALUE = '2'", "writes to "),
@@ -127,6 +128,7 @@ def test_the_preload_ends_where_the_script_does_more_than_import(project):
     ids=[
         "os.environ",
         "getenv",
+        "scan",
         "users-module",
         "gpu",
         "log",

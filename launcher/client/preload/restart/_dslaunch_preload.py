@@ -29,6 +29,30 @@ _OF_ONE_ATTEMPT = {
     *("DSLAUNCH_ATTEMPT", "DSLAUNCH_SOCKET"),
 }
 
+# These go through all variables as they are imported, but use only those with their prefix. PyTorch
+# imports tqdm wherever that is installed. `platform` only hands them on to the command `file`.
+_SCANNERS = {
+    "tqdm.utils": (b"TQDM_",),
+    "fsspec.config": (b"FSSPEC_",),
+    "networkx.utils.backends": (b"NETWORKX_",),
+    "platform": (),
+}
+_COPYING_FUNCTIONS = ("set_conf_env", "_syscmd_file")
+_MAPPING_MODULES = ("os", "collections.abc", "_collections_abc")
+
+
+def _is_passed_over(name: bytes, caller: FrameType) -> bool:
+    """Whether a variable is fetched only because a scanner is going by it."""
+    is_scan = False
+    while caller.f_globals.get("__name__") in _MAPPING_MODULES and caller.f_back is not None:
+        is_scan = is_scan or caller.f_code.co_name == "__iter__"
+        caller = caller.f_back
+    module = caller.f_globals.get("__name__")
+    if not isinstance(module, str) or module not in _SCANNERS:
+        return False
+    is_scan = is_scan or caller.f_code.co_name in _COPYING_FUNCTIONS
+    return is_scan and not name.startswith(_SCANNERS[module])
+
 
 class VariableUses(dict[bytes, bytes]):
     """Takes the place of os.environ's own table, to note the names that are read or written."""
@@ -40,7 +64,8 @@ class VariableUses(dict[bytes, bytes]):
         vars(os.environ)["_data"] = vars(os.environb)["_data"] = self
 
     def __getitem__(self, name: bytes) -> bytes:
-        self.names.add(name)
+        if not _is_passed_over(name, sys._getframe(1)):
+            self.names.add(name)
         return super().__getitem__(name)
 
     def __setitem__(self, name: bytes, value: bytes) -> None:
