@@ -5,6 +5,7 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <cctype>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <map>
 
@@ -191,6 +192,14 @@ void Forget(std::string_view /*lead*/, std::string_view /*secret*/) {}
 std::string HideByForm(std::string_view text, TextKind kind, OnSecret on_secret) {
   std::string shown;
   while (!text.empty()) {
+    // A colour's code must not become the start of a word.
+    if (text.starts_with("\x1b[")) {
+      const std::string_view code =
+          text.substr(0, std::min(text.find_first_not_of("0123456789;", 2), text.size()) + 1);
+      shown += code;
+      text.remove_prefix(code.size());
+      continue;
+    }
     const auto length = std::ranges::find_if_not(text, IsNameLetter) - text.begin();
     const std::string_view word = text.substr(0, std::max<std::size_t>(length, 1));
     const char before = shown.empty() ? ' ' : shown.back();
@@ -263,6 +272,21 @@ void RememberSecrets(std::span<const std::string> command) { HideInCommand(comma
 
 void RememberSecret(std::string_view name, std::string_view value) {
   HideVariable(name, value, Remember);
+}
+
+std::vector<std::pair<std::size_t, std::size_t>> FindRememberedSecrets(std::string_view text) {
+  std::vector<std::pair<std::size_t, std::size_t>> places;
+  for (const auto& [secret, shown] : Remembered()) {
+    std::string_view rest = text;
+    // Floods pass through here, and string_view's search is far slower.
+    while (const void* found = ::memmem(rest.data(), rest.size(), secret.data(), secret.size())) {
+      const auto begin = static_cast<std::size_t>(static_cast<const char*>(found) - text.data());
+      places.emplace_back(begin + shown.size() - kRedacted.size(), begin + secret.size());
+      rest = text.substr(begin + secret.size());
+    }
+  }
+  std::ranges::sort(places);
+  return places;
 }
 
 std::string Redact(std::string_view text) {

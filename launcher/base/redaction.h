@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // Hides what looks secret in all that the launcher prints or stores. The ranks get the real values.
@@ -19,6 +21,10 @@ inline constexpr std::string_view kRedacted = "<redacted>";
 // Call them before any thread starts.
 void RememberSecrets(std::span<const std::string> command);
 void RememberSecret(std::string_view name, std::string_view value);
+
+/// Where they begin and end in `text`, ascending. They may overlap.
+[[nodiscard]] std::vector<std::pair<std::size_t, std::size_t>> FindRememberedSecrets(
+    std::string_view text);
 
 /// For sentences and tracebacks. Hides remembered secrets, passwords in URLs, well-known kinds of
 /// token, and the values in `NAME=value`, `--name value` and `"name": "value"` of a secret name.

@@ -13,13 +13,15 @@ from support.terminals import Terminal
 from support.watching import detach, status_when
 
 HOSTILE = "</script><img src=x onerror=document.title='owned'><!-- {data} &amp;"
+KEY = "0f9e8d7c6b5a4321" * 2
 TOKEN = "hf_" + "a1B2" * 8
 TRAINS = f"""
     def waits_here():
         wait_for("go")
 
     first = os.environ["DSLAUNCH_ATTEMPT"] == "1"
-    print({HOSTILE!r}, "{TOKEN}", "\\x1b]0;owned\\x07\\x1b[2J")
+    print({HOSTILE!r}, "\\x1b[1m{TOKEN}", "\\x1b]0;owned\\x07\\x9b2J")
+    print("logging in with", os.environ["WANDB_API_KEY"])
     for step in range(1, 11) if first else range(11, 21):
         if rank == 0:
             print(f"\\r| {{step}}/20 [00:01<00:01, 4.00it/s, loss={{20 / step}}]", end="")
@@ -34,7 +36,9 @@ TRAINS = f"""
 
 def start_training(dslaunch):
     flags = ("--name", HOSTILE, "--nproc-per-node", 2, "--max-restarts", 1, "--no-standby")
-    job = detach(dslaunch, *flags, python_rank(dslaunch, TRAINS), HOSTILE)
+    job = detach(
+        dslaunch, *flags, python_rank(dslaunch, TRAINS), HOSTILE, env={"WANDB_API_KEY": KEY}
+    )
     status_when(dslaunch, job, lambda progress: progress["step"] == 20)
     wait_until(lambda: dslaunch.run("logs", job).stdout.count("needle") == 4, "all have printed")
     return job
@@ -47,7 +51,7 @@ def test_top_is_live_and_gives_the_terminal_back(dslaunch):
     assert re.search(r"LOSS +STEPS A SECOND *\n.*┤.*[⠁-⣿]", once)
     assert re.search(r"^1 +\S+ +\d+ +running ", once, re.M)
     assert "attempt 1 failed: rank 1" in once and "[rank 1] needle of rank 1" in once
-    assert "\x1b" not in once and "\x07" not in once and TOKEN not in once
+    assert [text for text in ("\x1b", "\x07", "\x9b", TOKEN, KEY) if text in once] == []
 
     with Terminal(dslaunch, "$DSLAUNCH top last; echo left $?; $DSLAUNCH top last") as terminal:
         terminal.wait_for("step 20 of 20")
@@ -76,7 +80,8 @@ def test_the_page_in_a_browser(dslaunch):
         job = start_training(dslaunch)
         open_page()
         assert browser.title == f"{HOSTILE}: running"
-        assert TOKEN not in browser.page_source
+        assert TOKEN not in browser.page_source and KEY not in browser.page_source
+        assert "logging in with <redacted>" in texts(browser, "#lines samp")
         sections = browser.find_elements(By.TAG_NAME, "section")
         shown = [section.get_attribute("id") for section in sections if section.is_displayed()]
         assert shown == ["verdict", "timeline", "curves", "stacks", "logs"]

@@ -1,7 +1,5 @@
 #include "launcher/command/pictures/page_log.h"
 
-#include <absl/strings/match.h>
-
 #include <algorithm>
 #include <map>
 #include <string_view>
@@ -11,6 +9,7 @@
 #include "launcher/base/text.h"
 #include "launcher/command/records/output_log.h"
 #include "launcher/coordinator/output/safe_text.h"
+#include "launcher/model/progress/job_progress.h"
 
 namespace dslaunch {
 namespace {
@@ -19,6 +18,18 @@ constexpr std::size_t kFirstPageBytes = std::size_t{512} << 10U;
 constexpr std::size_t kLastPageBytes = std::size_t{4} << 20U;
 constexpr std::size_t kLongestPageLine = 4000;
 constexpr std::size_t kBytesBesideText = 24;
+
+std::string WithoutMarkedSecrets(const v1::LogEntry::Printed& printed) {
+  const std::string_view text = printed.text();
+  std::string shown;
+  std::size_t done = 0;
+  for (const auto& secret : printed.secrets()) {
+    const std::size_t begin = std::min<std::size_t>(secret.begin(), text.size());
+    if (begin >= done) shown.append(text.substr(done, begin - done)).append(kRedacted);
+    done = std::clamp<std::size_t>(secret.end(), done, text.size());
+  }
+  return shown.append(text.substr(done));
+}
 
 class PageLogReader {
  public:
@@ -66,7 +77,8 @@ class PageLogReader {
 
   void AddPrinted(const v1::LogEntry::Printed& printed) {
     Unfinished& open = unfinished_[{printed.rank(), printed.is_stderr()}];
-    for (std::string_view rest = printed.text(); !rest.empty();) {
+    const std::string text = WithoutMarkedSecrets(printed);
+    for (std::string_view rest = text; !rest.empty();) {
       const auto* end = std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r'; });
       const std::string_view piece(rest.begin(), end);
       if (!piece.empty() && std::exchange(open.is_at_return, false)) open.line.text.clear();
@@ -83,8 +95,7 @@ class PageLogReader {
 
   void EndLine(Unfinished& open) {
     PageLog::Line line = std::exchange(open.line, {});
-    // Each drawing of an inner bar goes down a line and up again.
-    if (Trim(line.text).empty() || absl::StrContains(line.text, "\x1b[A")) return;
+    if (Trim(line.text).empty() || IsRedrawn(line.text)) return;
     line.text = Clip(line.text, kLongestPageLine);
     Keep(std::move(line));
   }

@@ -202,8 +202,12 @@ void Listing::KeepRefreshing(Clock::time_point saved_at) {
       KeepRefreshing(saved_at);
       return;
     }
-    WhenCommitted([this] {
-      if (ending_) return;
+    v1::Report report = ReportSoFar();
+    report.clear_ranks();
+    if (report.has_progress()) report.mutable_progress()->clear_age_seconds();
+    WhenCommitted([this, report = std::move(report)] {
+      if (ending_ || report.status() != v1::Report::RUNNING) return;
+      *record_.mutable_report() = report;
       *record_.mutable_chronicle() = chronicler_->SoFar();
       UseDisk([folder = folder_, record = record_] { Save(folder, record); });
       KeepRefreshing(Clock::now());

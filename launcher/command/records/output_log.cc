@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "launcher/base/redaction.h"
 #include "launcher/base/system_files.h"
 #include "launcher/base/text.h"
 #include "launcher/wire/frames/size_prefix.h"
@@ -122,6 +123,11 @@ void OutputLogWriter::Write(RankStream source, std::string_view bytes, WallTime 
   entry.mutable_printed()->set_is_stderr(source.stream == Stream::kStderr);
   entry.mutable_printed()->set_text(bytes);
   if (offset) entry.mutable_printed()->set_offset(*offset);
+  for (const auto& [begin, end] : FindRememberedSecrets(bytes)) {
+    v1::LogEntry::Printed::Span& secret = *entry.mutable_printed()->add_secrets();
+    secret.set_begin(static_cast<std::uint32_t>(begin));
+    secret.set_end(static_cast<std::uint32_t>(end));
+  }
   Add(entry, time);
 }
 

@@ -60,9 +60,12 @@ std::string Printable(std::string_view bytes) {
       bytes.remove_prefix(sequence);
       continue;
     }
+    // Some terminals obey U+0080 to U+009F too.
+    const bool is_wide_control = bytes >= "\xC2\x80" && bytes < "\xC2\xA0";
+    if (is_wide_control) bytes.remove_prefix(1);
     const char c = bytes.front();
-    if (IsControl(c) && c != '\t' && c != '\n') {
-      text += fmt::format("\\x{:02x}", c);
+    if (is_wide_control || (IsControl(c) && c != '\t' && c != '\n')) {
+      text += fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
     } else {
       text += c;
     }

@@ -73,7 +73,7 @@ std::vector<Field> SplitFields(std::string_view text) {
     if (text.empty()) return fields;
     Field& field = fields.emplace_back();
     field.word = {text.begin(), std::ranges::find_if_not(text, IsInWord)};
-    if (gap.find_first_not_of(" []()") == std::string_view::npos) field.word_before = before;
+    if (gap.find_first_not_of(' ') == std::string_view::npos) field.word_before = before;
     text.remove_prefix(field.word.size());
     TakeValue(text, field);
     before = field.number ? "" : field.word;

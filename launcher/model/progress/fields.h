@@ -9,7 +9,7 @@ namespace dslaunch {
 /// A word of a line and the number after it, if any: `loss=0.5`, `'loss': '0.5'`, `step [3/10]`.
 struct Field {
   std::string_view word;
-  std::string_view word_before;  ///< Empty unless only blanks or brackets stand between the two.
+  std::string_view word_before;  ///< Empty unless only blanks stand between the two.
   std::optional<double> number;
   std::optional<double> out_of;
   bool has_sign = false;  ///< = or : joins the word to the number.

@@ -47,6 +47,10 @@ v1::CurvePoint PointOf(const RankProgress& progress, RankProgress::Change change
 
 }  // namespace
 
+bool IsRedrawn(std::string_view line) {
+  return absl::StrContains(line, kCursorUp) || absl::StrContains(line, "\x1b[1A");
+}
+
 std::string FormatRate(double steps_per_second) {
   if (steps_per_second <= 0) return "";
   if (steps_per_second < 1) return fmt::format("{:.1f} s/step", 1 / steps_per_second);
@@ -63,7 +67,8 @@ void JobProgress::BeginAttempt(Attempt attempt, std::size_t rank_count) {
   sampler_ = LineSampler(rank_count, std::bind_front(&JobProgress::OnLine, this));
   ranks_.clear();
   lead_.reset();
-  has_diverged_ = false;
+  diverged_.reset();
+  divergences_ = 0;
 }
 
 void JobProgress::OnOutput(Rank rank, Stream stream, std::string_view bytes, Moment moment) {
@@ -104,7 +109,8 @@ void JobProgress::OnLine(const LineSampler::Line& line) {
   const std::string cleaned = has_controls ? WithoutControlSequences(line.text) : "";
   const std::string_view text = has_controls ? cleaned : line.text;
   const bool is_nested = has_controls && absl::StrContains(line.text, kCursorUp);
-  if (line.is_ended && !is_nested && !Trim(text).empty()) KeepLine(line, text);
+  if (line.is_ended && !(has_controls && IsRedrawn(line.text)) && !Trim(text).empty())
+    KeepLine(line, text);
 
   const auto take = [&](std::optional<Reading> reading) {
     if (!reading) return;
@@ -132,12 +138,13 @@ void JobProgress::KeepLine(const LineSampler::Line& line, std::string_view text)
 void JobProgress::OnChange(Rank rank, RankProgress::Change change, Moment moment) {
   if (!change.step && !change.loss) return;
   const RankProgress& progress = ranks_.at(rank);
-  if (change.loss) WatchLoss(rank, progress);
+  if (change.loss) WatchLoss(rank, progress, change.has_diverged);
   if (!lead_ || LeadOrder(rank, progress) < LeadOrder(*lead_, ranks_.at(*lead_))) {
     lead_ = rank;
     slowdown_ = {};
   }
   if (rank != lead_) return;
+  if (change.is_new_count) slowdown_ = {};
   v1::CurvePoint point = PointOf(progress, change);
   point.set_seconds(moment.job);
   point.set_attempt(attempt_);
@@ -150,9 +157,13 @@ void JobProgress::OnChange(Rank rank, RankProgress::Change change, Moment moment
   }
 }
 
-void JobProgress::WatchLoss(Rank rank, const RankProgress& progress) {
+void JobProgress::WatchLoss(Rank rank, const RankProgress& progress, bool has_diverged) {
+  constexpr int kMostDivergences = 3;
   const double loss = progress.Loss().value_or(0);
-  if (std::isfinite(loss) || std::exchange(has_diverged_, true)) return;
+  if (std::isfinite(loss) && rank == diverged_) diverged_.reset();
+  if (!has_diverged || diverged_ || divergences_ == kMostDivergences) return;
+  diverged_ = rank;
+  ++divergences_;
   const v1::Progress& latest = progress.Latest();
   Alarm(v1::Happening::DIVERGED,
         fmt::format("the loss has turned {} on rank {}{}", std::isnan(loss) ? "NaN" : "infinite",

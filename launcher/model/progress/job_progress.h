@@ -47,7 +47,7 @@ class JobProgress {
   void OnLine(const LineSampler::Line& line);
   void KeepLine(const LineSampler::Line& line, std::string_view text);
   void OnChange(Rank rank, RankProgress::Change change, Moment moment);
-  void WatchLoss(Rank rank, const RankProgress& progress);
+  void WatchLoss(Rank rank, const RankProgress& progress, bool has_diverged);
   void Alarm(v1::Happening::Kind kind, const std::string& text);
 
   std::vector<ProgressPattern> patterns_;
@@ -56,11 +56,15 @@ class JobProgress {
   std::map<Rank, RankProgress> ranks_;
   std::optional<Rank> lead_;
   SlowdownWatch slowdown_;
-  bool has_diverged_ = false;
+  std::optional<Rank> diverged_;  ///< Until its loss is finite again.
+  int divergences_ = 0;
   std::vector<v1::Happening> alarms_;
   Curve curve_;
   std::deque<v1::Chronicle::Line> last_lines_;
 };
+
+/// Whether a line is drawn over in place, by tqdm's inner bars or by Rich.
+[[nodiscard]] bool IsRedrawn(std::string_view line);
 
 /// "12.5/s", "3.0 s/step"; empty for 0.
 [[nodiscard]] std::string FormatRate(double steps_per_second);

@@ -146,13 +146,70 @@ TEST_F(Progress, ARateGoesStaleOnlyAfterMuchLongerThanUsual) {
   EXPECT_FALSE(Report().progress().is_stale());
 }
 
-TEST_F(Progress, ALossThatIsNotANumberIsToldOnceAnAttempt) {
+TEST_F(Progress, ALossThatIsNotANumberIsToldOnceUntilItRecovers) {
   Print("step=1 loss=1\n");
   Print("step=2 loss=nan\nstep=3 loss=nan\n", 1);
+  Print("step=2 loss=nan\n");
   EXPECT_THAT(Alarms(), ElementsAre("the loss has turned NaN on rank 1, at step 2"));
+  Print("step=4 loss=1\nstep=5 loss=inf\n", 1);
+  EXPECT_THAT(Alarms(), ElementsAre("the loss has turned infinite on rank 1, at step 5"));
+}
+
+TEST_F(Progress, ADoubtfulNanMustFollowANumberOrLast) {
+  Print("clip_loss: inf\n");
+  Print(Bar("", 1, 9, ", loss=nan") + Bar("", 2, 9, ", loss=3"));
+  Print("step=2 mask loss: nan\n");
+  EXPECT_THAT(Alarms(), IsEmpty());
+  Print(Bar("", 3, 9, ", loss=nan"));
+  EXPECT_THAT(Alarms(), testing::SizeIs(1));
+  Print("loss: nan\nloss: nan\nloss: nan\n", 1);
   job.BeginAttempt(2, 2);
-  Print("loss: inf\n");
-  EXPECT_THAT(Alarms(), ElementsAre("the loss has turned infinite on rank 0"));
+  Print("loss: nan\nloss: nan\nloss: nan\n");
+  EXPECT_THAT(Alarms(), ElementsAre("the loss has turned NaN on rank 0"));
+}
+
+TEST_F(Progress, AFasterBarBeforeTrainingIsNoSlowdown) {
+  for (int count = 1; count <= 600; ++count, now += 0.1) Print(Bar("", count, 600));
+  for (int count = 1; count <= 60; ++count, now += 1) Print(Bar("", count, 90));
+  EXPECT_EQ(State(), "60/90 -");
+  EXPECT_THAT(Alarms(), IsEmpty());
+}
+
+TEST_F(Progress, ABarOutlastsSettingsAndOccasionalLines) {
+  Print("Namespace(step=1000, aux_loss=0.01)\n");
+  Print(Bar("", 10, 40));
+  Print("step=10, skipped=0, lr=[0.1]\nstep 10 loss 2\n");
+  Print(Bar("", 20, 40));
+  Print("step 20 loss 1\n");
+  Print(Bar("", 40, 40));
+  EXPECT_EQ(State(), "40/40 1");
+}
+
+TEST_F(Progress, LinesOfStepsReplaceABarOfEpochs) {
+  Print(Bar("", 1, 5));
+  Print("step 110 loss 2\nstep 120 loss 1\n");
+  Print(Bar("", 2, 5));
+  EXPECT_EQ(State(), "120/- 1");
+}
+
+TEST_F(Progress, OfTwoBarsWithALossTheShorterIsValidations) {
+  Print(Bar("", 30, 30, ", loss=1") + '\n' + Bar("", 3, 7, ", loss=9"));
+  EXPECT_EQ(State(), "30/30 1");
+}
+
+TEST_F(Progress, DeepSpeedsTimerCountsOnlyWithoutItsEngine) {
+  const std::string timer = "epoch=0/micro_step=10/global_step=10, RunningAvgSamplesPerSec=9\n";
+  Print(timer);
+  EXPECT_EQ(State(), "10/- -");
+  Print("step=5010, skipped=0, lr=[0.1]\n" + timer);
+  EXPECT_EQ(State(), "5010/- -");
+}
+
+TEST_F(Progress, ATotalWaitsUntilItIsKnownWhatItCounts) {
+  Print("Epoch [0/2], Step [100/150], Loss: 2\n");
+  EXPECT_EQ(State(), "100/- 2");
+  Print("Epoch [1/2], Step [100/150], Loss: 1\n");
+  EXPECT_EQ(State(), "250/300 1");
 }
 
 TEST_F(Progress, AHalvedRateIsToldOnce) {

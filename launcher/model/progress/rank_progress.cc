@@ -14,24 +14,24 @@ bool IsSameNumber(std::optional<double> one, std::optional<double> other) {
   return one == other || (one && other && std::isnan(*one) && std::isnan(*other));
 }
 
-bool IsComplete(const Reading& bar) { return bar.total && bar.step >= bar.total; }
-
 }  // namespace
 
 RankProgress::Change RankProgress::Add(const Reading& reading, Moment moment) {
   if (reports_) return {};
   Change change;
-  if (reading.source == v1::Progress::BAR && !Follows(reading)) {
-    if (!reading.is_nested) other_bar_ = reading;
-    return change;
+  if (reading.step) {
+    const StepSource::Verdict verdict = source_.Judge(reading);
+    if (verdict == StepSource::Verdict::kOtherWork) return change;
+    change.is_new_count = verdict == StepSource::Verdict::kNewCount;
+    if (verdict != StepSource::Verdict::kOtherCount) TakeStep(reading, moment, change);
+  } else if (reading.loss && reading.loss_doubt <= 1) {
+    if (const std::optional<Reading> bar = source_.OnLossAlone()) {
+      change.is_new_count = true;
+      TakeStep(*bar, moment, change);
+    }
   }
-  if (!reading.step && reading.loss && other_bar_ && bar_ && IsComplete(*bar_) &&
-      !IsComplete(*other_bar_)) {
-    change.step = TakeStep(*std::exchange(other_bar_, std::nullopt), moment);  // A second training.
-  }
-  change.step = TakeStep(reading, moment) || change.step;
   if (latest_.lacks_step()) latest_.set_source(reading.source);
-  change.loss = TakeLoss(reading, change.step);
+  TakeLoss(reading, change);
   if (reading.step || change.loss || reading.source == v1::Progress::PATTERN) {
     for (const auto& [name, value] : reading.values) (*latest_.mutable_values())[name] = value;
   }
@@ -44,6 +44,7 @@ RankProgress::Change RankProgress::AddReport(const v1::Progress& report, Moment 
   Change change{.step = !std::exchange(reports_, true) || report.step() != latest_.step()};
   latest_ = report;
   change.loss = Loss() && (change.step || !IsSameNumber(loss, Loss()));
+  change.has_diverged = change.loss && !std::isfinite(Loss().value_or(0));
   if (change.step) NoteMove(moment);
   return change;
 }
@@ -67,30 +68,14 @@ v1::Progress RankProgress::AsOf(double now) const {
   return progress;
 }
 
-bool RankProgress::Follows(const Reading& bar) const {
-  if (!bar_) return true;
-  const bool is_deeper = bar.is_nested && !bar_->is_nested;
-  if (bar.label == bar_->label && !is_deeper && (bar.total == bar_->total || !bar.label.empty())) {
-    return true;
-  }
-  if (bar.loss) return !bar_->loss || bar.is_nested || !bar_->is_nested;
-  // An inner bar is drawn last without its indent.
-  return !loss_doubt_ && !bar.is_nested && (IsComplete(*bar_) || !IsComplete(bar));
-}
-
-bool RankProgress::TakeStep(const Reading& reading, Moment moment) {
-  if (!reading.step || (!latest_.lacks_step() && reading.source > latest_.source())) return false;
-  const bool is_bar = reading.source == v1::Progress::BAR;
-  const bool is_another_bar = is_bar && bar_ && bar_->total != reading.total &&
-                              (bar_->label != reading.label || !reading.epoch);
-  if (reading.source != latest_.source() || is_another_bar) {
+void RankProgress::TakeStep(const Reading& reading, Moment moment, Change& change) {
+  if (change.is_new_count) {
     counter_ = {};
     marked_at_.reset();
     latest_.clear_steps_per_second();
   }
-  if (is_bar) bar_ = reading;
-  counter_.Add(*reading.step, reading);
-  const bool has_stepped = latest_.lacks_step() || counter_.Step() != latest_.step();
+  counter_.Add(reading.step.value_or(0), reading);
+  change.step = change.is_new_count || counter_.Step() != latest_.step();
   latest_.set_source(reading.source);
   latest_.set_lacks_step(false);
   latest_.set_step(counter_.Step());
@@ -98,24 +83,39 @@ bool RankProgress::TakeStep(const Reading& reading, Moment moment) {
   if (const auto total = counter_.Total()) latest_.set_total(*total);
   if (reading.steps_per_second && std::isfinite(*reading.steps_per_second)) {
     latest_.set_steps_per_second(*reading.steps_per_second);
-  } else if (has_stepped) {
+  } else if (change.step) {
     MeasureRate(moment);
   }
-  return has_stepped;
 }
 
-bool RankProgress::TakeLoss(const Reading& reading, bool has_stepped) {
-  if (!reading.loss) return false;
+void RankProgress::TakeLoss(const Reading& reading, Change& change) {
+  if (!reading.loss) return;
+  const bool is_bar = reading.source == v1::Progress::BAR;
+  const bool is_named = !reading.loss_name.empty();  // Or it is the user's choice, or betrayed.
   // Beside losses that come with their steps, one without is an epoch's mean or the like.
   constexpr int kWithoutStep = 4;
   int doubt = reading.loss_doubt + (reading.step ? 0 : kWithoutStep);
   if (reading.source == v1::Progress::PATTERN) doubt = -1;
-  if (doubt > loss_doubt_.value_or(doubt)) return false;
-  const bool is_redrawn =
-      reading.source == v1::Progress::BAR && !has_stepped && IsSameNumber(Loss(), reading.loss);
-  loss_doubt_ = doubt;
+  if (is_named && (reading.loss_name != loss_name_ || doubt != loss_doubt_)) {
+    // A doubtful one that has come only once may be a setting.
+    const bool is_settled = losses_ > 1 || loss_doubt_.value_or(0) % kWithoutStep < 2;
+    if (loss_doubt_ && is_settled && doubt >= loss_doubt_) return;
+    loss_name_ = reading.loss_name;
+    losses_ = 0;
+    has_had_finite_loss_ = false;
+  }
+  if (is_named || doubt < 0) loss_doubt_ = doubt;
+  if (is_bar && !change.step && IsSameNumber(Loss(), reading.loss)) return;  // Only drawn again.
+  change.loss = true;
   (*latest_.mutable_values())["loss"] = *reading.loss;
-  return !is_redrawn;
+
+  // A bar may show NaN until it has a first loss.
+  constexpr int kNanDrawings = 100;
+  losses_ = std::min(losses_ + 1, kNanDrawings);
+  has_had_finite_loss_ = has_had_finite_loss_ || std::isfinite(*reading.loss);
+  const bool is_plain = !is_named || (!is_bar && doubt <= 1);
+  change.has_diverged = !std::isfinite(*reading.loss) && (is_plain || has_had_finite_loss_ ||
+                                                          losses_ >= (is_bar ? kNanDrawings : 3));
 }
 
 void RankProgress::MeasureRate(Moment moment) {

@@ -4,21 +4,24 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "dslaunch/v1/report.pb.h"
 #include "launcher/model/progress/reading.h"
 #include "launcher/model/progress/step_counter.h"
+#include "launcher/model/progress/step_source.h"
 
 namespace dslaunch {
 
-/// One rank's progress in one attempt. Of its sources, steps come from the best that has given any:
-/// reports, then the user's pattern, then lines, then bars.
+/// One rank's progress in one attempt. Once it reports, what it prints is ignored.
 class RankProgress {
  public:
   /// What was news.
   struct Change {
     bool step = false;
     bool loss = false;
+    bool is_new_count = false;  ///< Earlier steps were of something else.
+    bool has_diverged = false;  ///< The loss is not finite, and that can be believed.
   };
 
   RankProgress() { latest_.set_lacks_step(true); }
@@ -32,19 +35,19 @@ class RankProgress {
   [[nodiscard]] v1::Progress AsOf(double now) const;
 
  private:
-  /// Whether it is the bar of training, and not that of an evaluation in between.
-  [[nodiscard]] bool Follows(const Reading& bar) const;
-  [[nodiscard]] bool TakeStep(const Reading& reading, Moment moment);
-  [[nodiscard]] bool TakeLoss(const Reading& reading, bool has_stepped);
+  void TakeStep(const Reading& reading, Moment moment, Change& change);
+  void TakeLoss(const Reading& reading, Change& change);
   void MeasureRate(Moment moment);
   void NoteMove(Moment moment);
 
   v1::Progress latest_;
   bool reports_ = false;
   StepCounter counter_;
-  std::optional<Reading> bar_;        ///< The one that is followed.
-  std::optional<Reading> other_bar_;  ///< The latest one that was not.
+  StepSource source_;
   std::optional<int> loss_doubt_;
+  std::string loss_name_;
+  int losses_ = 0;  ///< Under that name.
+  bool has_had_finite_loss_ = false;
   std::optional<double> marked_at_;  ///< Where the rate is measured from, by the node's clock.
   std::int64_t marked_step_ = 0;
   std::optional<double> moved_at_;

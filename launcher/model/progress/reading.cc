@@ -9,6 +9,7 @@
 #include <cmath>
 #include <initializer_list>
 #include <iterator>
+#include <limits>
 #include <vector>
 
 #include "launcher/base/text.h"
@@ -28,33 +29,40 @@ bool StartsWithOneOf(std::string_view word, Names starts) {
 }
 
 bool MeansValidation(std::string_view word) {
-  return IsOneOf(word, {"val", "valid", "validate", "validating", "validation", "eval",
+  return IsOneOf(word, {"val", "vali", "valid", "validate", "validating", "validation", "eval",
                         "evaluating", "evaluation", "test", "testing", "dev", "sanity"});
+}
+
+std::vector<std::string_view> PartsOf(std::string_view word) {
+  return absl::StrSplit(word, absl::ByAnyChar("_/."), absl::SkipEmpty());
 }
 
 /// Nothing if it is no training loss.
 std::optional<int> DoubtOfLoss(const Field& field) {
   if (!absl::StrContains(field.word, "loss") || MeansValidation(field.word_before)) return {};
-  if (field.word == "loss") return IsOneOf(field.word_before, {"best", "min"}) ? 3 : 0;
-  int doubt = 1;
-  bool has_loss = false;
-  for (const std::string_view part : absl::StrSplit(field.word, absl::ByAnyChar("_/."))) {
-    if (MeansValidation(part) || IsOneOf(part, {"scale", "weight", "coef", "coeff", "factor",
-                                                "best", "min", "max", "window", "threshold"})) {
+  std::vector<std::string_view> parts = PartsOf(field.word);
+  if (std::ranges::count(parts, "loss") == 0) return std::nullopt;
+  if (parts.size() == 1 && !IsOneOf(field.word_before, {"", "info"}))
+    parts.push_back(field.word_before);
+  int doubt = 0;
+  for (const std::string_view part : parts) {
+    if (MeansValidation(part) ||
+        IsOneOf(part, {"scale", "weight", "coef", "coeff", "factor", "best", "lowest", "min", "max",
+                       "window", "threshold"})) {
       return std::nullopt;
     }
-    has_loss = has_loss || part == "loss";
-    if (!IsOneOf(part, {"loss", "train", "training", "total", "lm", "step"})) doubt = 2;
+    if (part == "loss") continue;
+    doubt = std::max(doubt, IsOneOf(part, {"train", "training", "total", "lm", "step"}) ? 1 : 2);
   }
-  return has_loss ? std::optional(doubt) : std::nullopt;
+  return doubt;
 }
 
-/// Lower is better. "batch" alone is a size more often than a count.
+/// Lower is better. "batch" and "steps" alone are sizes more often than counts.
 std::optional<int> DoubtOfStep(const Field& field) {
   if (IsOneOf(field.word, {"global_step", "train/global_step"})) return 0;
   if (IsOneOf(field.word, {"step", "iter", "iteration", "train/step", "train_step"})) return 1;
-  if (IsOneOf(field.word, {"steps", "it", "update", "num_updates", "batch_idx"})) return 2;
-  return field.word == "batch" && field.out_of ? std::optional(2) : std::nullopt;
+  if (IsOneOf(field.word, {"it", "update", "num_updates", "batch_idx"})) return 2;
+  return IsOneOf(field.word, {"batch", "steps"}) && field.out_of ? std::optional(2) : std::nullopt;
 }
 
 void TakeOtherValue(const Field& field, double number, Reading& reading) {
@@ -78,6 +86,7 @@ bool TakeValues(const std::vector<Field>& fields, Reading& reading) {
     if (doubt && (!reading.loss || *doubt < reading.loss_doubt)) {
       reading.loss = field.number;
       reading.loss_doubt = *doubt;
+      reading.loss_name = field.word == "loss" && *doubt > 0 ? field.word_before : field.word;
       has_sign = field.has_sign;
     }
     TakeOtherValue(field, *field.number, reading);
@@ -98,35 +107,84 @@ void TakeStep(const std::vector<Field>& fields, Reading& reading) {
 }
 
 /// As opposed to a line of training that goes on to give the validation loss.
-bool IsOfValidation(const std::vector<Field>& fields) {
+bool IsOfOtherWork(const std::vector<Field>& fields) {
   for (const Field& field : fields) {
     if (field.number && DoubtOfLoss(field)) return false;
-    if (MeansValidation(field.word)) return true;
+    // Hosts and loggers are called "test" and "dev" too.
+    const bool may_be_name = IsOneOf(field.word, {"test", "dev"}) && &field != &fields.front();
+    const bool follows_one = MeansValidation(field.word_before) &&
+                             StartsWithOneOf(field.word, {"step", "iter", "batch", "epoch", "set"});
+    const bool starts_with_one = !absl::StrContains(field.word, "loss") &&
+                                 MeansValidation(PartsOf(field.word).front()) &&
+                                 (PartsOf(field.word).size() == 1 || field.word.ends_with("epoch"));
+    if (follows_one || (starts_with_one && !may_be_name) || field.word == "skipping") return true;
   }
   return false;
 }
 
+std::optional<double> NumberAfter(std::string_view text, std::string_view lead) {
+  const std::size_t place = text.find(lead);
+  if (place == std::string_view::npos) return std::nullopt;
+  std::string_view rest = Trim(text.substr(place + lead.size()));
+  return TakeNumber(rest);
+}
+
+/// "Epoch: [3] [ 10/625]", as torchvision, timm and MMEngine have it.
+void TakeBracketedStep(std::string_view text, Reading& reading) {
+  static const RE2 counts(
+      R"((?:epoch|train)\)?:? +\[?(\d{1,9})\]? *\[ *(\d{1,15})/ *(\d{1,15})(\]?))");
+  std::int64_t epoch = 0;
+  std::int64_t step = 0;
+  std::int64_t total = 0;
+  std::string_view bracket;
+  if (!RE2::PartialMatch(text, counts, &epoch, &step, &total, &bracket)) return;
+  // PyTorch's MNIST example has a percentage after them, as timm has, but counts pictures.
+  if (bracket.empty() && !reading.values.contains("lr")) return;
+  reading.epoch = epoch;
+  reading.step = step;
+  reading.total = total;
+}
+
+/// Megatron leaves a NaN loss out, and the Trainer gives 0 for it. An overflow of fp16 is not one.
+bool BetraysNan(std::string_view text, const Reading& reading) {
+  const auto norm = reading.values.find("grad_norm");
+  const bool has_bad_norm = norm != reading.values.end() && std::isnan(norm->second);
+  if (reading.loss) return has_bad_norm && reading.loss == 0;
+  return NumberAfter(text, "skipped iterations:") == 0 &&
+         (has_bad_norm || NumberAfter(text, "nan iterations:") > 0);
+}
+
 std::optional<Reading> ParseLine(std::string_view text) {
   const std::vector<Field> fields = SplitFields(text);
-  const auto find = [&](std::string_view word) {
+  const auto has = [&](std::string_view word) {
     const auto field = std::ranges::find(fields, word, &Field::word);
-    return field == fields.end() ? std::nullopt : field->number;
+    return field != fields.end() && field->number;
   };
   // The Trainer's last line gives the mean loss of the whole run.
-  if (IsOfValidation(fields) || find("train_runtime")) return std::nullopt;
+  if (IsOfOtherWork(fields) || has("train_runtime")) return std::nullopt;
   Reading reading;
   const bool has_sign = TakeValues(fields, reading);
   TakeStep(fields, reading);
-  if (const std::size_t time = text.find("per iteration (ms): "); time != std::string_view::npos) {
-    std::string_view rest = text.substr(text.find(": ", time) + 2);
-    if (const double ms = TakeNumber(rest).value_or(0); ms > 0)
-      reading.steps_per_second = 1000 / ms;
+  if (!reading.step && reading.loss) TakeBracketedStep(text, reading);
+  if (const double ms = NumberAfter(text, "per iteration (ms):").value_or(0); ms > 0) {
+    reading.steps_per_second = 1000 / ms;
   }
-  const bool is_deepspeed = find("skipped") || find("runningavgsamplespersec");
-  if (reading.step && (reading.loss || is_deepspeed || reading.steps_per_second)) return reading;
-  // Without a step, `loss = 0.5 * x` in a traceback would pass.
-  if (!reading.loss || (!has_sign && !reading.epoch)) return std::nullopt;
-  return reading;
+  if (BetraysNan(text, reading)) {
+    reading.loss = std::numeric_limits<double>::quiet_NaN();
+    reading.loss_name.clear();
+  }
+  if (!reading.step) {
+    // `loss = 0.5 * x` may be a line of a traceback.
+    return reading.loss && (has_sign || reading.epoch) ? std::optional(reading) : std::nullopt;
+  }
+  if (reading.loss || reading.steps_per_second) {
+    if (reading.loss == -1 && has("tps"))
+      reading.loss.reset();  // A pipeline's stage in torchtitan.
+    return reading;
+  }
+  // DeepSpeed's timer counts afresh after a resume, and its engine does not.
+  reading.step_doubt = has("skipped") ? 1 : 2;
+  return has("skipped") || has("runningavgsamplespersec") ? std::optional(reading) : std::nullopt;
 }
 
 bool IsChore(std::string_view word) {
@@ -202,7 +260,9 @@ std::optional<Reading> ParseProgress(std::string_view line) {
     static const RE2 tqdm(
         R"(((\d+)(?:/(\d+|\?))?[a-z]* \[[\d:]+(?:<[\d:?]+)?, *([\d.]+|\?)(s/)? ?([a-z]*)))");
     // " 45/100 0:00:04 • 0:00:05 9.87it/s"
-    static const RE2 rich(R"(((\d+)/(\d+|--) +[\d:]+ \x{2022} [-\d:]+ +([\d.]+)(s/)?(it)))");
+    static const RE2 rich(
+        R"(((\d+)/(\d+|--) +(?:\d+ days?, )?[\d:]+ \x{2022} (?:\d+ days?, )?[-\d:]+)"
+        R"( +([\d.]+)(s/)?(it)))");
     BarMatch match;
     if (match.Find(text, tqdm)) return ReadBar(text, match, /*is_lightning=*/false);
     if (match.Find(text, rich)) return ReadBar(text, match, /*is_lightning=*/true);

@@ -25,8 +25,11 @@ struct Reading {
   std::optional<std::int64_t> last_epoch;
   std::optional<double> steps_per_second;
   std::optional<double> loss;
-  int loss_doubt = 0;  ///< Of a job's several losses, the one with the least is its loss.
+  int loss_doubt = 0;     ///< Of a job's several losses, the one with the least is its loss.
+  std::string loss_name;  ///< Empty if the line only betrays a NaN.
   std::map<std::string, double> values;
+  /// Above 0 for steps that count only for want of others, as in DeepSpeed's own lines.
+  int step_doubt = 0;
 
   // Of a bar:
   std::string label;  ///< Its letters alone, so that it stays the same.

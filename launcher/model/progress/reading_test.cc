@@ -38,6 +38,7 @@ TEST(Reading, LightningsTwoBars) {
   const auto rich = ParseProgress(
       "Epoch 1/2  ━━━━━━╺━━━ 7/10 0:00:01 • 0:00:01 8.50it/s v_num: 0.000 train_loss: 0.532");
   ASSERT_EQ(Gist(rich), "7/10 0.532 8.5");
+  EXPECT_EQ(GistOf("Epoch 0/0 ━╺━ 7/9000 0:00:01 • 2 days, 0:00:01 0.05it/s"), "7/9000 - 0.05");
   EXPECT_EQ(rich.value_or(Reading()).last_epoch, 2);
 }
 
@@ -72,7 +73,17 @@ TEST(Reading, Megatron) {
       "nothing");
 }
 
+TEST(Reading, ANanThatIsLeftOutOrShownAsZero) {
+  const std::string line =
+      " iteration 7/ 90 | elapsed time per iteration (ms): 500.0 | grad norm: nan | ";
+  EXPECT_EQ(GistOf(line + "number of skipped iterations:   0 |"), "7/90 nan 2");
+  EXPECT_EQ(GistOf(line + "number of skipped iterations:   1 |"), "7/90 - 2");
+  EXPECT_EQ(GistOf("{'loss': '0', 'grad_norm': 'nan', 'epoch': '1'}"), "-/- nan -");
+  EXPECT_EQ(GistOf("{'loss': '2', 'grad_norm': 'nan', 'epoch': '1'}"), "-/- 2 -");
+}
+
 TEST(Reading, Torchtitan) {
+  EXPECT_EQ(GistOf("[titan] step:  3  loss: -1.0000  memory: 4.00GiB(5.00%)  tps: 9"), "3/- - -");
   EXPECT_EQ(GistOf("[titan] 2026-05-04 20:57:01,123 - root - INFO - step:  7  loss:  7.81250  "
                    "grad_norm:  1.5000  memory: 41.20GiB(52.05%)  tps: 6,012  mfu: 35.10%"),
             "7/- 7.8125 -");
@@ -96,6 +107,11 @@ TEST(Reading, PlainLines) {
   EXPECT_EQ(GistOf("step 250: train loss 1.5, val loss 2.5"), "250/- 1.5 -");
   EXPECT_EQ(GistOf("iter 1,200 of 10,000: loss tensor(2.5, grad_fn=<Add>)"), "1200/10000 2.5 -");
   EXPECT_EQ(GistOf("{'loss': '1.841', 'grad_norm': '0.6344', 'epoch': '6.25'}"), "-/- 1.841 -");
+  EXPECT_EQ(GistOf("step 10 | aux loss: 0.01 | total loss: 2.5"), "10/- 2.5 -");
+  EXPECT_EQ(GistOf("gpu-dev-01 test - INFO - step=1 loss=2"), "1/- 2 -");
+  EXPECT_EQ(GistOf("Epoch: [2]  [ 10/625]  eta: 0:01:00  loss: 6.5 (6.9)"), "10/625 6.5 -");
+  EXPECT_EQ(GistOf("Train: 0 [  50/1251 (  4%)]  Loss: 6.5 (6.9)  LR: 1e-3"), "50/1251 6.5 -");
+  EXPECT_EQ(GistOf("Train Epoch: 1 [640/60000 (1%)]\tLoss: 2.25"), "-/- 2.25 -");
   EXPECT_EQ(GistOf("step=3 loss=NaN"), "3/- nan -");
   EXPECT_EQ(GistOf("step=3 loss=-inf"), "3/- -inf -");
 }
@@ -110,6 +126,11 @@ TEST(Reading, WhatOnlyLooksLikeProgress) {
            "[Validation] epoch 3 step 5 loss: 0.2",
            "step 5 loss: info follows",
            "lossless=1",
+           "Best Loss: inf",
+           "Skipping batch: loss=nan",
+           "[val_epoch 1] step 3/40 loss: 9",
+           "Epoch 1 Vali Loss: 9",
+           "Test: [ 3/40] loss: 9",
        }) {
     EXPECT_EQ(GistOf(line), "nothing") << line;
   }

@@ -17,12 +17,15 @@ class StepCounter {
   [[nodiscard]] std::optional<std::int64_t> Total() const;
 
  private:
+  enum class Style : std::uint8_t { kUnknown, kByEpoch, kAcrossEpochs };
+
   std::int64_t before_ = 0;  ///< In earlier epochs.
   std::optional<std::int64_t> count_;
   std::optional<std::int64_t> total_;
   std::optional<std::int64_t> epoch_;
   std::optional<std::int64_t> last_epoch_;
-  bool runs_across_epochs_ = false;
+  Style style_ = Style::kUnknown;
+  bool counts_epoch_0_ = false;
 };
 
 }  // namespace dslaunch
