@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import sys
 import zipfile
 from pathlib import Path
@@ -12,12 +13,14 @@ import tomllib
 from cluster.conftest import cluster  # noqa: F401
 from cluster.ranks import said
 from support.jobs import BUILD, ROOT
+from support.watching import detach, status_when, webhook
 
 from install import trees
 from install.roots import DEBIANS, GLIBC_2_28, run_inside
 
 TOOLS = trees.CACHE / "envs/wheel"
 PYTHON, UV = TOOLS / "bin/python", TOOLS / "bin/uv"
+PEERS = trees.CACHE / "envs/peers"
 OFFLINE = ("--no-index", "--no-deps")
 MODULE = tomllib.loads((ROOT / "python/pyproject.toml").read_text())["project"]
 
@@ -33,8 +36,8 @@ def uv(*args, env=None):
     trees.run(UV, "--offline", "--no-cache", "--no-config", *args, env=env)
 
 
-def make_venv(folder, wheel=None):
-    uv("venv", "--python", PYTHON, "--system-site-packages", "--allow-existing", folder)
+def make_venv(folder, wheel=None, python=PYTHON):
+    uv("venv", "--python", python, "--system-site-packages", "--allow-existing", folder)
     if wheel:
         uv("pip", "install", "--python", folder / "bin/python", *OFFLINE, wheel)
     return folder
@@ -88,7 +91,8 @@ def test_its_one_command_is_the_program_and_no_file_names_the_build_machine(whee
     with zipfile.ZipFile(wheel) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
 
-    (command,) = (name for name in files if ".data/scripts/" in name or "entry_points" in name)
+    (command,) = (name for name in files if ".data/scripts/" in name)
+    assert not any(b"_scripts]" in files[name] for name in files if "entry_points" in name)
     assert command.endswith("/dslaunch") and files[command].startswith(b"\x7fELF")
     for folder in (trees.CACHE, BUILD, ROOT):
         assert [name for name, content in files.items() if bytes(folder) + b"/" in content] == []
@@ -186,6 +190,28 @@ def test_it_sends_itself_to_nodes_which_use_its_python_if_they_have_it(cluster, 
     for node in (without_dslaunch, without_venv):
         (copy,) = node.home.glob(".cache/dslaunch/builds/*/lib/dslaunch")
         assert installed ^ set(os.listdir(copy)) == {"libdslaunch_sigterm_filter.so"}
+
+
+@pytest.mark.skipif(not (PEERS / "bin/python").exists(), reason="needs scripts/setup-peers")
+@pytest.mark.parametrize("script", ["watched_trainer.py", "watched_lightning.py"])
+def test_an_unmodified_script_is_watched_and_its_death_is_told(dslaunch, wheel, script):
+    """Lightning's bar is Rich's here, and silent, so this takes the wheel's plug-in."""
+    prefix = make_venv(dslaunch.folder / "venv", wheel, PEERS / "bin/python")
+    installed = {"command": [prefix / "bin/dslaunch"]}
+    with webhook() as (url, posts):
+        flags = ("--nproc-per-node", 2, "--webhook", url, "--events", "failure")
+        job = detach(dslaunch, *flags, ROOT / "tests/peers/scripts" / script, 10**6, **installed)
+        status = status_when(dslaunch, job, lambda now: now["step"] and "loss" in now["values"])
+        assert re.search(
+            r"progress: step \d+ of 10+ .*, loss \d", dslaunch.run("status", job).stdout
+        )
+        os.kill(status["ranks"][1]["pid"], signal.SIGKILL)
+        assert dslaunch.run("wait", job, **installed).code == 137
+
+    (post,) = posts
+    assert (post["cause"]["rank"], post["cause"]["kind"]) == (1, "signal")
+    page = dslaunch.run("report", job, "--html", "-", **installed).stdout
+    assert re.search(r'id="summary">job failed: rank 1 on .* was killed by SIGKILL', page)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
