@@ -47,8 +47,8 @@ std::optional<int> DoubtOfLoss(const Field& field) {
   int doubt = 0;
   for (const std::string_view part : parts) {
     if (MeansValidation(part) ||
-        IsOneOf(part, {"scale", "weight", "coef", "coeff", "factor", "best", "lowest", "min", "max",
-                       "window", "threshold"})) {
+        IsOneOf(part, {"scale", "weight", "coef", "coeff", "coefficient", "factor", "best",
+                       "lowest", "min", "max", "window", "threshold"})) {
       return std::nullopt;
     }
     if (part == "loss") continue;

@@ -8,6 +8,9 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--local_rank", type=int, default=-1)
 args = deepspeed.add_config_arguments(parser).parse_args()
 
+for listener in (deepspeed.utils.logger, *deepspeed.utils.logger.handlers):
+    listener.setLevel("INFO")
+
 model = line_fit.make_model()
 engine, *_ = deepspeed.initialize(
     args=args,
