@@ -792,6 +792,23 @@ TEST_F(JobTest, ANodeThatComesBackWithFewerGpusStaysOutUntilItHasThemAll) {
   EXPECT_THAT(Report().spares(), ElementsAre("d"));
 }
 
+TEST_F(JobTest, AJoinedNodeThatComesBackWithFewerGpusIsRefusedThoughItsIdIsNew) {
+  policy.outlives_nodes = policy.is_open = true;
+  gpu_count = 8;
+  Begin(4);
+  Lose(3);
+  host_of[4] = host_of[6] = "d";
+  gpu_count = 7;
+  Join(4);
+  EXPECT_THAT(Report().spares(), ElementsAre());
+  ASSERT_EQ(Report().absent_nodes_size(), 2);
+  EXPECT_THAT(Report().absent_nodes(1).reason(), HasSubstr("7 GPUs, and had 8"));
+  Join(5);
+  gpu_count = 8;
+  Join(6);
+  EXPECT_THAT(Report().spares(), ElementsAre("f", "d"));
+}
+
 TEST_F(JobTest, ASearchIsAbandonedAsSoonAsOneOfItsNodesIsLost) {
   policy.outlives_nodes = policy.is_open = true;
   finds_rendezvous = false;

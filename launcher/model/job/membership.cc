@@ -3,12 +3,21 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "launcher/base/errors.h"
 #include "launcher/base/text.h"
 
 namespace dslaunch {
+namespace {
+
+std::string DescribeFewerGpus(std::uint32_t count, std::uint32_t usual) {
+  return fmt::format("it came back with {}, and had {}; see nvidia-smi", Count(count, "GPU"),
+                     usual);
+}
+
+}  // namespace
 
 std::optional<NodeFault> Membership::OnNodeSaid(const event::Event::NodeSaid& said,
                                                 Clock::time_point now) {
@@ -33,8 +42,7 @@ std::optional<NodeFault> Membership::OnReady(const event::Event::NodeSaid& said,
   if (retries_.IsTrying(node)) {
     // Its own check cannot tell, since a new agent plans with the GPUs that are left.
     if (gpus.latest < gpus.usual) {
-      return NodeFault{.reason = fmt::format("it came back with {}, and had {}; see nvidia-smi",
-                                             Count(gpus.latest, "GPU"), gpus.usual)};
+      return NodeFault{.reason = DescribeFewerGpus(gpus.latest, gpus.usual)};
     }
     retries_.OnReturned(node, now);
     job_.seating->ClearFault(node);
@@ -42,11 +50,28 @@ std::optional<NodeFault> Membership::OnReady(const event::Event::NodeSaid& said,
   }
   const v1::Ready& ready = said.message().ready();
   const auto seat = said.has_wanted_seat() ? std::optional(said.wanted_seat()) : std::nullopt;
+  if (job_.policy->is_open && !gpus.name && !job_.seating->HasFault(node)) {
+    const JoinedName name(said.host(), seat);
+    if (auto fault = Rejoin(name, gpus.latest)) return fault;
+    gpus.name = name;
+  }
   if (!job_.seating->MarkReady(node, said.host(), ready.rank_count(), seat)) return std::nullopt;
   gpus.usual = gpus.latest;
   if (!ready.health().failure().empty()) return OnCheckFailed(said, ready.health(), now);
   OnCheckPassed(said, ready.health());
   job_.growth->OnArrival(fmt::format("node {} joined", said.host()));
+  return std::nullopt;
+}
+
+std::optional<NodeFault> Membership::Rejoin(const JoinedName& name, std::uint32_t gpu_count) {
+  std::multiset<std::uint32_t>& counts = gpus_of_leavers_[name];
+  if (counts.empty()) return std::nullopt;
+  if (gpu_count < *counts.begin()) {
+    return NodeFault{.host = name.first,
+                     .reason = DescribeFewerGpus(gpu_count, *counts.begin()),
+                     .exit_code = exit_status::kLauncher};
+  }
+  counts.erase(std::prev(counts.upper_bound(gpu_count)));
   return std::nullopt;
 }
 
@@ -99,6 +124,8 @@ bool Membership::FailTry(NodeId node, const std::string& reason, Clock::time_poi
 bool Membership::TakeOut(NodeId node, NodeFault fault, Clock::time_point now) {
   if (job_.seating->HasFault(node)) return false;
   job_.checks->Forget(node);
+  if (const GpuCounts& gpus = gpus_[node]; gpus.name)
+    gpus_of_leavers_[*gpus.name].insert(gpus.usual);
   fault.may_return = fault.may_return && fault.is_lost &&
                      (job_.policy->outlives_nodes || job_.policy->max_restarts > 0);
   if (fault.may_return && !retries_.OnLost(node, now)) {

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
 
 #include "launcher/model/job/actions.h"
 #include "launcher/model/job/events.h"
@@ -54,13 +56,19 @@ class Membership {
   void Complete(v1::Report& report) const;
 
  private:
+  /// What a joined node keeps when it comes back under a later id: its host and --node-rank.
+  using JoinedName = std::pair<std::string, std::optional<std::uint32_t>>;
+
   struct GpuCounts {
     std::uint32_t latest = 0;  ///< Of the node's present agent.
     std::uint32_t usual = 0;   ///< When it was last taken in.
+    std::optional<JoinedName> name;
   };
 
   [[nodiscard]] std::optional<NodeFault> OnReady(const event::Event::NodeSaid& said,
                                                  Clock::time_point now);
+  /// Takes a joining node for one that has left, if there is one. Returns a fault if it lacks GPUs.
+  [[nodiscard]] std::optional<NodeFault> Rejoin(const JoinedName& name, std::uint32_t gpu_count);
   void OnCheckPassed(const event::Event::NodeSaid& said, const v1::Health& health);
   [[nodiscard]] std::optional<NodeFault> OnCheckFailed(const event::Event::NodeSaid& said,
                                                        const v1::Health& health,
@@ -69,6 +77,7 @@ class Membership {
   Means job_;
   Retries retries_;
   std::map<NodeId, GpuCounts> gpus_;
+  std::map<JoinedName, std::multiset<std::uint32_t>> gpus_of_leavers_;
 };
 
 }  // namespace dslaunch
