@@ -298,7 +298,7 @@ void Coordinator::Relive(internal::Record& record) {
       scribe_.RestoreStore(attempt_ ? &*attempt_ : nullptr, record.store_summary());
       break;
     case internal::Record::kSuspended:
-      unfinished_.is_suspended = record.suspended();
+      unfinished_.may_be_suspended = true;  // The order to resume may never have left.
       break;
     default:
       break;
@@ -314,7 +314,7 @@ void Coordinator::CarryOn() {
     Do(action::Finish{});
     return;
   }
-  if (unfinished.is_suspended) Suspend(false, [] {});
+  if (unfinished.may_be_suspended) Suspend(false, [] {});
   if (job_.Latest() == nullptr) {
     Abort("its launcher was killed or lost before it began");
     return;
@@ -343,6 +343,7 @@ void Coordinator::ConcludeWhenFound() {
 
 void Coordinator::Do(const action::FindRendezvous& action) {
   for (const std::string& notice : nodes_.TakeNotices()) spdlog::info("{}", notice);
+  if (recruiter_ != nullptr) recruiter_->Convene();
   if (IsReplaying()) {
     unfinished_.search = action;
     return;

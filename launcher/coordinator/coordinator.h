@@ -63,7 +63,7 @@ class Coordinator {
   struct Unfinished {
     std::optional<action::FindRendezvous> search;
     std::optional<action::ReadStacks> stacks;
-    bool is_suspended = false;
+    bool may_be_suspended = false;
     bool is_over = false;
   };
 

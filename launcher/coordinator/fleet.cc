@@ -112,7 +112,8 @@ void Fleet::Retry(NodeId node) {
   held_.erase(node);
   nodes_[node] = {.group = nodes_[node].group, .retried_at = Clock::now()};
   if (options_.gate != nullptr && options_.gate->IsReplaying()) {
-    nodes_[node].group->reach->Abandon(node);  // Its agent, if it got one, has to find us.
+    nodes_[node].was_tried_by_predecessor = true;
+    nodes_[node].group->reach->NoteRetry(node);
   } else {
     nodes_[node].group->reach->Retry(node);
   }
@@ -370,7 +371,9 @@ void Fleet::CheckOnAll() {
     const Clock::time_point start_deadline =
         node.retried_at ? *node.retried_at + options_.start_timeout : start_deadline_;
     const Clock::time_point deadline = node.link ? node.last_heard + timeout : start_deadline;
-    if (now < deadline) {
+    if (!node.link && node.was_tried_by_predecessor) {
+      Lose(id, "the coordinator changed meanwhile");
+    } else if (now < deadline) {
       next = std::min(next, deadline);
       if (node.link && NeedsNewConnection(node, now)) {
         node.reconnecting = true;

@@ -104,6 +104,7 @@ class Fleet {
     std::optional<std::uint32_t> node_rank;  ///< The one that it asked for.
     std::string agent_id;
     std::optional<Clock::time_point> retried_at;
+    bool was_tried_by_predecessor = false;
     std::uint32_t connection = 0;
     Clock::time_point last_heard;
     Clock::time_point last_greeted;

@@ -7,7 +7,7 @@ node7 of node5 and node6.
 import signal
 
 import pytest
-from support.jobs import wait_until
+from support.jobs import DSLAUNCH, wait_until
 
 from cluster.ranks import MEET, STAY, cause, said, shell
 from cluster.ways import share_key
@@ -143,6 +143,37 @@ def test_nodes_that_cannot_log_in_to_each_other_are_started_by_the_launcher(clus
 
     assert said(result) == way.hosts
     assert result.stderr.count("could not take on other nodes") == 1
+    cluster.wait_until_idle()
+
+
+@BY_SSH
+def test_branches_that_go_flat_name_the_limit_on_open_files(cluster, way):
+    for node in cluster.nodes:
+        (node.home / ".ssh/config").write_text(f"HostName {cluster.nodes[0].address}\n")
+
+    result = way.run(*TREE, "true", command=("prlimit", "--nofile=52", DSLAUNCH))
+
+    assert result.code == 125
+    assert "Too many open files" not in result.stderr
+    assert "open files for only 4 nodes; raise the hard limit" in result.stderr
+    cluster.wait_until_idle()
+
+
+@BY_SSH
+def test_children_are_dismissed_though_their_parent_goes_as_the_job_ends(cluster, way):
+    check = ("--health-check", 'touch "checking-$DSLAUNCH_HOST"; exec sleep 3000')
+    job = way.start(*TREE, *check, "--heartbeat-timeout", "600", *STAY)
+    wait_until(lambda: len(list(cluster.shared.glob("checking-*"))) == 7, "all have an agent")
+    parent = cluster.nodes[3]
+
+    job.send_signal(signal.SIGSTOP)
+    kill_agent(cluster, parent)
+    wait_until(lambda: not parent.processes("dslaunch-tunnel"), "the parent's tunnel has ended")
+    job.send_signal(signal.SIGTERM)
+    job.send_signal(signal.SIGCONT)
+    job.process.send_signal(signal.SIGCONT)  # nsenter stops when its child does.
+
+    assert job.wait().code == 143
     cluster.wait_until_idle()
 
 

@@ -5,9 +5,10 @@ import os
 import re
 import signal
 import subprocess
+import sys
 
 import pytest
-from support.jobs import state_of, wait_until
+from support.jobs import DSLAUNCH, free_port, state_of, wait_until
 from support.ranks import CLIENT_ENVIRONMENT, client_rank
 
 # Attempt 1 fails when told to, and the next ends when told to.
@@ -23,6 +24,38 @@ until [ -e "count$DSLAUNCH_ATTEMPT"0 -a -e "count$DSLAUNCH_ATTEMPT"1 ]; do read 
 [ $DSLAUNCH_ATTEMPT = 2 ]
 """
 STAY = ("sh", "-c", "echo up; exec sleep 3000")
+
+# It knows nothing of dslaunch. The file `allowed` holds it back at a step.
+DDP = """
+import os, pathlib, sys, time
+import torch, torch.distributed as dist
+
+folder = pathlib.Path(sys.argv[1])
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+torch.manual_seed(0)
+model = torch.nn.Linear(16, 4)
+done = 0
+if (folder / "saved").exists():
+    done, state = torch.load(folder / "saved")
+    model.load_state_dict(state)
+parallel = torch.nn.parallel.DistributedDataParallel(model)
+for step in range(done + 1, 61):
+    while not (folder / f"allowed-{(step + 19) // 20}").exists():
+        time.sleep(0.01)
+    batch = torch.rand(8, 16, generator=torch.Generator().manual_seed(2 * step + rank))
+    parallel(batch).square().mean().backward()
+    with torch.no_grad():
+        for weights in model.parameters():
+            weights -= 0.1 * weights.grad
+    model.zero_grad()
+    if rank == 0 and step % 15 == 0:
+        torch.save((step, model.state_dict()), folder / "saved")
+    print("step", step, "rank", rank, "pid", os.getpid())
+    time.sleep(0.01)
+print("weights", model.weight.tolist())
+dist.destroy_process_group()
+"""
 
 
 def detach(dslaunch, *args, **options):
@@ -105,6 +138,115 @@ def test_each_use_of_the_store_takes_effect_once(dslaunch):
     (dslaunch.folder / "end").touch()
 
     assert dslaunch.run("wait", job).code == 0, dslaunch.run("logs", job).stderr
+
+
+def test_the_journal_stays_within_a_limit_on_file_sizes(dslaunch):
+    script = client_rank(
+        dslaunch,
+        """
+        for number in range(300):
+            client.set(b"ballast", bytes(20_000))
+        client.set(b"last", b"kept")
+        print("stored")
+        wait_for("end")
+        assert client.get(b"last", 0) == b"kept"
+        """,
+    )
+    limited = ("prlimit", f"--fsize={2 << 20}", DSLAUNCH)
+    job, _ = detach(dslaunch, script, env=CLIENT_ENVIRONMENT, command=limited)
+    dslaunch.start("logs", "-f", job).wait_for_stdout("stored")
+    assert status_of(dslaunch, job)["takeovers"] == []
+    kill_coordinator(dslaunch, job)
+    dslaunch.write("end", "")
+
+    assert dslaunch.run("wait", job).code == 0
+
+
+def test_a_health_check_that_is_under_way_runs_once_and_its_answer_counts(dslaunch):
+    check = "echo >>checks; [ ! -e failed ] || until [ -e pass ]; do sleep 0.01; done"
+    rank = ("sh", "-c", "[ -e failed ] || ! touch failed")
+    job, _ = detach(dslaunch, "--max-restarts", 1, "--health-check", check, *rank)
+    checks = dslaunch.folder / "checks"
+    wait_until(lambda: checks.read_text() == "\n\n", "the check before the restart has begun")
+
+    kill_coordinator(dslaunch, job)
+    dslaunch.write("pass", "")
+
+    assert dslaunch.run("wait", job).code == 0
+    assert (status_of(dslaunch, job)["attempts"], checks.read_text()) == (2, "\n\n")
+
+
+def test_a_node_that_joins_after_a_takeover_gets_the_launched_code(dslaunch):
+    script = """
+import os, time
+print("launched", os.environ["DSLAUNCH_ATTEMPT"])
+time.sleep(3000)
+"""
+    dslaunch.write("train.py", script)
+    assert dslaunch.run("keygen").code == 0
+    place = ("--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port())
+    flags = (*place, "--max-restarts", 1, "--heartbeat-timeout", 6)
+    job, _ = detach(dslaunch, *flags, "--node-rank", 0, "train.py")
+    second = dslaunch.start(*flags, "--node-rank", 1, "train.py")
+    second.wait_for_stdout("launched 1")
+    dslaunch.start("logs", "-f", job).wait_for_stdout("launched 1")
+    wait_until(lambda: status_of(dslaunch, job)["code"], "the code has been recorded")
+
+    kill_coordinator(dslaunch, job)
+    dslaunch.write("train.py", script.replace("launched", "edited"))
+    second.process.kill()
+    wait_until(lambda: status_of(dslaunch, job)["absent_nodes"], "the second node is given up")
+
+    third = dslaunch.start(*flags, "--node-rank", 1, "train.py")
+    third.wait_for_stdout(" 2\n")
+    assert "launched 2" in third.stdout
+
+
+@pytest.mark.full_build
+def test_ddp_trains_through_a_takeover_and_the_successor_restarts_it_warm(dslaunch):
+    def allow(folder, *parts):
+        for part in parts:
+            dslaunch.write(f"{folder}/allowed-{part}", "")
+
+    def weights(text):
+        return re.findall("weights .*", text)
+
+    def pids_at(step):
+        follower.wait_for_stdout(f"step {step} ", 2)
+        return dict(re.findall(rf"step {step} rank (.) pid (\d+)", follower.stdout))
+
+    dslaunch.write("train.py", DDP)
+    flags, environment = ("--nproc-per-node", 2, "--no-tag"), {"PYTHON_EXEC": sys.executable}
+    allow("calm", 1, 2, 3)
+    calm = dslaunch.run(*flags, "train.py", "calm", env=environment)
+    assert len(weights(calm.stdout)) == 2, calm.stderr
+    allow("rough", 1)
+    flags += ("--max-restarts", 1, "--master-port", free_port())
+    job, command = detach(dslaunch, *flags, "train.py", "rough", env=environment)
+    follower = dslaunch.start("logs", "-f", job)
+    pids = pids_at(20)
+    wait_until(lambda: len(command.processes("dsl-standby")) == 2, "the standbys are ready")
+    coordinator = status_of(dslaunch, job)["launcher"]["pid"]
+
+    allow("rough", 2)
+    pids_at(22)
+    os.kill(coordinator, signal.SIGKILL)
+    assert pids_at(40) == pids
+    dslaunch.write("train.py", "raise SystemExit('edited')")
+    os.kill(int(pids["1"]), signal.SIGKILL)
+    follower.wait_for_stdout("step 31 ", 4)
+    allow("rough", 3)
+
+    result = dslaunch.run("wait", job)
+    assert result.code == 0, result.stderr
+    logs = follower.wait().stdout
+    assert weights(logs) == weights(calm.stdout)
+    steps = [int(step) for step in re.findall(r"step (\d+) rank 0", logs)]
+    assert steps == [*range(1, 41), *range(31, 61)]
+    report = status_of(dslaunch, job)
+    first, second = report["history"]
+    assert (len(report["takeovers"]), first["cause"]["rank"], second["warm_ranks"]) == (1, 1, 2)
+    command.wait_until_gone()
 
 
 @pytest.mark.parametrize("is_paused", [False, True])

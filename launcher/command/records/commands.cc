@@ -10,6 +10,7 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/system.h"
 #include "launcher/base/text.h"
+#include "launcher/command/records/council_file.h"
 #include "launcher/command/records/job_folder.h"
 #include "launcher/command/records/job_json.h"
 #include "launcher/command/records/job_query.h"
@@ -151,6 +152,10 @@ int StopJob(const fs::path& folder, const Environment& environment) {
     return 0;
   }
   if (!AskToStop(job)) {
+    if (job.state == JobState::kMoving) {
+      OweStop(folder);
+      Refuse(job, fmt::format("{}; it is stopped as soon as one is", kIsMoving));
+    }
     RefuseIfElsewhere(job);
     Refuse(job, fmt::format("the launcher (pid {}) does not answer", job.record.pid()));
   }

@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::uint32_t kCouncilFileFormat = 1;
 constexpr const char* kCouncilFileName = "council";
+constexpr const char* kOwedStopName = "stop";
 
 }  // namespace
 
@@ -33,6 +34,20 @@ std::optional<v1::CouncilFile> ReadCouncilFile(const std::filesystem::path& fold
 
 void RemoveCouncilFile(const std::filesystem::path& folder) {
   ::unlink((folder / kCouncilFileName).c_str());
+  ForgetOwedStop(folder);
+}
+
+void OweStop(const std::filesystem::path& folder) {
+  const UniqueFd file(
+      ::open((folder / kOwedStopName).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+}
+
+bool IsStopOwed(const std::filesystem::path& folder) {
+  return ::access((folder / kOwedStopName).c_str(), F_OK) == 0;
+}
+
+void ForgetOwedStop(const std::filesystem::path& folder) {
+  ::unlink((folder / kOwedStopName).c_str());
 }
 
 void StartEnvoy(const std::filesystem::path& folder, int listener) {

@@ -19,6 +19,12 @@ void WriteCouncilFile(const std::filesystem::path& folder, v1::CouncilFile file)
 
 void RemoveCouncilFile(const std::filesystem::path& folder);
 
+// The empty file `stop` beside it says that the user has stopped the job, and that its coordinator
+// may not know. Whoever next reaches one tells it.
+void OweStop(const std::filesystem::path& folder);
+[[nodiscard]] bool IsStopOwed(const std::filesystem::path& folder);
+void ForgetOwedStop(const std::filesystem::path& folder);
+
 /// Starts a process that speaks here for the job's coordinator. `listener` is this machine's
 /// councillor's socket, so that there is only one. Throws std::system_error.
 void StartEnvoy(const std::filesystem::path& folder, int listener);

@@ -207,6 +207,7 @@ void Listing::KeepRefreshing(Clock::time_point saved_at) {
     if (report.has_progress()) report.mutable_progress()->clear_age_seconds();
     WhenCommitted([this, report = std::move(report)] {
       if (ending_ || report.status() != v1::Report::RUNNING) return;
+      if (tenure_.gate != nullptr && tenure_.gate->IsAlone()) return;  // It may be a successor's.
       *record_.mutable_report() = report;
       *record_.mutable_chronicle() = chronicler_->SoFar();
       UseDisk([folder = folder_, record = record_] { Save(folder, record); });

@@ -14,6 +14,7 @@
 #include "launcher/base/text.h"
 #include "launcher/coordinator/reach/join.h"
 #include "launcher/coordinator/reach/reach.h"
+#include "launcher/coordinator/reach/ssh_command.h"
 #include "launcher/model/job/policy.h"
 #include "launcher/node/agent/agent.h"
 #include "launcher/wire/streams/grpc_streams.h"
@@ -51,16 +52,23 @@ std::unique_ptr<Reach> ReachRemoteNodes(ReachContext context, SharedCredential k
   }
 }
 
-/// The soft limit has been raised to the hard one by now.
+/// The soft limit has been raised to the hard one by now. A tree is told how far it goes, for
+/// branches whose nodes turn out to be unable to start each other.
 void CheckOpenFileLimit(std::size_t local_nodes, std::size_t remote_nodes,
-                        const std::optional<TreePlan>& tree) {
+                        std::optional<TreePlan>& tree) {
   // When a parent is lost, all of its children may come here at once.
   const std::size_t direct =
       tree ? std::min(remote_nodes, tree->branch_count + tree->branch_size) : remote_nodes;
   // A remote node has its connection, or its ssh's pipes, and both ends of gRPC's socket pair.
-  const std::size_t needed = 32 + (2 * local_nodes) + (3 * direct);
+  const std::size_t fixed = 32 + (2 * local_nodes);
+  const std::size_t needed = fixed + (3 * direct);
   const long limit = ::sysconf(_SC_OPEN_MAX);
-  if (limit < 0 || std::cmp_less_equal(needed, limit)) return;
+  if (limit < 0) return;
+  if (std::cmp_less_equal(needed, limit)) {
+    const std::size_t room = static_cast<std::size_t>(limit) - fixed;
+    if (tree) tree->most_direct = room / (tree->setup.has_ssh() ? 5 : 3);
+    return;
+  }
   throw std::runtime_error(fmt::format(
       "a job on {} needs at least {} open files here, and the hard limit is {}; raise it (ulimit "
       "-Hn, nofile in limits.conf, or LimitNOFILE under systemd)",
@@ -87,14 +95,25 @@ class RunningAgents final : public Reach {
   Porter* porter_;
 };
 
-/// Null if the agents have to find us by themselves.
-std::unique_ptr<Reach> ReachAgain(const ReachContext& context) {
+/// Whether the hosts' names mean here what they did on the launching machine.
+bool KnowsTheHosts(const JobDescription& job, const ReachContext& context,
+                   const internal::Charter& charter) {
+  const auto is_loopback = [&](NodeId node) {
+    return !ListenAddress(job.hosts[node].name).empty();
+  };
+  return std::ranges::none_of(context.nodes, is_loopback) &&
+         SampleSshDestination(job) == charter.ssh_destination();
+}
+
+/// Null if we can start no agent.
+std::unique_ptr<Reach> ReachAgain(const ReachContext& context, const FleetLegacy& legacy) {
   try {
     const JobDescription& job = *context.job;
-    if (job.method == LaunchMethod::kJoin)
-      return HostJoiningNodes(context, LoadJoinCredential(job));
-    if (job.method == LaunchMethod::kSrun || context.nodes.empty() || context.socket_secret.empty())
-      return nullptr;
+    if (job.method == LaunchMethod::kJoin) {
+      return legacy.is_at_home ? HostJoiningNodes(context, LoadJoinCredential(job)) : nullptr;
+    }
+    if (job.method == LaunchMethod::kSrun || context.nodes.empty()) return nullptr;
+    if (!legacy.is_at_home && !KnowsTheHosts(job, context, *legacy.charter)) return nullptr;
     return ReachRemoteNodes(
         context, job.method == LaunchMethod::kDaemon ? LoadKeyFile(job.key_file) : nullptr);
   } catch (const std::runtime_error& error) {
@@ -113,22 +132,30 @@ Fleet::Options EmptyFleet(const JobDescription& job, const std::string& job_id, 
 
 }  // namespace
 
+std::string SampleSshDestination(const JobDescription& job) {
+  return job.method == LaunchMethod::kSsh ? SshDestination(job.hosts.back(), job.launcher_args)
+                                          : "";
+}
+
 Fleet::Options ResumeFleet(boost::asio::io_context& io, const JobDescription& job,
                            const std::string& job_id, const FleetLegacy& legacy) {
   const bool is_joined = job.method == LaunchMethod::kJoin;
   Fleet::Options fleet = EmptyFleet(job, job_id, is_joined);
   fleet.leases_local = true;
+  const bool has_tree = legacy.charter->socket_secret().empty();
   ReachContext elsewhere{.io = &io,
                          .job = &job,
                          .job_id = fleet.job_name,
                          .socket_secret = legacy.charter->socket_secret(),
-                         .epoch = legacy.epoch};
+                         .epoch = legacy.epoch,
+                         .attaches = legacy.is_at_home && !has_tree};
   const auto& local = legacy.charter->local_nodes();
   for (NodeId node = 0; node < (is_joined ? job.min_nodes : job.hosts.size()); ++node) {
     if (!std::ranges::binary_search(local, node)) elsewhere.nodes.push_back(node);
   }
-  std::unique_ptr<Reach> reach = legacy.is_at_home ? ReachAgain(elsewhere) : nullptr;
+  std::unique_ptr<Reach> reach = ReachAgain(elsewhere, legacy);
   if (!reach) reach = std::make_unique<RunningAgents>(io, nullptr);
+  if (has_tree) fleet.tree = PlanTree(elsewhere, nullptr);
   fleet.groups.push_back({.reach = std::move(reach), .nodes = elsewhere.nodes});
   fleet.groups.push_back({.reach = std::make_unique<RunningAgents>(io, legacy.porter),
                           .nodes = {local.begin(), local.end()},

@@ -19,6 +19,9 @@ namespace dslaunch {
                                        std::unique_ptr<Reach> joining = nullptr,
                                        const std::string& socket_secret = RandomHex(32));
 
+/// What this machine's ssh makes of one of the job's hosts. Empty unless the job uses ssh.
+[[nodiscard]] std::string SampleSshDestination(const JobDescription& job);
+
 /// What a successor has to go on. The referents outlive its fleet.
 struct FleetLegacy {
   const internal::Charter* charter;
@@ -27,8 +30,8 @@ struct FleetLegacy {
   bool is_at_home;
 };
 
-/// For agents that are already running, and call their new coordinator. On the launching machine
-/// that can also reach them as the first one did.
+/// For agents that are already running, and call their new coordinator. That starts lost nodes as
+/// the first one did, if it can. On the launching machine it can also connect to running ones.
 [[nodiscard]] Fleet::Options ResumeFleet(boost::asio::io_context& io, const JobDescription& job,
                                          const std::string& job_id, const FleetLegacy& legacy);
 

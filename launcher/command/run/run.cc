@@ -20,6 +20,7 @@
 #include "launcher/coordinator/coordinator.h"
 #include "launcher/coordinator/output/report_files.h"
 #include "launcher/coordinator/reach/join.h"
+#include "launcher/model/job/stop_signals.h"
 
 namespace dslaunch {
 namespace {
@@ -125,18 +126,20 @@ int RunJob(const JobDescription& job) {
       loop.Io(), {.appointment = CouncilPlace::FirstAppointment(job, job_id, fleet.leases_local),
                   .listener = std::move(listener),
                   .is_founder = true});
-  int stop_signal = 0;
+  StopSignals stop_signals;
+  int impatient_signal = 0;
   Office office(loop, place, [&] {
     pid_file.reset();
-    LeaveOffice(job, job_id, stop_signal);
+    LeaveOffice(job, job_id, impatient_signal);
   });
   setup.office = &office;
   setup.on_frontend = [&](const Frontend& frontend) { office.Found(job, frontend, charter); };
   setup.on_stop_signal = [&](int signal) {
-    // Without a quorum the job cannot be stopped, but the user need not wait for one.
-    if (std::exchange(stop_signal, signal) != 0 && !office.GetJournal().IsInOffice()) {
-      pid_file.reset();
-      LeaveOffice(job, job_id, signal);
+    // The user need not wait until the silent nodes are given up.
+    if (stop_signals.Add(signal, Clock::now()) == StopSignals::Meaning::kImpatient && !job.detach &&
+        !office.GetJournal().IsInOffice()) {
+      impatient_signal = signal;
+      office.Resign();
     }
   };
   Coordinate(loop, job, job_id, std::move(fleet), setup);

@@ -88,7 +88,8 @@ std::filesystem::path HomeFolder(const Chamber& chamber) {
 }
 
 /// Returns whether this councillor has come to lead.
-bool Follow(EventLoop& loop, Chamber& chamber) {
+bool Follow(EventLoop& loop, CouncilPlace& place) {
+  Chamber& chamber = place.GetChamber();
   const Council& council = chamber.GetCouncil();
   bool is_envoy = false;
   const auto review = [&] {
@@ -109,7 +110,9 @@ bool Follow(EventLoop& loop, Chamber& chamber) {
     if (council.IsRetired()) loop.Stop();
   });
   chamber.Observe(review);
+  place.GetPorter().Serve(Errand::kLeave, [&loop](UniqueFd) { loop.Stop(); });
   loop.Run();
+  place.GetPorter().Serve(Errand::kLeave, nullptr);
   chamber.Observe(nullptr);
   return council.Leads();
 }
@@ -143,6 +146,7 @@ int SpeakForCoordinator(EventLoop& loop, const std::filesystem::path& folder, Un
   const auto stop = [&loop] { loop.Stop(); };
   Envoy envoy(loop.Io(), folder, *file, {.on_done = stop, .on_deserted = stop});
   // NOLINTEND(misc-const-correctness)
+  porter.Serve(Errand::kLeave, [stop](UniqueFd) { stop(); });
   loop.Run();
   return 0;
 }
@@ -183,7 +187,7 @@ int RunDeputy() {
   principal.WhenGone([&] {
     if (council.Journal().empty()) loop.Stop();  // No leader has reached it, so none will end it.
   });
-  return council.Leads() || Follow(loop, place.GetChamber()) ? Succeed(loop, place) : 0;
+  return council.Leads() || Follow(loop, place) ? Succeed(loop, place) : 0;
 }
 
 }  // namespace dslaunch

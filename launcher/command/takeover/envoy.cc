@@ -1,5 +1,7 @@
 #include "launcher/command/takeover/envoy.h"
 
+#include <fcntl.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <set>
@@ -7,6 +9,7 @@
 #include <utility>
 
 #include "launcher/base/system.h"
+#include "launcher/base/system_files.h"
 #include "launcher/command/records/chronicle.h"
 #include "launcher/command/records/control_socket.h"
 #include "launcher/command/records/council_file.h"
@@ -26,6 +29,17 @@ std::string Reframed(std::string_view body) {
   frame += body;
   FillSizePrefix(frame);
   return frame;
+}
+
+/// A launcher that has lost touch with its job writes a report, which the true ending replaces. Any
+/// other that is there may be a later job's.
+bool MayWriteReport(const std::string& path, const v1::Report& report) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) return ::access(path.c_str(), F_OK) != 0;
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string text = file ? ReadFromStart(file.Get()) : "";
+  return text.find(fmt::format(R"("job_id": "{}")", report.job_id())) != std::string::npos ||
+         text.find(fmt::format(R"("job_id" value="{}")", report.job_id())) != std::string::npos;
 }
 
 }  // namespace
@@ -52,6 +66,7 @@ void Envoy::Search() {
   }
   acceptor_.reset();
   clients_.clear();
+  stopper_.reset();
   mirror_.reset();
   search_.Start();
   timer_.StartAfter(kLongestSeparation, events_.on_done);
@@ -69,7 +84,7 @@ void Envoy::OnDeserted() const {
   const std::optional<v1::JobRecord> record = ReadRecord(folder_);
   if (record && record->report().status() != v1::Report::RUNNING &&
       file_.launching_host() == HostName()) {
-    WriteMissingReports(record->report());
+    WriteReports(record->report());
     RemoveCouncilFile(folder_);
   }
   events_.on_deserted();
@@ -95,7 +110,7 @@ void Envoy::OnNews(const internal::MirrorReply& news) {
   const v1::JobRecord& record = news.record();
   const bool is_at_home = file_.launching_host() == HostName();
   if (record.report().status() != v1::Report::RUNNING) {
-    if (is_at_home) WriteMissingReports(record.report());
+    if (is_at_home) WriteReports(record.report());
     WriteRecord(folder_, WithEarlierChronicle(folder_, record));
     if (is_at_home) RemoveCouncilFile(folder_);
     ::unlink((folder_ / "socket").c_str());
@@ -113,6 +128,8 @@ void Envoy::OnNews(const internal::MirrorReply& news) {
     search_.Update(news.succession());
     WriteCouncilFile(folder_, file_);
   }
+  const bool is_stopping = stopper_ && (stopper_->caller.IsBusy() || stopper_->there);
+  if (!is_stopping && IsStopOwed(folder_)) PassOwedStopOn();
   if (!acceptor_) {
     acceptor_.emplace(*io_, ListenForJob(folder_), std::bind_front(&Envoy::Serve, this));
   }
@@ -136,6 +153,19 @@ void Envoy::Serve(UniqueFd socket) {
   });
 }
 
+void Envoy::PassOwedStopOn() {
+  Client& client = stopper_.emplace(*io_, search_.GetCredential());
+  client.caller.Call(coordinator_, Errand::kControl, [this, &client](UniqueFd line) {
+    v1::JobRequest request;
+    request.set_kind(v1::JobRequest::STOP);
+    const auto on_taken = [this](std::string_view) { ForgetOwedStop(folder_); };
+    client.there
+        .emplace(*io_, std::move(line), kLongestCouncilFrame,
+                 FrameSocket::Events{.on_frame = on_taken, .on_closed = [] {}})
+        .Send(Framed(request));
+  });
+}
+
 void Envoy::WatchRecord() {
   if (has_all_) return;
   const std::optional<v1::JobRecord> record = ReadRecord(folder_);
@@ -145,22 +175,21 @@ void Envoy::WatchRecord() {
     return;
   }
   if (record && file_.launching_host() == HostName()) {
-    WriteMissingReports(record->report());
+    WriteReports(record->report());
     RemoveCouncilFile(folder_);
   }
   events_.on_done();
 }
 
-// One that is there may be a later job's.
-void Envoy::WriteMissingReports(const v1::Report& report) const {
-  const auto if_missing = [](const std::string& path) {
-    return ::access(path.c_str(), F_OK) == 0 ? "" : path;
+void Envoy::WriteReports(const v1::Report& report) const {
+  const auto if_ours = [&](const std::string& path) {
+    return MayWriteReport(path, report) ? path : "";
   };
   std::set<std::filesystem::path> stalled;
   try {
-    WriteReportFiles({.report_file = if_missing(file_.report_file()),
-                      .junit_file = if_missing(file_.junit_file())},
-                     report, stalled);
+    WriteReportFiles(
+        {.report_file = if_ours(file_.report_file()), .junit_file = if_ours(file_.junit_file())},
+        report, stalled);
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the record has it too.
   }
 }

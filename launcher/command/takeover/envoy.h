@@ -45,9 +45,10 @@ class Envoy {
   void OnReply(std::string_view body);
   void OnNews(const internal::MirrorReply& news);
   void Serve(UniqueFd socket);
+  void PassOwedStopOn();
   /// In a shared folder, the coordinator writes the ending itself.
   void WatchRecord();
-  void WriteMissingReports(const v1::Report& report) const;
+  void WriteReports(const v1::Report& report) const;
 
   boost::asio::io_context* io_;
   std::filesystem::path folder_;
@@ -61,6 +62,7 @@ class Envoy {
   bool has_all_ = false;
   std::optional<UnixAcceptor> acceptor_;
   std::list<Client> clients_;
+  std::optional<Client> stopper_;
 };
 
 }  // namespace dslaunch

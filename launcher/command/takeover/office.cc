@@ -5,7 +5,9 @@
 
 #include <array>
 #include <csignal>
+#include <future>
 #include <system_error>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -13,12 +15,25 @@
 #include "launcher/base/system.h"
 #include "launcher/command/records/council_file.h"
 #include "launcher/command/records/job_folder.h"
+#include "launcher/command/run/fleet_plan.h"
 #include "launcher/command/takeover/charter.h"
 
 namespace dslaunch {
 namespace {
 
 constexpr Duration kDeputyPause{250};
+/// How long a job that must end waits for the council.
+constexpr Duration kCommitPatience = std::chrono::seconds(2);
+constexpr Duration kCommitWatchPause{250};
+
+/// The folder may be on a file server behind the same broken network. False if it takes too long.
+bool AskFolder(std::function<bool()> work) {
+  constexpr Duration kFolderPatience = std::chrono::seconds(1);
+  std::packaged_task<bool()> task(std::move(work));
+  std::future<bool> answer = task.get_future();
+  std::thread(std::move(task)).detach();
+  return answer.wait_for(kFolderPatience) == std::future_status::ready && answer.get();
+}
 
 /// So many takeovers in so short a time mean that the journal itself kills whoever replays it.
 bool IsCrashLoop(const std::vector<v1::Takeover>& takeovers) {
@@ -33,11 +48,15 @@ bool IsCrashLoop(const std::vector<v1::Takeover>& takeovers) {
 Office::Office(EventLoop& loop, CouncilPlace& place, std::function<void()> on_deposed)
     : loop_(&loop),
       place_(&place),
+      on_deposed_(std::move(on_deposed)),
       journal_(loop.Io(), place.GetChamber(), place.GetAppointment().job_id(), place.BeganAt()),
-      next_deputy_(loop.Io()) {
-  place.GetChamber().Observe([this, on_deposed = std::move(on_deposed)] {
+      next_deputy_(loop.Io()),
+      commit_watch_(loop.Io()),
+      mailbox_(loop.Io()) {
+  journal_.OnEnding([this] { OnEnding(); });
+  place.GetChamber().Observe([this] {
     if (is_finished_) return;
-    if (!place_->GetChamber().GetCouncil().Leads()) on_deposed();
+    if (!place_->GetChamber().GetCouncil().Leads()) Resign();
     journal_.Review();
     if (recruiter_) recruiter_->Review();
   });
@@ -100,6 +119,11 @@ Recruiter& Office::Open(const JobDescription& job, Frontend& frontend) {
   council_file_.set_launching_host(HostName());
   council_file_.set_report_file(output.report_file.native());
   council_file_.set_junit_file(output.junit_file.native());
+  // As a signal, since the coordinator that is to take it has yet to replay the journal.
+  if (journal_.Epoch() > 1 && !folder_.empty() &&
+      AskFolder([folder = folder_] { return IsStopOwed(folder); })) {
+    ::kill(::getpid(), SIGTERM);
+  }
   if (!IsAtHome()) {
     // Joined nodes each get the ending, and only a shared folder has that file here.
     owes_ending_ = job.method != LaunchMethod::kJoin && !ReadCouncilFile(folder_);
@@ -108,12 +132,13 @@ Recruiter& Office::Open(const JobDescription& job, Frontend& frontend) {
     place_->GetPorter().Serve(Errand::kControl,
                               [&listing](UniqueFd client) { listing.Adopt(std::move(client)); });
   }
-  const auto on_succession = [this, &listing](const v1::Succession& succession) {
+  const auto on_succession = [this, &listing, &job](const v1::Succession& succession) {
     *council_file_.mutable_succession() = succession;
     if (mirror_) {
       mirror_->SetSuccession(succession);
     } else if (succession.councillors_size() > 1) {
       listing.KeepCouncilFile(council_file_);
+      NoteSshDestination(job);
     }
   };
   // Slurm ends the whole step with srun, and that is on this machine.
@@ -128,8 +153,68 @@ Recruiter& Office::Open(const JobDescription& job, Frontend& frontend) {
                                                .on_succession = on_succession});
 }
 
+void Office::NoteSshDestination(const JobDescription& job) {
+  if (job.method != LaunchMethod::kSsh || std::exchange(has_asked_ssh_, true)) return;
+  std::thread([this, job, send = mailbox_.MakeSender()] {
+    try {
+      internal::Record record;
+      record.set_ssh_destination(SampleSshDestination(job));
+      send([this, record] { journal_.Add(record); });
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): it then starts no node.
+    }
+  }).detach();
+}
+
+void Office::Resign() {
+  LeaveWordOfStop();
+  on_deposed_();
+}
+
+// Only the launching machine can see to it that a successor ends the job too.
+void Office::OnEnding() {
+  if (is_finished_ || !IsAtHome() || !place_->HasOtherMachines()) return;
+  if (std::exchange(is_ending_, true)) return;
+  owes_stop_ = true;
+  journal_.WhenCommitted([this] { owes_stop_ = false; });
+  WatchCommits();
+}
+
+void Office::WatchCommits() {
+  commit_watch_.StartAfter(kCommitPatience, [this] { GoAlone(); });
+  journal_.WhenCommitted([this] {
+    if (journal_.IsAlone() || is_finished_) return;
+    commit_watch_.StartAfter(kCommitWatchPause, [this] { WatchCommits(); });
+  });
+}
+
+void Office::GoAlone() {
+  spdlog::warn(
+      "most of the machines that hold the job's journal do not answer; ending the job on the nodes "
+      "that do, and on any others once they can be reached");
+  LeaveWordOfStop();
+  journal_.GoAlone();
+}
+
+void Office::LeaveWordOfStop() {
+  if (!std::exchange(owes_stop_, false) || folder_.empty()) return;
+  AskFolder([folder = folder_] {
+    OweStop(folder);
+    return true;
+  });
+}
+
+bool Office::HasSuccessorsRecord() const {
+  return !folder_.empty() && AskFolder([folder = folder_] {
+    const std::optional<v1::JobRecord> record = ReadRecord(folder);
+    return record && record->machine().host() != ThisMachine().host();
+  });
+}
+
 void Office::OnFinished() {
+  // Its ending is the true one, and must not be overwritten.
+  if (journal_.IsAlone() && !journal_.IsAllCommitted() && HasSuccessorsRecord()) Resign();
   is_finished_ = true;
+  commit_watch_.Cancel();
   if (recruiter_) recruiter_->Stop();
 }
 

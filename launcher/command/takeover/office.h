@@ -41,6 +41,8 @@ class Office {
 
   /// The frontend must outlive the job.
   [[nodiscard]] Recruiter& Open(const JobDescription& job, Frontend& frontend);
+  /// Calls `on_deposed`, after leaving word of a stop that the council may not have.
+  void Resign();
   /// The job has ended, whoever leads from now on.
   void OnFinished();
   /// Once the job's record is written. Ends the council, and waits until the launching machine has
@@ -48,15 +50,30 @@ class Office {
   void Close(Frontend& frontend);
 
  private:
+  /// For a successor on another machine. In the background, as the user's ssh may be slow.
+  void NoteSshDestination(const JobDescription& job);
+  void OnEnding();
+  /// Goes alone as soon as the council takes too long over anything.
+  void WatchCommits();
+  void GoAlone();
+  void LeaveWordOfStop();
+  /// In a shared folder, a successor shows even when no council can be reached.
+  [[nodiscard]] bool HasSuccessorsRecord() const;
   void Linger(MirrorServer& mirror);
   void StartDeputy();
 
   EventLoop* loop_;
   CouncilPlace* place_;
+  std::function<void()> on_deposed_;
   Journal journal_;
   std::optional<Recruiter> recruiter_;
   std::optional<DeputyProcess> deputy_;
   Timer next_deputy_;
+  Timer commit_watch_;
+  Mailbox mailbox_;
+  bool has_asked_ssh_ = false;
+  bool is_ending_ = false;
+  bool owes_stop_ = false;  ///< The ending has not been committed.
   std::optional<MirrorServer> mirror_;
   std::filesystem::path folder_;
   v1::CouncilFile council_file_;

@@ -17,6 +17,7 @@
 #include "launcher/command/records/print.h"
 #include "launcher/command/records/replay.h"
 #include "launcher/coordinator/output/report_files.h"
+#include "launcher/wire/council/calls.h"
 #include "launcher/wire/frames/size_prefix.h"
 
 namespace dslaunch {
@@ -32,7 +33,9 @@ namespace {
     KnownJob job = GlanceAtJob(folder);
     if (job.IsOver()) continue;
     if (!job.launcher || !job.launcher->Ask(v1::JobRequest::STOP, std::chrono::seconds(15))) {
-      Remark("no coordinator could be told to stop, so the job may go on");
+      OweStop(folder);
+      Remark(
+          "no coordinator can be reached, so the job may go on; it is stopped as soon as one is");
       std::_Exit(exit_status::ForSignal(signal));
     }
   }
@@ -51,6 +54,7 @@ int GiveUpOnJob(const KnownJob& job) {
     WriteReportFiles({.report_file = file->report_file(), .junit_file = file->junit_file()}, report,
                      stalled);
   }
+  if (!IsStopOwed(job.folder)) SendCouncillorAway(job.Id());
   return report.exit_code();
 }
 

@@ -41,7 +41,7 @@ void Chamber::Dissolve(std::function<void(bool)> done) {
   message.set_release(true);
   for (const v1::Councillor& other : council_.Others()) {
     message.set_to(other.id());
-    Send(message);
+    if (council_.Leads()) Send(message);  // Else they are a successor's, which needs them.
     unreleased_.insert(other.id());
   }
   is_dissolved_ = true;

@@ -82,11 +82,17 @@ void Journal::Review() {
     committed_ = proposals_.front().records;
     proposals_.pop_front();
   }
-  while (!waiters_.empty() && waiters_.front().records <= committed_ && IsInOffice()) {
+  while (!waiters_.empty() && MayTell(waiters_.front().records)) {
     const std::function<void()> done = std::move(waiters_.front().done);
     waiters_.pop_front();
     done();
   }
+}
+
+void Journal::GoAlone() {
+  is_alone_ = true;
+  council_->StayOn();
+  Review();
 }
 
 void Journal::Replay(const std::function<void(internal::Record&)>& act) {
@@ -114,7 +120,7 @@ void Journal::Introduce(v1::Greeting& greeting) const {
 bool Journal::IsInOffice() const { return council_->IsInOffice(Clock::now()); }
 
 void Journal::WhenCommitted(std::function<void()> done) {
-  if (waiters_.empty() && committed_ == added_ && IsInOffice()) {
+  if (waiters_.empty() && MayTell(added_)) {
     done();
   } else {
     waiters_.push_back({.records = added_, .done = std::move(done)});
@@ -125,8 +131,13 @@ void Journal::WhenStored(std::function<void()> done) {
   when_written_([this, done = std::move(done)] { WhenCommitted(done); });
 }
 
+bool Journal::MayTell(std::uint64_t records) const {
+  return is_alone_ || (records <= committed_ && IsInOffice());
+}
+
 void Journal::Note(const internal::Record& record) {
   if (record.has_charter()) charter_ = record.charter();
+  if (record.has_ssh_destination()) charter_.set_ssh_destination(record.ssh_destination());
   if (record.has_takeover()) takeovers_.push_back(record.takeover());
 }
 

@@ -47,6 +47,13 @@ class Journal final : public LinkGate {
   /// Call when the council may have moved on.
   void Review();
 
+  /// The job must end, whether or not that can be committed: a stop signal, or --timeout.
+  void NoteEnding() const { on_ending_(); }
+  void OnEnding(std::function<void()> react) { on_ending_ = std::move(react); }
+  /// Opens the gate for good. Only for a job that will have no further attempt.
+  void GoAlone();
+  [[nodiscard]] bool IsAllCommitted() const { return committed_ == added_; }
+
   void Replay(const std::function<void(internal::Record&)>& act);
   /// The job's time: that of the present cause, if there is one.
   [[nodiscard]] Clock::time_point Now() const;
@@ -61,6 +68,7 @@ class Journal final : public LinkGate {
   void Introduce(v1::Greeting& greeting) const override;
   [[nodiscard]] std::uint64_t FirstNumber() const override { return (Epoch() - 1) << kEpochShift; }
   [[nodiscard]] bool IsInOffice() const override;
+  [[nodiscard]] bool IsAlone() const override { return is_alone_; }
   void WhenCommitted(std::function<void()> done) override;
   void WhenStored(std::function<void()> done) override;
   [[nodiscard]] std::uint64_t Cause() const override { return cause_; }
@@ -77,6 +85,8 @@ class Journal final : public LinkGate {
   };
 
   void Note(const internal::Record& record);
+  /// Whether what follows from so many of our records may be told.
+  [[nodiscard]] bool MayTell(std::uint64_t records) const;
 
   Council* council_;
   std::string job_id_;
@@ -85,6 +95,8 @@ class Journal final : public LinkGate {
   std::vector<v1::Takeover> takeovers_;
   std::function<internal::Record()> sum_up_;
   std::function<void(std::function<void()>)> when_written_;
+  std::function<void()> on_ending_;
+  bool is_alone_ = false;
 
   int scopes_ = 0;
   std::uint64_t cause_ = 0;

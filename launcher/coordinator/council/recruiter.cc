@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <optional>
 #include <random>
 #include <utility>
 
@@ -23,10 +24,6 @@ Recruiter::Recruiter(boost::asio::io_context& io, Chamber& chamber, Options opti
 void Recruiter::Start(Mail mail) {
   mail_ = std::move(mail);
   has_started_ = true;
-  tried_networks_.insert(chamber_->Self().network_id());
-  for (const v1::Councillor& other : chamber_->GetCouncil().Others()) {
-    tried_networks_.insert(other.network_id());
-  }
   Review();
 }
 
@@ -34,6 +31,11 @@ void Recruiter::Stop() {
   mail_ = {};
   on_seated_ = nullptr;
   patience_.Cancel();
+}
+
+void Recruiter::Convene() {
+  is_convened_ = true;
+  Review();
 }
 
 void Recruiter::OnAdmitted(NodeId node) const {
@@ -46,10 +48,10 @@ void Recruiter::OnMessage(NodeId node, const std::string& host, const v1::FromAg
 }
 
 void Recruiter::OnReady(NodeId node, const std::string& host, const v1::Ready& ready) {
-  if (!options_.appoints || !network_of_.emplace(node, ready.network_id()).second) return;
-  Candidate& candidate = candidates_.emplace_back(node);
-  candidate.councillor.set_host(host);
-  candidate.councillor.set_network_id(ready.network_id());
+  if (!options_.appoints || !node_of_network_.emplace(ready.network_id(), node).second) return;
+  machines_[node].set_host(host);
+  machines_[node].set_network_id(ready.network_id());
+  candidates_.insert(node);
   Review();
 }
 
@@ -66,13 +68,12 @@ void Recruiter::OnAppointed(NodeId node, const v1::Councillor& councillor) {
 
 void Recruiter::OnDropped(NodeId node) {
   // It may come back with another agent.
-  if (const auto network = network_of_.extract(node); network && appointed_.contains(node)) {
-    tried_networks_.erase(network.mapped());
+  if (const auto machine = machines_.extract(node)) {
+    node_of_network_.erase(machine.mapped().network_id());
   }
+  candidates_.erase(node);
   asked_.erase(node);
-  if (const auto id = appointed_.extract(node); id && mail_.send) {
-    chamber_->GetCouncil().Release(id.mapped(), Clock::now());
-  }
+  Unseat(node);
 }
 
 void Recruiter::Review() {
@@ -80,7 +81,7 @@ void Recruiter::Review() {
   if (!mail_.send || !council.Leads()) return;
   for (const v1::Councillor& member : council.State().members()) unproven_.erase(member.id());
   Announce();
-  Appoint();
+  Reseat();
   if (on_seated_ && asked_.empty() && council.IsSettled()) {
     patience_.StartAfter(Duration(0), std::exchange(on_seated_, nullptr));
   }
@@ -97,32 +98,62 @@ void Recruiter::AwaitSeating() {
   patience_.StartAfter(asked_.empty() ? kCallPatience : kDeputyStartPatience, [this] {
     spdlog::warn(
         "only {} of the job's machines could be reached for its journal, so it may not outlive "
-        "this "
-        "one; --no-takeover spares this wait",
+        "this one; --no-takeover spares this wait",
         chamber_->GetCouncil().State().members_size());
     std::exchange(on_seated_, nullptr)();
   });
 }
 
-void Recruiter::Appoint() {
-  std::size_t seated = 1 + chamber_->GetCouncil().Others().size() + asked_.size();
-  while (!candidates_.empty() && seated < Council::kMostMembers &&
-         unproven_.size() < kMostUnproven) {
-    Candidate candidate = std::move(candidates_.front());
-    candidates_.pop_front();
-    if (!network_of_.contains(candidate.node)) continue;
-    if (!tried_networks_.insert(candidate.councillor.network_id()).second) continue;
-    std::random_device random;
-    candidate.councillor.set_id(std::uniform_int_distribution<CouncillorId>(1)(random));
-    unproven_.insert(candidate.councillor.id());
-    v1::FromCoordinator message;
-    v1::Appointment& appointment = *message.mutable_deputize();
-    appointment = options_.appointment;
-    *appointment.mutable_councillor() = std::move(candidate.councillor);
-    appointment.set_job_age_ns(std::chrono::nanoseconds(Clock::now() - options_.began_at).count());
-    asked_.insert(candidate.node);
-    mail_.send(candidate.node, std::move(message));
-    ++seated;
+void Recruiter::Reseat() {
+  while (is_convened_ && unproven_.size() < kMostUnproven) {
+    const NodeSeats seats = Seats();
+    for (const NodeId node : seats.taken) candidates_.erase(node);
+    const std::optional<SeatChange> change = SpreadCouncil(seats, candidates_);
+    if (!change) return;
+    if (change->leaver) {
+      // One at a time, so that the council is never short of more than that.
+      if (!asked_.empty() || !chamber_->GetCouncil().IsSettled()) return;
+      if (!appointed_.contains(*change->leaver)) return;
+      Unseat(*change->leaver);
+      candidates_.insert(*change->leaver);
+    }
+    Appoint(change->entrant);
+  }
+}
+
+NodeSeats Recruiter::Seats() const {
+  const Council& council = chamber_->GetCouncil();
+  NodeSeats seats{.count = Council::kMostMembers, .taken = asked_};
+  const auto seat = [&](const v1::Councillor& councillor) -> std::optional<NodeId> {
+    const auto found = node_of_network_.find(councillor.network_id());
+    if (found != node_of_network_.end()) return *seats.taken.insert(found->second).first;
+    if (seats.count > 0) --seats.count;
+    return std::nullopt;
+  };
+  seats.leader = seat(chamber_->Self());
+  for (const v1::Councillor& other : council.Others()) {
+    if (!council.HasReleased(other.id())) seat(other);
+  }
+  return seats;
+}
+
+void Recruiter::Appoint(NodeId node) {
+  v1::FromCoordinator message;
+  v1::Appointment& appointment = *message.mutable_deputize();
+  appointment = options_.appointment;
+  *appointment.mutable_councillor() = machines_.at(node);
+  std::random_device random;
+  appointment.mutable_councillor()->set_id(std::uniform_int_distribution<CouncillorId>(1)(random));
+  appointment.set_job_age_ns(std::chrono::nanoseconds(Clock::now() - options_.began_at).count());
+  unproven_.insert(appointment.councillor().id());
+  candidates_.erase(node);
+  asked_.insert(node);
+  mail_.send(node, std::move(message));
+}
+
+void Recruiter::Unseat(NodeId node) {
+  if (const auto id = appointed_.extract(node); id && mail_.send) {
+    chamber_->GetCouncil().Release(id.mapped(), Clock::now());
   }
 }
 

@@ -1,17 +1,17 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <map>
 #include <set>
 #include <string>
 
 #include "launcher/coordinator/council/chamber.h"
+#include "launcher/model/council/spread.h"
 
 namespace dslaunch {
 
-/// Keeps the council full, with one node of each machine in the order in which they got ready, and
-/// keeps the agents told who is on it.
+/// Keeps the council full, and spread over the job's machines, and keeps the agents told who is on
+/// it.
 class Recruiter {
  public:
   struct Options {
@@ -33,6 +33,8 @@ class Recruiter {
   /// Until then, as during a replay, it only takes note.
   void Start(Mail mail);
   void Stop();
+  /// The first attempt's nodes are ready. Nobody is appointed before, or all would be early ones.
+  void Convene();
 
   void OnAdmitted(NodeId node) const;
   void OnMessage(NodeId node, const std::string& host, const v1::FromAgent& message);
@@ -45,24 +47,24 @@ class Recruiter {
   void WhenSeated(std::function<void()> done);
 
  private:
-  struct Candidate {
-    NodeId node = 0;
-    v1::Councillor councillor;
-  };
-
   void OnReady(NodeId node, const std::string& host, const v1::Ready& ready);
   void OnAppointed(NodeId node, const v1::Councillor& councillor);
   void AwaitSeating();
-  void Appoint();
+  void Reseat();
+  [[nodiscard]] NodeSeats Seats() const;
+  void Appoint(NodeId node);
+  void Unseat(NodeId node);
   void Announce();
 
   Chamber* chamber_;
   Options options_;
   Mail mail_;
   bool has_started_ = false;
-  std::deque<Candidate> candidates_;
-  std::map<NodeId, std::string> network_of_;  ///< Of the nodes that are still in the job.
-  std::set<std::string> tried_networks_;
+  bool is_convened_ = false;
+  // Of the nodes that are still in the job, one for each machine:
+  std::map<NodeId, v1::Councillor> machines_;
+  std::map<std::string, NodeId> node_of_network_;
+  std::set<NodeId> candidates_;
   std::set<NodeId> asked_;  ///< And yet to answer.
   std::map<NodeId, CouncillorId> appointed_;
   std::set<CouncillorId> unproven_;  ///< Appointed, and never yet a member.

@@ -51,11 +51,13 @@ void Scribe::NoteMessage(NodeId node, const v1::FromAgent& message) {
 
 void Scribe::NoteEvent(Job& job, event::Event event) {
   if (journal_ == nullptr) return;
+  const bool is_ending = event.has_stop_signal() || event.has_abort() || job.IsPastTimeout();
   for (event::Event& kept : job.Sift(std::move(event))) {
     internal::Record record;
     *record.mutable_event() = std::move(kept);
     Add(std::move(record));
   }
+  if (is_ending) journal_->NoteEnding();
 }
 
 void Scribe::NoteRendezvous(const Rendezvous& rendezvous) {

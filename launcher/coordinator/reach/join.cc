@@ -78,8 +78,7 @@ std::unique_ptr<Reach> HostJoiningNodes(const ReachContext& context, SharedCrede
   const JoinOptions& join = context.job->join;
   const std::optional<bool> told = join.node_rank ? *join.node_rank == 0 : join.is_host;
   if (told ? !*told : !NamesThisMachine(*context.io, join.host)) return nullptr;
-  // A successor has no tree, so nobody would move on.
-  const auto crowd = context.epoch > 1 ? std::nullopt : CrowdOf(*context.job);
+  const auto crowd = CrowdOf(*context.job);
   try {
     return std::make_unique<JoiningNodes>(*context.io, *context.job, crowd, std::move(credential));
   } catch (const ListenError& error) {

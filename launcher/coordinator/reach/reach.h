@@ -61,6 +61,9 @@ class Reach {
   /// Cuts what is left of the node's old agent off, and starts a new one as Start did.
   virtual void Retry(NodeId /*node*/) {}
 
+  /// For a replay: a predecessor has called Retry, so the node's agent may be a new one.
+  virtual void NoteRetry(NodeId /*node*/) {}
+
   /// The ranks are being stopped, so an agent that someone has paused is to be woken.
   virtual void Wake() {}
 
@@ -87,6 +90,7 @@ struct ReachContext {
   /// What the names of tunnelled agents' sockets are made from.
   std::string socket_secret;
   std::uint64_t epoch = 1;  ///< Above 1, an earlier coordinator has started the agents.
+  bool attaches = true;     ///< To those agents. If not, they have to find us.
 };
 
 /// How many agents may be dialled in at once: in a tree, the parents and some on their way to one.

@@ -36,16 +36,13 @@ constexpr Duration kAttachTimeout = 20s;
 constexpr Duration kExitPatience = 2s;
 constexpr Duration kHangUpPatience = 1s;
 
-constexpr std::uint32_t kSerialsPerEpoch = 1U << 20U;
-
-std::string NewSocketName() { return "dslaunch-" + RandomHex(32); }
-
 struct Node {
   Node(boost::asio::io_context& io, NodeId node) : id(node), turn(io), timer(io) {}
 
   NodeId id;
   Host host;
-  std::string socket_name = NewSocketName();
+  std::string socket_name;
+  std::uint32_t retries = 0;
   std::unique_ptr<NodeSession> current;  ///< Carries the connection.
   std::unique_ptr<NodeSession> pending;  ///< Has not delivered one yet.
   std::uint32_t serial = 0;
@@ -53,6 +50,7 @@ struct Node {
   int busy_tries = 0;
   std::size_t admissions_seen = 0;
   bool has_agent = false;
+  bool may_attach = true;
   bool was_heard = false;
   bool is_queued = false;
   bool is_retried = false;
@@ -71,8 +69,9 @@ Duration RetryDelay(int earlier_failures) {
 }
 
 /// Other users can read the names of a node's sockets, and must not learn another node's from them.
-std::string SocketNameOf(const ReachContext& context, NodeId node) {
-  const std::string secret = context.socket_secret + std::to_string(node);
+/// A successor works out the same names.
+std::string SocketNameOf(const Node& node, const std::string& job_secret) {
+  const std::string secret = fmt::format("{} {} {}", job_secret, node.id, node.retries);
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   ::SHA256(reinterpret_cast<const unsigned char*>(secret.data()), secret.size(), digest.data());
   return fmt::format("dslaunch-{:02x}", fmt::join(std::span(digest).first(16), ""));
@@ -89,6 +88,7 @@ class Tunnels final : public Reach {
       : opener_(std::move(opener)),
         io_(context.io),
         is_parent_(context.is_parent),
+        socket_secret_(context.socket_secret.empty() ? RandomHex(32) : context.socket_secret),
         staged_(context.staged
                     ? context.staged
                     : std::make_shared<const v1::Manifest>(ListStagedFiles(
@@ -100,9 +100,10 @@ class Tunnels final : public Reach {
     for (const NodeId id : context.nodes) {
       Node& node = Add(id);
       node.host = context.job->hosts.at(id);
-      if (!context.socket_secret.empty()) node.socket_name = SocketNameOf(context, id);
+      node.socket_name = SocketNameOf(node, socket_secret_);
+      node.may_attach = context.attaches;
       node.has_agent = context.epoch > 1;
-      node.serial = static_cast<std::uint32_t>(context.epoch - 1) * kSerialsPerEpoch;
+      node.serial = FirstTunnelSerial(context.epoch);
     }
   }
 
@@ -125,7 +126,7 @@ class Tunnels final : public Reach {
     node.socket_name = charge.socket_name();
     node.serial = charge.serial();
     node.has_agent = node.was_heard = charge.has_agent();
-    Enqueue(node);
+    EnqueueEvenIfDismissed(node);  // It may be taken on only to be told of the end.
   }
 
   void Release(NodeId id) override { CutOff(nodes_.at(id)); }
@@ -139,7 +140,8 @@ class Tunnels final : public Reach {
 
   void Reconnect(NodeId id) override {
     Node& node = nodes_.at(id);
-    if (node.has_agent && !node.pending && !node.timer.IsRunning()) Enqueue(node);
+    if (node.has_agent && node.may_attach && !node.pending && !node.timer.IsRunning())
+      Enqueue(node);
   }
 
   void Abandon(NodeId id) override {
@@ -155,12 +157,19 @@ class Tunnels final : public Reach {
     Cut(node.pending);
     Cut(node.current);
     EndTurn(node);
-    node.timer.Cancel();
-    node.socket_name = NewSocketName();  // The old agent may still hold its own.
+    NoteRetry(id);
     node.failures = node.busy_tries = 0;
-    node.has_agent = node.was_heard = node.is_over = false;
-    node.is_retried = true;
+    node.has_agent = node.was_heard = false;
+    node.is_retried = node.may_attach = true;
     Enqueue(node);
+  }
+
+  void NoteRetry(NodeId id) override {
+    Node& node = nodes_.at(id);
+    node.timer.Cancel();
+    node.is_over = false;
+    ++node.retries;
+    node.socket_name = SocketNameOf(node, socket_secret_);  // The old agent may still hold its own.
   }
 
   void OnDismissal() override { is_dismissed_ = true; }
@@ -198,7 +207,11 @@ class Tunnels final : public Reach {
   }
 
   void Enqueue(Node& node) {
-    if (is_dismissed_ || node.is_over || std::exchange(node.is_queued, true)) return;
+    if (!is_dismissed_) EnqueueEvenIfDismissed(node);
+  }
+
+  void EnqueueEvenIfDismissed(Node& node) {
+    if (node.is_over || std::exchange(node.is_queued, true)) return;
     queue_.push_back(&node);
     dispatch_.StartAfter({}, [this] { Dispatch(); });
   }
@@ -325,6 +338,7 @@ class Tunnels final : public Reach {
   std::unique_ptr<SessionOpener> opener_;
   boost::asio::io_context* io_;
   bool is_parent_;
+  std::string socket_secret_;
   std::shared_ptr<const v1::Manifest> staged_;
   v1::Ticket ticket_;
   Events events_;

@@ -28,7 +28,8 @@ Tree::Tree(boost::asio::io_context& io, TreePlan plan, std::unique_ptr<Reach> di
       direct_(std::move(direct)),
       send_(std::move(send)),
       heartbeat_timeout_(plan_.setup.heartbeat_timeout_ms()),
-      timer_(io) {
+      timer_(io),
+      turning_away_(io) {
   for (const NodeId node : nodes) At(node);
 }
 
@@ -75,8 +76,19 @@ void Tree::Abandon(NodeId node) {
 void Tree::Retry(NodeId node) {
   Member& member = At(node);
   member.has_agent = member.is_heard = member.is_over = false;
+  if (member.branch->is_flat && member.way == Way::kNone && RoomForDirect() == 0) {
+    TurnAway(node);
+    return;
+  }
+  member.is_retried = true;
+  if (plan_.HasDoors()) member.way = Way::kDirect;
   if (member.way != Way::kDirect) Recall(node);
   direct_->Retry(node);
+}
+
+void Tree::NoteRetry(NodeId node) {
+  At(node).is_over = false;
+  direct_->NoteRetry(node);
 }
 
 void Tree::OnDropped(NodeId node) {
@@ -96,12 +108,7 @@ void Tree::OnDismissal() {
     } else {
       Dissolve(branch);
     }
-  }
-  // Those who have just lost their parent must still be told.
-  for (auto& [node, member] : members_) {
-    if (member.is_over || !member.has_agent) continue;
-    if (member.way == Way::kNone && !plan_.HasDoors()) Hand(node, Way::kDirect);
-    if (member.way == Way::kNone || !member.is_heard) member.lanes_to_move = kLanes.size();
+    FetchOrphans(branch);
   }
   direct_->OnDismissal();
 }
@@ -162,7 +169,11 @@ void Tree::CloseBranches(std::function<void()> done) {
     if (branch.serving) branch.trunk->Tell(order);
   }
   timer_.StartAfter(kBranchClosingPatience, [this] {
-    for (Branch& branch : std::views::values(branches_)) Dissolve(branch);
+    for (Branch& branch : std::views::values(branches_)) {
+      if (!branch.parent) continue;
+      Dissolve(branch);
+      FetchOrphans(branch);
+    }
   });
   FinishClosing();
 }
@@ -208,12 +219,43 @@ void Tree::Tend(Branch& branch) {
   }
   if (others.empty()) return;
   if (branch.is_flat) {
-    for (const NodeId node : others) Hand(node, Way::kDirect);
+    ReachDirectly(others);
   } else if (fit) {
     Appoint(branch, *fit);
   } else if (Clock::now() >= branch.next_search_at) {
     SeekParent(branch);
   }
+}
+
+void Tree::ReachDirectly(const std::vector<NodeId>& nodes) {
+  std::size_t room = RoomForDirect();
+  for (const NodeId node : nodes) {
+    if (room == 0) {
+      TurnAway(node);
+    } else {
+      --room;
+      Hand(node, Way::kDirect);
+    }
+  }
+}
+
+std::size_t Tree::RoomForDirect() const {
+  const auto used = static_cast<std::size_t>(std::ranges::count_if(
+      std::views::values(members_),
+      [](const Member& member) { return member.way == Way::kDirect && !member.is_over; }));
+  return plan_.most_direct - std::min(used, plan_.most_direct);
+}
+
+void Tree::TurnAway(NodeId node) {
+  members_.at(node).is_over = true;
+  turned_away_.push_back(node);
+  turning_away_.StartAfter({}, [this] {
+    const std::string reason = fmt::format(
+        "no other node could start it, and the launcher has open files for only {} nodes; raise "
+        "the hard limit (ulimit -Hn), or let the nodes reach each other",
+        plan_.most_direct);
+    for (const NodeId each : std::exchange(turned_away_, {})) events_.on_failure(each, reason);
+  });
 }
 
 void Tree::SeekCandidates(Branch& branch, std::size_t count) {
@@ -317,11 +359,22 @@ void Tree::Dissolve(Branch& branch) {
     if (member.way == Way::kByParent) member.way = Way::kNone;
   }
   Tend(branch);
+  if (is_dismissed_ && !on_branches_closed_) FetchOrphans(branch);
   FinishClosing();
+}
+
+void Tree::FetchOrphans(const Branch& branch) {
+  for (const NodeId node : branch.members) {
+    Member& member = members_.at(node);
+    if (member.is_over || !member.has_agent) continue;
+    if (member.way == Way::kNone && !plan_.HasDoors()) Hand(node, Way::kDirect);
+    if (member.way == Way::kNone || !member.is_heard) member.lanes_to_move = kLanes.size();
+  }
 }
 
 void Tree::Refer(NodeId node) {
   Member& member = members_.at(node);
+  if (member.is_retried) return;
   member.lanes_to_move = kLanes.size();
   v1::FromCoordinator message;
   v1::Referral& referral = *message.mutable_referral();

@@ -34,6 +34,7 @@ class Tree final : public Reach {
   [[nodiscard]] bool CanRetry() const override { return direct_->CanRetry(); }
   /// A node that comes back is reached directly.
   void Retry(NodeId node) override;
+  void NoteRetry(NodeId node) override;
   void OnDismissal() override;
   [[nodiscard]] std::string DescribeWait(NodeId node) const override;
   void Close(std::function<void()> done) override { direct_->Close(std::move(done)); }
@@ -63,6 +64,7 @@ class Tree final : public Reach {
     bool has_agent = false;
     bool is_heard = false;
     bool is_over = false;
+    bool is_retried = false;  ///< By us, through a tunnel that it must not leave for a door.
     std::size_t lanes_to_move = 0;
     std::uint32_t handovers = 0;
     std::string socket_name;
@@ -86,6 +88,10 @@ class Tree final : public Reach {
   Member& At(NodeId node);
   void Review();
   void Tend(Branch& branch);
+  /// Those for which there are not enough open files fail.
+  void ReachDirectly(const std::vector<NodeId>& nodes);
+  [[nodiscard]] std::size_t RoomForDirect() const;
+  void TurnAway(NodeId node);
   void SeekParent(Branch& branch);
   /// Reaches so many of its nodes directly. The first to answer becomes the parent.
   void SeekCandidates(Branch& branch, std::size_t count);
@@ -95,6 +101,8 @@ class Tree final : public Reach {
   void OnChildFailure(Branch& branch, NodeId node, const std::string& reason);
   void NoteDetour(const Branch& branch, const std::string& reason);
   void Dissolve(Branch& branch);
+  /// The job is over, and those without a parent must still be told.
+  void FetchOrphans(const Branch& branch);
   void Refer(NodeId node);
   void Hand(NodeId node, Way way);
   void Recall(NodeId node);
@@ -115,6 +123,8 @@ class Tree final : public Reach {
   bool is_dismissed_ = false;
   std::function<void()> on_branches_closed_;
   Timer timer_;  ///< The next review, or the end of our patience when closing.
+  std::vector<NodeId> turned_away_;
+  Timer turning_away_;
 };
 
 }  // namespace dslaunch

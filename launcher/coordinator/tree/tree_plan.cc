@@ -21,15 +21,18 @@ v1::BranchSetup SetupOfBranches(const ReachContext& context, const SharedCredent
   setup.set_job_id(context.job_id);
   setup.set_start_timeout_ms(job.timeouts.start.count());
   setup.set_heartbeat_timeout_ms(job.timeouts.heartbeat.count());
-  *setup.mutable_staged() = ListStagedFiles(job.staged_paths, job.setup.working_directory());
-  if (job.method == LaunchMethod::kSsh) {
+  const bool is_first = context.epoch == 1;
+  if (is_first) {
+    *setup.mutable_staged() = ListStagedFiles(job.staged_paths, job.setup.working_directory());
+  }
+  if (is_first && job.method == LaunchMethod::kSsh) {
     v1::BranchSetup::Ssh& ssh = *setup.mutable_ssh();
     ssh.mutable_arguments()->Assign(job.launcher_args.begin(), job.launcher_args.end());
     ssh.set_binds_cpus(job.setup.binding().rule() != v1::CpuBinding::NONE);
     ssh.set_sample_host(job.hosts.back().name);
     ssh.set_sample_user(job.hosts.back().user);
     ssh.set_sample_destination(SshDestination(job.hosts.back(), job.launcher_args));
-  } else if (job.method == LaunchMethod::kDaemon) {
+  } else if (is_first && job.method == LaunchMethod::kDaemon) {
     // A parent's own daemon has it already.
     setup.mutable_daemons()->set_credential(key->Serialize());
   } else {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <optional>
 #include <span>
 
@@ -17,6 +18,8 @@ struct TreePlan {
   std::size_t branch_count = 0;
   std::span<const Host> hosts;
   v1::BranchSetup setup;
+  /// How many nodes the limit on open files lets the coordinator reach by itself.
+  std::size_t most_direct = std::numeric_limits<std::size_t>::max();
 
   /// Whether the agents are started for us, and dial in.
   [[nodiscard]] bool HasDoors() const { return setup.has_door(); }
@@ -26,7 +29,8 @@ struct TreePlan {
 [[nodiscard]] std::size_t BranchSize(std::size_t node_count, std::size_t fan_out);
 
 /// Nothing for a job that is better off without a tree. `key` is that of the daemons, if there are
-/// any. Throws UsageError if a --stage path cannot be read.
+/// any. A successor's has doors, since its agents are running and call it. Throws UsageError if a
+/// --stage path cannot be read.
 [[nodiscard]] std::optional<TreePlan> PlanTree(const ReachContext& context,
                                                const SharedCredential& key);
 

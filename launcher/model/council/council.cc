@@ -63,7 +63,7 @@ void Council::Receive(const CouncilMessage& message, Clock::time_point now) {
 void Council::Tick(Clock::time_point now) {
   if (is_retired_ || (is_paused_ && !Leads())) return;
   if (IsInOffice(now) || is_paused_) led_at_ = now;
-  if (Leads() && now - led_at_ > timeout_) {
+  if (Leads() && !stays_on_ && now - led_at_ > timeout_) {
     StepDown(now);
   } else if (Leads()) {
     Review(now);
@@ -93,6 +93,7 @@ void Council::Propose(std::vector<Entry> entries, Clock::time_point now) {
 }
 
 void Council::Invite(const v1::Councillor& councillor, Clock::time_point now) {
+  if (!Leads()) return;  // It would speak in its successor's term.
   const auto [place, is_new] =
       followers_.try_emplace(councillor.id(), Follower{.councillor = councillor, .heard_at = now});
   if (is_new) SendAppend(place->second, now);

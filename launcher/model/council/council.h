@@ -62,6 +62,8 @@ class Council {
   void Release(CouncillorId id, Clock::time_point now);
   /// Whoever has the next proposal elects nobody else, however long the silence.
   void SetPaused(bool is_paused, Clock::time_point now);
+  /// From now on it steps down only for a later term, however long it is out of office.
+  void StayOn() { stays_on_ = true; }
 
   [[nodiscard]] bool Leads() const { return state_.leads(); }
   /// Whether it is certain that nobody else has been elected.
@@ -70,6 +72,9 @@ class Council {
   [[nodiscard]] std::uint64_t Committed() const { return committed_; }
   /// Whether all whom a leader has invited are members, as far as there is room.
   [[nodiscard]] bool IsSettled() const;
+  [[nodiscard]] bool HasReleased(CouncillorId id) const {
+    return followers_.contains(id) && followers_.at(id).is_released;
+  }
   /// It was released, or has been without a leader for so long that no rank can be left.
   [[nodiscard]] bool IsRetired() const { return is_retired_; }
 
@@ -121,6 +126,7 @@ class Council {
   Events events_;
   bool is_retired_ = false;
   bool is_paused_ = false;
+  bool stays_on_ = false;
   /// When it last heard from a leader or, leading, was last in office.
   Clock::time_point led_at_;
 

@@ -306,6 +306,30 @@ TEST(Council, OfTwoTheLeaderGoesOnAloneAndTheOtherRetires) {
   EXPECT_TRUE(machines.At(2).IsRetired());
 }
 
+TEST(Council, ALeaderThatStaysOnHindersNoSuccessorAndGivesWayToIt) {
+  Machines machines(0, 3);
+  machines.Run(1s);
+  machines.At(1).StayOn();
+  machines.CutOff(1);
+  machines.Run(kTimeout * 3 / 2);
+  EXPECT_TRUE(machines.At(1).Leads());
+  EXPECT_GT(machines.Leader(), 1U);
+  machines.Heal();
+  machines.Run(1s);
+  EXPECT_FALSE(machines.At(1).Leads());
+}
+
+TEST(Council, OneThatHasBeenDeposedInvitesNobody) {
+  Machines machines(0, 3);
+  machines.Run(1s);
+  machines.Pause(1, kTimeout * 2 / 3);
+  machines.Run(kTimeout);
+  ASSERT_FALSE(machines.At(1).Leads());
+  const std::size_t others = machines.At(1).Others().size();
+  machines.At(1).Invite(Numbered(4), {});
+  EXPECT_EQ(machines.At(1).Others().size(), others);
+}
+
 TEST(Council, ASlowMemberHoldsUpNoCommitAndComesBack) {
   Machines machines(0, 3);
   machines.Run(1s);

@@ -49,6 +49,10 @@ class Job {
     return gathering_.IsSearch(search);
   }
 
+  [[nodiscard]] bool IsPastTimeout() const {
+    return policy_.timeout && now_ >= Clock::time_point(*policy_.timeout) + time_debugged_;
+  }
+
   /// The latest attempt, or null before the first.
   [[nodiscard]] const AttemptState* Latest() const {
     return attempt_ ? &attempt_->State() : nullptr;

@@ -48,6 +48,7 @@ Agent::Agent(boost::asio::io_context& io, KeeperProcess keeper, Options options,
           {.on_message = [this](auto& message) { Guard([&] { Obey(message); }); },
            .on_output_credit = [this] { ResumeOutput(); },
            .on_lease = [this](auto end) { keeper_.SetLease(end); },
+           .on_successor = [this] { kin_.Disband(); },
            .on_lost =
                [this](int exit_status, const std::string& reason) {
                  kin_.GiveUp([=, this] { End({.exit_status = exit_status, .reason = reason}); });
@@ -120,8 +121,8 @@ void Agent::Obey(v1::FromCoordinator& message) {
       PassSignal(message.signal_ranks().signal());
       break;
     case v1::FromCoordinator::kSuspend:
-      keeper_.Suspend(message.suspend().suspended());
-      uplink_.Suspend(message.suspend().suspended());
+      uplink_.Suspend(message.suspend().suspended(),
+                      [this, order = message.suspend()] { keeper_.Suspend(order.suspended()); });
       break;
     case v1::FromCoordinator::kDismiss:
       if_dropped_.dismissal = std::move(*message.mutable_dismiss());
@@ -332,6 +333,8 @@ void Agent::Appoint(const v1::Appointment& appointment) {
 
 void Agent::Start(v1::Start& order) {
   if (!plan_) throw std::runtime_error("it was told to start ranks before it was ready");
+  if (uplink_.IsCoordinatorAlone())
+    throw std::runtime_error("the job ended before its ranks began");
   probe_listener_.reset();
   knock_listener_.reset();
   ranks_.reset();

@@ -20,6 +20,10 @@ class Kin {
   /// Takes an appointment or a referral.
   void Obey(const v1::FromCoordinator& order);
 
+  /// Lets go of any children. They belong to an earlier coordinator's tree, and must find the new
+  /// one.
+  void Disband() { parent_.reset(); }
+
   /// The uplink is lost. Calls back once any children have been told.
   void GiveUp(std::function<void()> done);
 

@@ -39,15 +39,22 @@ Uplink::Uplink(boost::asio::io_context& io, std::unique_ptr<Route> route, v1::Gr
                      },
                  .on_failure =
                      [this](const std::string& reason) {
-                       if (!search_) Lose(exit_status::kLauncher, reason);
+                       if (!search_ || is_coordinator_alone_) Lose(exit_status::kLauncher, reason);
                      },
                  .on_lanes = [this](Lanes lanes) { Connect(std::move(lanes)); }});
 }
 
-void Uplink::Suspend(bool suspended) {
-  suspended_ = suspended;
+void Uplink::Suspend(bool suspended, std::function<void()> apply) {
+  if (std::exchange(suspended_, suspended) == suspended) return;
   last_heard_ = Clock::now();
   RenewLease(last_heard_);
+  if (suspended || !leased_) {
+    on_next_echo_ = nullptr;
+    apply();
+  } else {
+    on_next_echo_ = std::move(apply);
+    Beat();
+  }
 }
 
 void Uplink::Close() {
@@ -59,7 +66,8 @@ void Uplink::Close() {
 }
 
 void Uplink::Connect(UniqueFd connection) {
-  if (!closed_) Connect(OpenLanes(*io_, std::move(connection), kLanes, &open_more_));
+  if (closed_ || is_coordinator_alone_) return;
+  Connect(OpenLanes(*io_, std::move(connection), kLanes, &open_more_));
 }
 
 void Uplink::Connect(Lanes lanes) {
@@ -86,6 +94,7 @@ void Uplink::Receive(v1::Packet& packet) {
                          [this] { Lose(exit_status::kLauncher, "the launcher has exited"); });
   } else if (packet.has_heartbeat()) {
     RenewLease(Clock::time_point(std::chrono::nanoseconds(packet.heartbeat().agent_clock_ns())));
+    if (on_next_echo_) std::exchange(on_next_echo_, nullptr)();
   }
   for (v1::FromCoordinator& message : *packet.mutable_from_coordinator()) {
     if (message.has_succession()) OnSuccession(message.succession());
@@ -96,6 +105,9 @@ void Uplink::Receive(v1::Packet& packet) {
 void Uplink::OnGreeting(const v1::Greeting& coordinator) {
   if (greeted_ || coordinator.epoch() < greeting_.epoch()) return;
   greeted_ = true;
+  const bool is_successor = greeting_.epoch() != 0 && coordinator.epoch() > greeting_.epoch();
+  if (is_successor && events_.on_successor) events_.on_successor();
+  route_->OnEpoch(coordinator.epoch());
   greeting_.set_lineage(coordinator.lineage());
   greeting_.set_epoch(coordinator.epoch());
   leased_ = coordinator.leased();
@@ -105,6 +117,10 @@ void Uplink::OnGreeting(const v1::Greeting& coordinator) {
 }
 
 void Uplink::OnSuccession(const v1::Succession& succession) {
+  if (succession.job_id().empty()) {
+    is_coordinator_alone_ = true;
+    return;
+  }
   if (search_) {
     search_->Update(succession);
     return;
@@ -128,11 +144,13 @@ bool Uplink::IsRepeat(const v1::FromCoordinator& message) {
 }
 
 void Uplink::Reconnect(bool broken) {
+  if (is_coordinator_alone_) return;
   if (search_) search_->Start();
   if (!has_left_route_) route_->Reconnect(broken);
 }
 
 void Uplink::OnBroken() {
+  if (is_coordinator_alone_) Lose(exit_status::kLauncher, "the launcher has exited");
   // A connection that never worked is retried at the next beat, lest this spin.
   if (closed_ || !std::exchange(greeted_, false)) return;
   // A successor is not our parent, and counts on a lease.

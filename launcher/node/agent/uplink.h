@@ -24,6 +24,8 @@ class Uplink {
     std::function<void()> on_output_credit;
     /// The ranks must be dead by this time, or by none.
     std::function<void(std::optional<Clock::time_point>)> on_lease;
+    /// A new coordinator has taken over. It may be null.
+    std::function<void()> on_successor;
     /// The coordinator is gone or has refused us. No event follows.
     std::function<void(int exit_status, const std::string& reason)> on_lost;
   };
@@ -34,8 +36,13 @@ class Uplink {
   /// To send on.
   [[nodiscard]] Link& GetLink() { return link_; }
 
-  /// While suspended, silence is expected and the lease does not run.
-  void Suspend(bool suspended);
+  /// While suspended, silence is expected and the lease does not run. `apply` runs once the ranks
+  /// may follow: an order to resume can be so late that the job has gone on without them.
+  void Suspend(bool suspended, std::function<void()> apply);
+
+  /// The coordinator is ending the job without its council. A successor may not know its orders,
+  /// so we serve no other, and no rank may start.
+  [[nodiscard]] bool IsCoordinatorAlone() const { return is_coordinator_alone_; }
 
   /// Whether the coordinator has accepted us on the current connection.
   [[nodiscard]] bool IsConnected() const { return greeted_ && link_.IsConnected(); }
@@ -69,6 +76,8 @@ class Uplink {
   Events events_;
   std::optional<CoordinatorSearch> search_;
   bool has_left_route_ = false;
+  bool is_coordinator_alone_ = false;
+  std::function<void()> on_next_echo_;
   std::uint64_t control_serial_ = 0;
   std::uint64_t store_serial_ = 0;
   Link link_;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <list>
 #include <utility>
@@ -36,6 +37,10 @@ class TunnelRoute final : public Route {
 
   // Only the coordinator can open a tunnel, and it misses the same heartbeats.
   void Reconnect(bool /*broken*/) override {}
+
+  void OnEpoch(std::uint64_t epoch) override {
+    serial_ = std::max(serial_, FirstTunnelSerial(epoch));
+  }
 
   [[nodiscard]] std::string DescribeWait() const override {
     return "the launcher has not connected";

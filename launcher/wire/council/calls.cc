@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -38,6 +39,14 @@ UniqueFd ListenAsCouncillor(std::string_view job_id) {
 bool HasCouncillorHere(std::string_view job_id) {
   const UniqueFd socket = ConnectUnixSocket(CouncillorSocket(job_id), SOCK_NONBLOCK);
   return socket ? PeerIsOurUser(socket.Get()) : errno == EAGAIN;
+}
+
+void SendCouncillorAway(std::string_view job_id) {
+  constexpr int kPatienceMs = 1000;
+  const UniqueFd socket = ConnectUnixSocket(CouncillorSocket(job_id), SOCK_NONBLOCK);
+  if (!socket || !SendByte(socket.Get(), static_cast<char>(Errand::kLeave))) return;
+  pollfd answer{.fd = socket.Get(), .events = POLLIN};
+  ::poll(&answer, 1, kPatienceMs);
 }
 
 Porter::Porter(boost::asio::io_context& io, UniqueFd local_listener)

@@ -20,7 +20,13 @@
 
 namespace dslaunch {
 
-enum class Errand : char { kCouncil = 'c', kAgent = 'a', kMirror = 'm', kControl = 'q' };
+enum class Errand : char {
+  kCouncil = 'c',
+  kAgent = 'a',
+  kMirror = 'm',
+  kControl = 'q',
+  kLeave = 'l'
+};
 
 /// As much as Protobuf can parse.
 inline constexpr std::size_t kLongestCouncilFrame = (std::size_t{1} << 31U) - 1;
@@ -28,6 +34,8 @@ inline constexpr std::size_t kLongestCouncilFrame = (std::size_t{1} << 31U) - 1;
 /// Empty if this machine already has a councillor of that job.
 [[nodiscard]] UniqueFd ListenAsCouncillor(std::string_view job_id);
 [[nodiscard]] bool HasCouncillorHere(std::string_view job_id);
+/// Asks this machine's deputy or envoy to exit, unless it leads. Waits a moment at most.
+void SendCouncillorAway(std::string_view job_id);
 
 /// Takes a councillor's calls.
 class Porter {

@@ -35,6 +35,8 @@ void Link::Attach(Lane lane, std::unique_ptr<PacketStream> stream, const v1::Gre
   auto opening = std::make_shared<v1::Packet>();
   *opening->mutable_greeting() = greeting;
   state.stream->Send(std::move(opening));
+  if (lane == Lane::kControl) has_said_alone_ = false;
+  SayIfAlone();
   if (state.last_acknowledged > 0) {
     // The last one may have died with the old stream.
     auto acknowledgement = std::make_shared<v1::Packet>();
@@ -69,8 +71,9 @@ bool Link::Stamp(Lane lane, v1::FromCoordinator& message) {
                            message.has_referral() || message.has_succession() ||
                            message.has_deputize();
   if (gate_->Cause() == 0 || is_fleeting) return !gate_->IsReplaying();
-  last_serial_ = std::max(last_serial_, gate_->Cause() << kCauseShift) + 1;
-  message.set_serial(last_serial_);
+  std::uint64_t& serial = At(lane).last_serial;
+  serial = std::max(serial, gate_->Cause() << kCauseShift) + 1;
+  message.set_serial(serial);
   return true;
 }
 
@@ -119,9 +122,21 @@ void Link::SendDraft(Lane lane) {
 void Link::Release(Lane lane, std::uint64_t sequence) {
   LaneState& state = At(lane);
   state.last_released = sequence;
+  SayIfAlone();
   const std::uint64_t later = state.last_sent - sequence;
   if (!state.stream || later >= state.unacked.size()) return;
   state.stream->Send(state.unacked[state.unacked.size() - 1 - later].packet);
+}
+
+// Unnumbered, so that it overtakes the orders that have waited.
+void Link::SayIfAlone() {
+  const auto& stream = At(Lane::kControl).stream;
+  if (gate_ == nullptr || !gate_->IsAlone() || !stream || std::exchange(has_said_alone_, true)) {
+    return;
+  }
+  auto packet = std::make_shared<v1::Packet>();
+  packet->add_from_coordinator()->mutable_succession();
+  stream->Send(std::move(packet));
 }
 
 void Link::SendHeartbeat(std::int64_t agent_clock_ns) {
@@ -166,7 +181,7 @@ void Link::Arrive(Lane lane, v1::Packet& packet) {
   ++waiting_at_gate_;
   gate_->WhenCommitted(WhileAlive([this, lane, held = std::move(packet)]() mutable {
     --waiting_at_gate_;
-    Receive(lane, held);
+    if (At(lane).stream) Receive(lane, held);  // Else it is sent again, to whoever leads.
   }));
 }
 

@@ -77,6 +77,7 @@ class Link {
     std::deque<Pending> unacked;
     std::size_t unacked_bytes = 0;  ///< The draft's too.
     std::uint64_t last_sent = 0;
+    std::uint64_t last_serial = 0;  ///< Each lane's own, as a replay may skip the store's replies.
     std::uint64_t last_released = 0;  ///< Later ones wait at the gate.
     std::uint64_t last_received = 0;
     std::uint64_t last_settled = 0;  ///< What the gate lets us acknowledge.
@@ -92,6 +93,7 @@ class Link {
   void OnDrafted(Lane lane, std::size_t bytes, Haste haste);
   void SendDraft(Lane lane);
   void Release(Lane lane, std::uint64_t sequence);
+  void SayIfAlone();
   /// Returns false if the message is not for a replay to repeat.
   [[nodiscard]] bool Stamp(Lane lane, v1::FromCoordinator& message);
   void Arrive(Lane lane, v1::Packet& packet);
@@ -104,7 +106,7 @@ class Link {
   boost::asio::io_context* io_;
   Events events_;
   LinkGate* gate_;
-  std::uint64_t last_serial_ = 0;
+  bool has_said_alone_ = false;      ///< On the present control stream.
   std::size_t waiting_at_gate_ = 0;  ///< Packets that came while the coordinator was out of office.
   std::array<LaneState, kLanes.size()> lanes_;
   std::shared_ptr<bool> is_flush_posted_ = std::make_shared<bool>();

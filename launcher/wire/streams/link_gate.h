@@ -27,7 +27,11 @@ class LinkGate {
   /// Whether it is certain that there is no successor yet. No lease is renewed otherwise.
   [[nodiscard]] virtual bool IsInOffice() const = 0;
 
-  // These call back in order, perhaps at once, and only in office.
+  /// It is ending the job without the council, and holds nothing back any more. An agent must hear
+  /// of that before any order.
+  [[nodiscard]] virtual bool IsAlone() const = 0;
+
+  // These call back in order, perhaps at once, and only in office or alone.
   /// Any successor will know all that has happened so far.
   virtual void WhenCommitted(std::function<void()> done) = 0;
   /// And the output so far has been written.

@@ -152,5 +152,53 @@ TEST(Link, MessagesThatMayWaitLeaveTogetherAndAreAcknowledgedWithAHeartbeat) {
   EXPECT_EQ(pair.agent.link.UnacknowledgedBytes(Lane::kControl), 0);
 }
 
+/// It holds everything back until it goes alone.
+struct StuckGate final : LinkGate {
+  void Introduce(v1::Greeting& /*greeting*/) const override {}
+  [[nodiscard]] std::uint64_t FirstNumber() const override { return 0; }
+  [[nodiscard]] bool IsInOffice() const override { return false; }
+  [[nodiscard]] bool IsAlone() const override { return is_alone; }
+  void WhenCommitted(std::function<void()> done) override { held.push_back(std::move(done)); }
+  void WhenStored(std::function<void()> done) override { held.push_back(std::move(done)); }
+  [[nodiscard]] std::uint64_t Cause() const override { return 1; }
+  [[nodiscard]] bool IsReplaying() const override { return false; }
+
+  bool is_alone = false;
+  std::vector<std::function<void()>> held;
+};
+
+TEST(Link, AnOrderHasTheSameSerialInAReplayThatLeavesOutTheStoresReplies) {
+  EventLoop loop;
+  StuckGate gate;
+  Link first(loop.Io(), {}, &gate);
+  Link replay(loop.Io(), {}, &gate);
+  first.Send(Lane::kStore, v1::FromCoordinator());
+  for (Link* link : {&first, &replay}) link->Send(Lane::kControl, v1::FromCoordinator());
+  EXPECT_EQ(first.Undelivered(Lane::kControl).at(0).serial(),
+            replay.Undelivered(Lane::kControl).at(0).serial());
+}
+
+TEST(Link, ACoordinatorThatGoesAloneSaysSoBeforeAnyOrderAndRenewsNoLease) {
+  EventLoop loop;
+  StuckGate gate;
+  Wire outgoing;
+  Wire incoming;
+  Link link(loop.Io(), {}, &gate);
+  link.Attach(Lane::kControl, std::make_unique<WireStream>(outgoing, incoming), {});
+  v1::FromCoordinator order;
+  order.mutable_start();
+  link.Send(Lane::kControl, order);
+  link.Flush();
+  ASSERT_EQ(outgoing.in_flight.size(), 1);  // The greeting.
+
+  gate.is_alone = true;
+  gate.held.at(0)();
+  link.SendHeartbeat(1);
+
+  ASSERT_EQ(outgoing.in_flight.size(), 3);
+  EXPECT_TRUE(outgoing.in_flight[1]->from_coordinator(0).has_succession());
+  EXPECT_TRUE(outgoing.in_flight[2]->from_coordinator(0).has_start());
+}
+
 }  // namespace
 }  // namespace dslaunch

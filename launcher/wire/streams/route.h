@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -9,6 +10,12 @@
 #include "launcher/wire/streams/parent.h"
 
 namespace dslaunch {
+
+/// Each coordinator numbers its tunnels to an agent above all of its predecessors'.
+[[nodiscard]] inline std::uint32_t FirstTunnelSerial(std::uint64_t epoch) {
+  constexpr std::uint32_t kSerialsPerEpoch = 1U << 20U;
+  return epoch == 0 ? 0 : static_cast<std::uint32_t>(epoch - 1) * kSerialsPerEpoch;
+}
 
 /// The agent's side of a Reach: where its connections to the coordinator come from.
 class Route {
@@ -33,6 +40,9 @@ class Route {
 
   /// The connection has broken, or is only silent. Repeated every heartbeat until one works.
   virtual void Reconnect(bool broken) = 0;
+
+  /// We obey this coordinator now, so no connection of an earlier one may replace its own.
+  virtual void OnEpoch(std::uint64_t /*epoch*/) {}
 
   /// Whether it makes the connections itself, so that whoever answers may be of another job.
   [[nodiscard]] virtual bool Dials() const { return false; }
