@@ -37,8 +37,11 @@ std::optional<std::filesystem::path> LibraryWithOurModule(const std::filesystem:
 }  // namespace
 
 bool IsToolEnvironment(const std::filesystem::path& bin) {
-  return IsThere(bin.parent_path() / "uv-receipt.toml") ||
-         IsThere(bin.parent_path() / "pipx_metadata.json");
+  const std::filesystem::path prefix = bin.parent_path();
+  // `uvx` and `uv run --with` keep theirs in uv's cache.
+  const std::string shelf = prefix.parent_path().filename();
+  return IsThere(prefix / "uv-receipt.toml") || IsThere(prefix / "pipx_metadata.json") ||
+         (shelf.starts_with("archive-v") && IsThere(prefix / "../../CACHEDIR.TAG"));
 }
 
 std::optional<std::filesystem::path> PythonOfWheel(const std::filesystem::path& bin,

@@ -37,6 +37,7 @@
 #include "launcher/coordinator/output/report_files.h"
 #include "launcher/coordinator/tree/parenting.h"
 #include "launcher/model/job/failure.h"
+#include "launcher/model/placement/rank_setup.h"
 #include "launcher/node/agent/agent.h"
 #include "launcher/node/entry/agent_command.h"
 #include "launcher/node/entry/daemon.h"
@@ -68,13 +69,18 @@ void PrepareProcess() {
   spdlog::set_pattern("dslaunch: %v");
 }
 
+/// They have been read, and would mislead a rank, a hook or a later job.
+void ForgetOwnVariables() {
+  for (const char* name : {"DSLAUNCH_WEBHOOK", kOwnPythonVariable}) ::unsetenv(name);
+}
+
 struct CommandRunner {
   int operator()(const PrintCommand& print) const {
     const int error = WriteAll(STDOUT_FILENO, print.text);
     return error == 0 ? 0 : StdoutFailure(error).exit_code;
   }
   int operator()(const RunCommand& run) const {
-    ::unsetenv("DSLAUNCH_WEBHOOK");  // NOLINT(concurrency-mt-unsafe): ranks have no need of it.
+    ForgetOwnVariables();
     ClearReportFiles(run.job.output);
     return RunJob(run.job);
   }
@@ -83,6 +89,7 @@ struct CommandRunner {
     return RunKeygen(keygen.key_file, keygen.force);
   }
   int operator()(const DaemonCommand& daemon) const {
+    ForgetOwnVariables();
     return RunDaemon(daemon.listen_address, daemon.port, daemon.key_file);
   }
   int operator()(const AgentCommand& /*agent*/) const {

@@ -29,11 +29,12 @@ prefix=$slim forget_toolchain "$stage/xml"
 mv "$stage/xml/libxml2.so.16" "$libraries/"
 
 # `pip install --target` drops PREFIX/lib, so the libraries go to libexec. A copy that is sent to
-# another node has them in lib. Abseil's libraries say `$ORIGIN/.`, which to the loader is a
+# another node has them in lib. uv may link the program to its unpacked wheel, which has them in
+# data. Abseil's libraries say `$ORIGIN/.`, which to the loader is a
 # new folder to explore at each level of their dependencies.
 cat >"$stage/rpath.cmake" <<'END'
 file(RPATH_SET FILE "${TREE}/bin/dslaunch"
-  NEW_RPATH "$ORIGIN/../libexec/dslaunch:$ORIGIN/../lib/dslaunch")
+  NEW_RPATH "$ORIGIN/../libexec/dslaunch:$ORIGIN/../lib/dslaunch:$ORIGIN/../data/libexec/dslaunch")
 file(GLOB libraries "${TREE}/lib/dslaunch/libabsl_*")
 foreach(library IN LISTS libraries)
   file(RPATH_SET FILE "${library}" NEW_RPATH "$ORIGIN")

@@ -99,7 +99,7 @@ def test_the_peers_names_the_python_module_and_the_version_are_there(dslaunch, u
     assert dslaunch.read_json("report.json")["ranks"][0]["progress"]["step"] == 3
 
     version = dslaunch.run("--version", command=[unpacked / "bin/dslaunch"]).stdout.split()[1]
-    assert f'version = "{version}"' in (share / "python/pyproject.toml").read_text()
+    assert f'version = "{version}+module"' in (share / "python/pyproject.toml").read_text()
 
 
 @pytest.mark.parametrize("words", [("--format", "zip"), ("everything",)])

@@ -23,6 +23,7 @@ PYTHON, UV = TOOLS / "bin/python", TOOLS / "bin/uv"
 PEERS = trees.CACHE / "envs/peers"
 OFFLINE = ("--no-index", "--no-deps")
 MODULE = tomllib.loads((ROOT / "python/pyproject.toml").read_text())["project"]
+VERSION = MODULE["version"].removesuffix("+module")
 
 SAY_PYTHON = "import os, sys; print(sys.prefix, *(name for name in os.environ if 'OWN' in name))"
 
@@ -70,7 +71,7 @@ def venv(wheel, tmp_path_factory):
 
 
 def test_it_is_small_and_says_what_it_is_and_holds(wheel):
-    release = f"dslaunch-{MODULE['version']}"
+    release = f"dslaunch-{VERSION}"
     assert wheel.name == f"{release}-py3-none-manylinux_2_28_x86_64.whl"
     assert wheel.stat().st_size < 25_000_000
 
@@ -120,6 +121,11 @@ def test_scripts_get_the_python_of_a_venv_that_is_not_active(dslaunch, venv):
     assert python_under(dslaunch, venv / "bin/python", "-B", "-m", "dslaunch") == venv
     assert python_under(dslaunch, launcher, env={"PYTHON_EXEC": str(PYTHON)}) == TOOLS
     assert python_under(dslaunch, launcher, "--venv_script", "activate.sh") == Path(sys.prefix)
+    named = (launcher, "--no-tag", "--venv_script", "activate.sh", "python3")
+    assert dslaunch.run("x.py", command=named).stdout == f"{sys.prefix}\n"
+    other = dslaunch.run("x.py", command=[launcher], env={"VIRTUAL_ENV": sys.prefix})
+    assert f"though {sys.prefix} is active" in other.stderr
+    assert "which Python runs it" in dslaunch.run("rerun", "last").stderr
     assert (
         f"command: {venv}/bin/python"
         in dslaunch.run("--dry-run", "x.py", command=[launcher]).stdout
@@ -136,6 +142,37 @@ def test_as_a_tool_it_leaves_python_to_the_active_environment(dslaunch, wheel):
     assert python_under(dslaunch, launcher) == Path(sys.prefix)
     named = dslaunch.run("--no-tag", "python3", "x.py", command=[launcher])
     assert named.stdout == f"{sys.prefix}\n"
+
+
+def test_uv_can_run_it_from_its_cache_or_link_to_that(dslaunch, wheel):
+    dropped = dslaunch.write("overrides.txt", "cloudpickle; sys_platform == 'none'")
+    offline = (UV, "--offline", "--no-config")
+    flags = ("--python", PYTHON, "--no-index", "--overrides", dropped, "--from", wheel)
+    script = dslaunch.write("mine.py", "import pytest")
+    python = Path(sys.executable).parent
+    result = dslaunch.run("tool", "run", *flags, "dslaunch", script, command=offline)
+    assert result.code == 0, result.stderr
+
+    prefix = make_venv(dslaunch.folder / "venv")
+    link = ("pip", "install", "--link-mode", "symlink", "--python", prefix / "bin/python")
+    assert dslaunch.run(*link, *OFFLINE, wheel, command=offline).code == 0
+    assert python_under(dslaunch, prefix / "bin/dslaunch", "--max-restarts", 1) == python.parent
+
+
+def test_a_job_outlives_the_removal_of_dslaunch(cluster, wheel):  # noqa: F811
+    prefix = make_venv(cluster.shared / "venv", wheel)
+    cluster.write("x.sh", "echo up; until test -e go; do sleep 0.05; done")
+    job = cluster.login.start(
+        "--hostfile", cluster.hostfile(), "sh", "x.sh", command=[prefix / "bin/dslaunch"]
+    )
+    job.wait_for_stdout("up", len(cluster.nodes))
+    shutil.rmtree(prefix)
+    os.kill(job.processes("ssh")[0], signal.SIGKILL)
+    cluster.write("go", "")
+
+    result = job.wait()
+    assert result.code == 0, result.stderr
+    assert any((node.home / ".cache/dslaunch/builds").exists() for node in cluster.nodes)
 
 
 def test_pip_installs_it_for_a_user_and_removes_all_of_it(dslaunch, wheel):
@@ -230,4 +267,4 @@ def test_pip_builds_it_from_a_git_url(dslaunch):
     assert "compiling the launcher" in result.stderr
     assert python_under(dslaunch, prefix / "bin/dslaunch") == prefix
     version = dslaunch.run("--version", command=[prefix / "bin/dslaunch"]).stdout
-    assert version == f"dslaunch {MODULE['version']}\n"
+    assert version == f"dslaunch {VERSION}\n"

@@ -57,8 +57,10 @@ std::string ListWith(const Environment& environment, const char* name, const std
 std::string FindSigtermFilter() {
   constexpr const char* kName = "dslaunch/libdslaunch_sigterm_filter.so";
   const std::filesystem::path prefix = OwnExecutable().parent_path().parent_path();
-  const std::filesystem::path in_wheel = prefix / "libexec" / kName;
-  return ::access(in_wheel.c_str(), R_OK) == 0 ? in_wheel : prefix / "lib" / kName;
+  for (const char* in_wheel : {"libexec", "data/libexec"}) {
+    if (::access((prefix / in_wheel / kName).c_str(), R_OK) == 0) return prefix / in_wheel / kName;
+  }
+  return prefix / "lib" / kName;
 }
 
 }  // namespace

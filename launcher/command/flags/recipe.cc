@@ -16,6 +16,7 @@
 #include "launcher/base/text.h"
 #include "launcher/command/flags/flag_lookup.h"
 #include "launcher/command/flags/variables.h"
+#include "launcher/model/placement/rank_setup.h"
 
 namespace dslaunch {
 namespace {
@@ -61,7 +62,8 @@ std::vector<std::string> CommandWithoutSecrets(const std::vector<std::string>& w
 }
 
 std::map<std::string, std::uint32_t> ChecksumsOf(const Arguments& arguments,
-                                                 const Environment& environment) {
+                                                 Environment environment) {
+  if (const auto python = FindOwnPython(environment)) environment[kOwnPythonVariable] = *python;
   std::set<std::string, std::less<>> also = {"SLURM_JOB_NODELIST", "DSLAUNCH_WEBHOOK"};
   for (const auto& [flag, setting] : arguments.Given()) {
     if (flag->name == "env") also.insert(setting.text);
@@ -86,10 +88,11 @@ void NoticeChangedVariables(Arguments& arguments, const Recipe& recipe,
                                         ChecksumsOf(arguments, environment),
                                         std::back_inserter(differing));
   std::set<std::string> names;
-  for (const auto& [name, checksum] : differing) names.insert(name);
+  for (const auto& [name, checksum] : differing)
+    names.insert(name == kOwnPythonVariable ? "which Python runs it" : name);
   if (names.empty()) return;
   arguments.Notice(
-      fmt::format("these variables are not as they were for that job: {}", fmt::join(names, ", ")));
+      fmt::format("these are not as they were for that job: {}", fmt::join(names, ", ")));
 }
 
 /// Returns what stands in for a value that was not kept, if anything must.

@@ -191,17 +191,33 @@ void PutWorkingDirectoryOnPythonPath(const Environment& environment, JobDescript
 }
 
 /// Decided here for all nodes, since another may have that Python and no dslaunch.
-void NameOwnPython(const Environment& environment, JobDescription& job) {
-  if (KindOf(job.setup.program()) == v1::Program::EXECUTABLE ||
-      Lookup(environment, kOwnPythonVariable)) {
+void NameOwnPython(Arguments& arguments, const Environment& environment, JobDescription& job) {
+  const std::optional<std::string> python = FindOwnPython(environment);
+  if (!python || KindOf(job.setup.program()) == v1::Program::EXECUTABLE) return;
+  *job.setup.add_variables() = MakeVariable(kOwnPythonVariable, *python);
+  if (Lookup(environment, "PYTHON_EXEC") || Lookup(environment, kOwnPythonVariable) ||
+      !job.setup.venv_script().empty()) {
     return;
   }
-  if (const auto python = PythonOfWheel(job.launcher_folder, environment)) {
-    *job.setup.add_variables() = MakeVariable(kOwnPythonVariable, python->native());
+  // conda's base is often active without being meant.
+  std::optional<std::string> active = Lookup(environment, "VIRTUAL_ENV");
+  if (!active && Lookup(environment, "CONDA_DEFAULT_ENV") != "base")
+    active = Lookup(environment, "CONDA_PREFIX");
+  if (std::error_code ignored;
+      active && !equivalent(job.launcher_folder.parent_path(), *active, ignored)) {
+    arguments.Notice(
+        fmt::format("the script runs with dslaunch's own Python, {}, though {} is active; "
+                    "set PYTHON_EXEC to choose",
+                    *python, *active));
   }
 }
 
 }  // namespace
+
+std::optional<std::string> FindOwnPython(const Environment& environment) {
+  if (auto named = Lookup(environment, kOwnPythonVariable)) return named;
+  return PythonOfWheel(OwnExecutable().parent_path(), environment);
+}
 
 bool IsForwarded(std::string_view name) {
   return Matches(kForwarded, name) && !Matches(kLocalVariables, name);
@@ -215,7 +231,7 @@ void ReadVariables(Arguments& arguments, const Environment& environment, JobDesc
   if (like_deepspeed_cluster && job.hosts.size() > 1) {
     PutWorkingDirectoryOnPythonPath(environment, job);
   }
-  NameOwnPython(environment, job);
+  NameOwnPython(arguments, environment, job);
   const Names flagged = ReadEnvFlags(arguments, environment, job);
   Names overruled;
   if (like_deepspeed_cluster || !arguments.Peer()) {

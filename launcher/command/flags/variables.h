@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "launcher/base/types.h"
@@ -14,5 +16,8 @@ namespace dslaunch {
 /// Fills in the job's variables: --env wins, then the user's environment, then .deepspeed_env.
 /// The job's topology must be known.
 void ReadVariables(Arguments& arguments, const Environment& environment, JobDescription& job);
+
+/// The Python that has started this dslaunch, or else that it was installed for.
+[[nodiscard]] std::optional<std::string> FindOwnPython(const Environment& environment);
 
 }  // namespace dslaunch

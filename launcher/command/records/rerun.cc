@@ -42,10 +42,8 @@ Command PrepareRerun(const RerunCommand& command) {
     throw UsageError(fmt::format("cannot enter {}, where job {} was started: {}",
                                  Printable(directory), job.Id(), ErrnoText(errno)));
   }
-  // NOLINTBEGIN(concurrency-mt-unsafe): there is no other thread yet.
   ::setenv("PWD", directory.c_str(), 1);
   if (root.is_relative()) ::setenv("DSLAUNCH_JOBS_DIR", (typed_in / root).c_str(), 1);
-  // NOLINTEND(concurrency-mt-unsafe)
   Command next = ParseRerun(command, Unstored(job.record.recipe()), typed_in, CurrentEnvironment());
   if (auto* run = std::get_if<RunCommand>(&next)) {
     const std::string overlap = job.IsOver() ? "" : "; that job has not ended";

@@ -66,7 +66,7 @@ Copies of dslaunch, on a node that was reached by ssh and had none.
 .SH SEE ALSO
 .BR ssh (1),
 .BR srun (1).
-The manual is in share/doc/dslaunch, and sample hostfiles are in share/dslaunch.
+The manual is in docs/ of the source, and in share/doc/dslaunch of an archive.
 )";
 
 /// Text that roff prints as it is, on a line of its own. `Backticks` become bold.

@@ -39,21 +39,28 @@ Pipe MakeUnbreakablePipe() {
 
 class SshOpener final : public SessionOpener {
  public:
-  explicit SshOpener(ReachContext context) : context_(std::move(context)) {}
+  explicit SshOpener(ReachContext context)
+      : context_(std::move(context)),
+        own_files_(OpenOwnFiles(context_.job->setup.binding().rule() != v1::CpuBinding::NONE)) {}
 
   std::unique_ptr<NodeSession> Open(SessionOrders orders) override;
   void Close() override { guard_.reset(); }
 
   const BuildArchive& Archive() {
-    if (!archive_) archive_.emplace(context_.job->setup.binding().rule() != v1::CpuBinding::NONE);
+    if (!archive_) archive_.emplace(std::move(own_files_));
     return *archive_;
   }
+
+  /// As it was at the launch: pip moves a program away before it deletes it.
+  [[nodiscard]] const std::string& Program() const { return program_; }
 
   /// Where logging in takes a second factor, the user's master is the only way in.
   void OnDenied(NodeId node) { needs_master_.insert(node); }
 
  private:
   ReachContext context_;
+  std::string program_ = OwnExecutable();
+  std::vector<OwnFile> own_files_;
   std::optional<SshGuard> guard_;
   std::optional<BuildArchive> archive_;
   std::set<NodeId> needs_master_;
@@ -75,7 +82,7 @@ class SshSession final : public NodeSession {
     Pipe output = MakeUnbreakablePipe();
     Pipe errors = MakePipe();
     tunnel_ = &OpenTunnel(std::move(to_node), std::move(output.read));
-    tunnel_->Send(NodeScript(OwnExecutable().string(), OwnBuildId()));
+    tunnel_->Send(NodeScript(opener_->Program(), OwnBuildId()));
     stderr_.emplace(*io_, std::move(errors.read));
     ReadErrors();
 
@@ -156,10 +163,12 @@ class SshSession final : public NodeSession {
     } else if (phase_ == Phase::kRunning) {
       Finish(Kind::kBroken, "its agent did not start: " + detail);
     } else if (phase_ == Phase::kCopying) {
-      Finish(Kind::kBroken,
-             fmt::format("cannot copy dslaunch there: {} (set XDG_CACHE_HOME on the node to a "
-                         "folder with room, or install this build there as {})",
-                         detail, OwnExecutable().string()));
+      Finish(
+          Kind::kBroken,
+          fmt::format(
+              "cannot copy dslaunch there: {} (that takes tar, sha256sum and room under the node's "
+              "XDG_CACHE_HOME; or install this build there as {})",
+              detail, opener_->Program()));
     } else if (code != kSshFailedStatus && code != -1) {
       Finish(Kind::kBroken, "ssh did not run our command: " + detail);
     } else {

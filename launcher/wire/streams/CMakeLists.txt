@@ -10,8 +10,19 @@ add_dependencies(dslaunch_grpc dslaunch_coordinator_proto)
 target_include_directories(dslaunch_coordinator_proto PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(dslaunch_coordinator_proto
   PUBLIC "SHELL:-include launcher/wire/streams/grpc_packet_traits.h")
+# Two commits of one version may differ in what the program and the module share.
+file(GLOB shared_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/proto/dslaunch/v1/*.proto grpc_*.h
+  packet_*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shared_sources})
+set(layout "")
+foreach(source IN LISTS shared_sources)
+  file(SHA256 ${source} digest)
+  string(SHA256 layout "${layout}${digest}")
+endforeach()
+string(SUBSTRING ${layout} 0 12 layout)
 foreach(target IN ITEMS part_wire_streams dslaunch_grpc)
-  target_compile_definitions(${target} PRIVATE DSLAUNCH_VERSION="${PROJECT_VERSION}")
+  target_compile_definitions(${target} PRIVATE DSLAUNCH_VERSION="${PROJECT_VERSION}"
+    DSLAUNCH_LAYOUT="${layout}")
 endforeach()
 
 set(imports ${CMAKE_CURRENT_SOURCE_DIR}/grpc_module_imports.list)

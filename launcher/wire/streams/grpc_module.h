@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <span>
 
@@ -22,9 +21,8 @@ class GrpcServer::Running {
 };
 
 struct GrpcModule {
-  /// These come first in every version, and tell a library that is not the program's own.
-  const char* version = DSLAUNCH_VERSION;
-  std::size_t packet_size = sizeof(v1::Packet);
+  /// This comes first in every version, and tells a library that is not the program's own.
+  const char* version = DSLAUNCH_VERSION "+" DSLAUNCH_LAYOUT;
 
   std::unique_ptr<GrpcServer::Running> (*serve)(boost::asio::io_context&,
                                                 GrpcServer::OnStream) = nullptr;

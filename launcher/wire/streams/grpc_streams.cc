@@ -31,7 +31,7 @@ const GrpcModule& Grpc() {
   if (entry == nullptr) ThrowIncompleteInstall(::dlerror());
   const GrpcModule* found = reinterpret_cast<decltype(&DslaunchGrpcModule)>(entry)();
   const GrpcModule ours;
-  if (std::string_view(found->version) != ours.version || found->packet_size != ours.packet_size) {
+  if (std::string_view(found->version) != ours.version) {
     ThrowIncompleteInstall(fmt::format("{} is of another build ({}) than this program ({})",
                                        kGrpcModuleName, found->version, ours.version));
   }

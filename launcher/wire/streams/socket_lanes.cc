@@ -147,12 +147,13 @@ class LaneSocket : public std::enable_shared_from_this<LaneSocket> {
       if (frame_.empty()) return;
       const ssize_t sent =
           ::send(socket_->Get(), &frame_[sent_], frame_.size() - sent_, MSG_NOSIGNAL);
-      if (sent < 0 && (errno == EAGAIN || errno == EINTR)) {
+      if (sent < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM)) {
         is_blocked_ = true;
         socket_->WhenWritable([this] { shared_from_this()->Write(); });
         return;
       }
-      // After an error the frame is dropped, and reading reports the end.
+      // The frame is dropped, so the other side must see an end. Reading then reports it here too.
+      if (sent < 0) ::shutdown(socket_->Get(), SHUT_WR);
       sent_ = sent < 0 ? frame_.size() : sent_ + static_cast<std::size_t>(sent);
       if (sent_ < frame_.size()) continue;
       std::string().swap(frame_);

@@ -19,6 +19,7 @@
 #include "launcher/base/errors.h"
 #include "launcher/base/fd.h"
 #include "launcher/base/hwloc_library.h"
+#include "launcher/base/system_files.h"
 #include "launcher/wire/streams/grpc_streams.h"
 
 namespace dslaunch {
@@ -127,7 +128,7 @@ std::string OwnBuildId() {
   throw std::runtime_error("this dslaunch has no build id; link it with --build-id");
 }
 
-BuildArchive::BuildArchive(bool with_hwloc) {
+std::vector<OwnFile> OpenOwnFiles(bool with_hwloc) {
   // The loader knows best what it needs. If we lack it, the node may have its own.
   LoadGrpc();
   if (with_hwloc) ::dlopen(kHwlocSoname, RTLD_LAZY | RTLD_LOCAL);
@@ -138,20 +139,26 @@ BuildArchive::BuildArchive(bool with_hwloc) {
     const bool is_driver = name.starts_with("libnvidia-") || name.starts_with("libcuda.");
     if (!name.empty() && !IsGlibc(name) && !is_driver) libraries.emplace(name, object.dlpi_name);
   }
+  std::vector<OwnFile> files;
+  files.reserve(libraries.size() + 1);
   for (const auto& [name, path] : libraries) {
-    files_.push_back({.folder = "lib/dslaunch", .name = name, .source = path});
+    files.push_back({.folder = "lib/dslaunch", .name = name, .content = OpenSource(path)});
   }
-  // This is the running program even if a rebuild has replaced its file.
-  files_.push_back({.folder = "bin", .name = "dslaunch", .source = "/proc/self/exe"});
+  files.push_back({.folder = "bin", .name = "dslaunch", .content = OpenSource("/proc/self/exe")});
+  return files;
+}
 
-  for (File& packed : files_) {
-    const UniqueFd file = OpenSource(packed.source);
+BuildArchive::BuildArchive(std::vector<OwnFile> files) {
+  for (OwnFile& own : files) {
     Sha256 sha;
-    for (std::string block; !(block = ReadUpTo(file.Get(), kUploadBlockBytes)).empty();) {
+    std::uint64_t size = 0;
+    for (std::string block;
+         !(block = ReadAt(own.content.Get(), size, kUploadBlockBytes)).empty();) {
       sha.Add(block);
-      packed.size += block.size();
+      size += block.size();
     }
-    checksums_ += fmt::format("{}  {}/{}\n", sha.FinishInHex(), packed.folder, packed.name);
+    checksums_ += fmt::format("{}  {}/{}\n", sha.FinishInHex(), own.folder, own.name);
+    files_.push_back({.own = std::move(own), .size = size});
   }
   Sha256 sha;
   sha.Add(checksums_);
@@ -187,17 +194,16 @@ class BuildArchive::Sender {
       return ending;
     }
     const File& packed = archive_->files_[next_++];
-    file_ = OpenSource(packed.source);
     left_ = packed.size;
-    return TarHeader(archive_->hash_ + "/" + packed.folder, packed.name, packed.size);
+    return TarHeader(archive_->hash_ + "/" + packed.own.folder, packed.own.name, packed.size);
   }
 
   std::string ReadOn() {
     const std::size_t wanted = std::min<std::uint64_t>(left_, kUploadBlockBytes);
-    std::string block = ReadUpTo(file_.Get(), wanted);
+    const File& packed = archive_->files_[next_ - 1];
+    std::string block = ReadAt(packed.own.content.Get(), packed.size - left_, wanted);
     if (block.size() != wanted) {
-      throw std::runtime_error(archive_->files_[next_ - 1].source +
-                               " changed while it was being copied");
+      throw std::runtime_error(packed.own.name + " changed while it was being copied");
     }
     left_ -= wanted;
     block.resize(RoundUp(wanted, kTarBlock));
@@ -206,7 +212,6 @@ class BuildArchive::Sender {
 
   const BuildArchive* archive_;
   std::size_t next_ = 0;
-  UniqueFd file_;
   std::uint64_t left_ = 0;
   std::uint64_t sent_ = 0;
 };

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/base/fd.h"
 #include "launcher/wire/tunnel/tunnel.h"
 
 namespace dslaunch {
@@ -11,13 +12,23 @@ namespace dslaunch {
 /// The linker's hash of the running program.
 [[nodiscard]] std::string OwnBuildId();
 
-/// The running program and its libraries other than glibc's, as a tar archive of HASH/bin/dslaunch
+struct OwnFile {
+  std::string folder;  ///< In a copy.
+  std::string name;
+  UniqueFd content;
+};
+
+/// The running program, last, and its libraries other than glibc's. Held open, they outlast an
+/// upgrade or removal of dslaunch. `with_hwloc` adds what CPU binding loads, if we have it.
+[[nodiscard]] std::vector<OwnFile> OpenOwnFiles(bool with_hwloc);
+
+/// Those files as a tar archive of HASH/bin/dslaunch
 /// and HASH/lib/dslaunch/. HASH/SHA256SUMS lists them for `sha256sum -c`, and HASH is how its own
 /// SHA-256 begins. The program comes last, so an archive that was cut short lacks it.
 class BuildArchive {
  public:
-  /// Reads every file, for the hash. `with_hwloc` adds what CPU binding loads, if we have it.
-  explicit BuildArchive(bool with_hwloc);
+  /// Reads every file, for the hash.
+  explicit BuildArchive(std::vector<OwnFile> files);
 
   [[nodiscard]] const std::string& Hash() const { return hash_; }
   [[nodiscard]] std::uint64_t Size() const;
@@ -27,9 +38,7 @@ class BuildArchive {
 
  private:
   struct File {
-    std::string folder;
-    std::string name;
-    std::string source;
+    OwnFile own;
     std::uint64_t size = 0;
   };
   class Sender;

@@ -151,7 +151,7 @@ TEST_F(UserFiles, ErrorsNameThePath) {
 
 TEST(BuildArchive, TarUnpacksThisProgramAndItsLibrariesButNotGlibc) {
   const ScratchFolder disk;
-  const BuildArchive archive(false);
+  const BuildArchive archive(OpenOwnFiles(false));
   const std::string bytes = Collect(archive.StartUpload());
   ASSERT_EQ(bytes.size(), archive.Size());
 
@@ -165,7 +165,7 @@ TEST(BuildArchive, TarUnpacksThisProgramAndItsLibrariesButNotGlibc) {
   EXPECT_THAT(listing, HasSubstr("libdslaunch_grpc.so: OK"));
   EXPECT_THAT(listing, HasSubstr("bin/dslaunch: OK\n" + archive.Hash()));
   EXPECT_THAT(listing, Not(HasSubstr("libc.so")));
-  EXPECT_NE(BuildArchive(true).Hash(), archive.Hash());
+  EXPECT_NE(BuildArchive(OpenOwnFiles(true)).Hash(), archive.Hash());
 }
 
 }  // namespace

@@ -45,7 +45,10 @@ std::vector<std::filesystem::path> OwnFolders(const v1::NodeSetup& setup) {
   if (!setup.launcher_folder().empty() && folders.front() != setup.launcher_folder()) {
     folders.emplace_back(setup.launcher_folder());
   }
-  std::erase_if(folders, IsToolEnvironment);  // Or `dslaunch python x.py` would get its Python.
+  // Or `dslaunch python x.py` would get a Python that the user does not mean.
+  std::erase_if(folders, [&](const std::filesystem::path& folder) {
+    return IsToolEnvironment(folder) || (!setup.venv_script().empty() && PythonOfWheel(folder, {}));
+  });
   return folders;
 }
 
