@@ -12,7 +12,7 @@ import pytest
 import tomllib
 from cluster.conftest import cluster  # noqa: F401
 from cluster.ranks import said
-from support.jobs import BUILD, ROOT
+from support.jobs import BUILD, ROOT, wait_until
 from support.watching import detach, status_when, webhook
 
 from install import trees
@@ -173,6 +173,16 @@ def test_a_job_outlives_the_removal_of_dslaunch(cluster, wheel):  # noqa: F811
     result = job.wait()
     assert result.code == 0, result.stderr
     assert any((node.home / ".cache/dslaunch/builds").exists() for node in cluster.nodes)
+
+
+def test_a_job_says_when_an_upgrade_has_left_it_without_a_deputy(dslaunch, wheel):
+    prefix = make_venv(dslaunch.folder / "venv", wheel)
+    job = dslaunch.start("--max-restarts", 1, "sleep", 1000, command=[prefix / "bin/dslaunch"])
+    (deputy,) = wait_until(lambda: job.processes("dslaunch-deputy"), "it has a deputy")
+    shutil.rmtree(prefix)
+    os.kill(deputy, signal.SIGKILL)
+    wait_until(lambda: "each new deputy exits at once" in job.stderr, "it warns")
+    assert job.processes("sleep")
 
 
 def test_pip_installs_it_for_a_user_and_removes_all_of_it(dslaunch, wheel):

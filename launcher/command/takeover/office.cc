@@ -260,7 +260,19 @@ void Office::StartDeputy() {
   *orders.mutable_appointment() = place_->GetAppointment();
   orders.set_understudied_pid(::getpid());
   orders.set_job_began_ns(std::chrono::nanoseconds(journal_.BeganAt().time_since_epoch()).count());
-  const auto again = [this] { next_deputy_.StartAfter(kDeputyPause, [this] { StartDeputy(); }); };
+  const auto again = [this, started_at = Clock::now()] {
+    constexpr int kMostEarlyExits = 5;
+    early_deputy_exits_ =
+        Clock::now() < started_at + std::chrono::seconds(2) ? early_deputy_exits_ + 1 : 0;
+    if (early_deputy_exits_ == kMostEarlyExits) {
+      spdlog::warn(
+          "the job may not outlive this process, as each new deputy exits at once; has dslaunch "
+          "been upgraded or removed?");
+    }
+    next_deputy_.StartAfter(
+        early_deputy_exits_ < kMostEarlyExits ? kDeputyPause : std::chrono::minutes(1),
+        [this] { StartDeputy(); });
+  };
   try {
     deputy_.emplace(loop_->Io(), orders,
                     std::vector{place_->Listener(), place_->GetChamber().ArchiveDescriptor()},

@@ -69,6 +69,7 @@ class Office {
   std::optional<Recruiter> recruiter_;
   std::optional<DeputyProcess> deputy_;
   Timer next_deputy_;
+  int early_deputy_exits_ = 0;  ///< In a row.
   Timer commit_watch_;
   Mailbox mailbox_;
   bool has_asked_ssh_ = false;
