@@ -151,7 +151,7 @@ def test_branches_that_go_flat_name_the_limit_on_open_files(cluster, way):
     for node in cluster.nodes:
         (node.home / ".ssh/config").write_text(f"HostName {cluster.nodes[0].address}\n")
 
-    result = way.run(*TREE, "true", command=("prlimit", "--nofile=52", DSLAUNCH))
+    result = way.run(*TREE, "true", command=("prlimit", "--nofile=164", DSLAUNCH))
 
     assert result.code == 125
     assert "Too many open files" not in result.stderr

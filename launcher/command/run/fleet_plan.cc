@@ -54,13 +54,14 @@ std::unique_ptr<Reach> ReachRemoteNodes(ReachContext context, SharedCredential k
 
 /// The soft limit has been raised to the hard one by now. A tree is told how far it goes, for
 /// branches whose nodes turn out to be unable to start each other.
-void CheckOpenFileLimit(std::size_t local_nodes, std::size_t remote_nodes,
+void CheckOpenFileLimit(std::size_t local_nodes, std::size_t remote_nodes, bool uses_ssh,
                         std::optional<TreePlan>& tree) {
   // When a parent is lost, all of its children may come here at once.
   const std::size_t direct =
       tree ? std::min(remote_nodes, tree->branch_count + tree->branch_size) : remote_nodes;
+  const std::size_t held_for_copies = uses_ssh && remote_nodes > 0 ? 112 : 0;  // See OpenOwnFiles.
+  const std::size_t fixed = 32 + held_for_copies + (2 * local_nodes);
   // A remote node has its connection, or its ssh's pipes, and both ends of gRPC's socket pair.
-  const std::size_t fixed = 32 + (2 * local_nodes);
   const std::size_t needed = fixed + (3 * direct);
   const long limit = ::sysconf(_SC_OPEN_MAX);
   if (limit < 0) return;
@@ -179,7 +180,8 @@ Fleet::Options PlanFleet(boost::asio::io_context& io, const JobDescription& job,
   const SharedCredential key =
       job.method == LaunchMethod::kDaemon ? LoadKeyFile(job.key_file) : nullptr;
   if (has_remote) fleet.tree = PlanTree(elsewhere, key);
-  CheckOpenFileLimit(here.nodes.size(), elsewhere.nodes.size(), fleet.tree);
+  CheckOpenFileLimit(here.nodes.size(), elsewhere.nodes.size(), job.method == LaunchMethod::kSsh,
+                     fleet.tree);
   if (has_remote) {
     fleet.groups.push_back({.nodes = elsewhere.nodes});
     if (fleet.tree && !fleet.tree->HasDoors()) elsewhere.nodes.clear();
