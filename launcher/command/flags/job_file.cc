@@ -85,7 +85,7 @@ class JobFileReader {
       return fmt::format("{}", fmt::join(items, ","));
     }
     if (node.is_boolean()) Fail(node, fmt::format("{} takes {}", flag.name, flag.value));
-    const std::string text = TextOf(flag.name, node);
+    std::string text = TextOf(flag.name, node);
     if (!flag.TakesPath() || (text != "~" && !text.starts_with("~/"))) return text;
     return Lookup(CurrentEnvironment(), "HOME").value_or(AccountHome()) + text.substr(1);
   }

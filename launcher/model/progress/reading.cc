@@ -248,7 +248,7 @@ std::optional<Reading> ReadBar(std::string_view text, const BarMatch& match, boo
 
 std::optional<std::int64_t> AsCount(double number) {
   constexpr double kLargest = 1e15;
-  if (!(number >= 0 && number <= kLargest) || std::floor(number) != number) return std::nullopt;
+  if (std::floor(number) != number || number < 0 || number > kLargest) return std::nullopt;
   return static_cast<std::int64_t>(number);
 }
 

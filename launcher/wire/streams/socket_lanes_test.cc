@@ -62,7 +62,9 @@ struct LaneReceiver {
 
 SharedPacket PacketOfSize(long size) {
   auto packet = std::make_shared<v1::Packet>();
-  if (size > 0) packet->mutable_greeting()->set_host_name(std::string(std::size_t(size), 'x'));
+  if (size > 0) {
+    packet->mutable_greeting()->set_host_name(std::string(static_cast<std::size_t>(size), 'x'));
+  }
   return packet;
 }
 

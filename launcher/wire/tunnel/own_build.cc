@@ -151,14 +151,14 @@ std::vector<OwnFile> OpenOwnFiles(bool with_hwloc) {
 BuildArchive::BuildArchive(std::vector<OwnFile> files) {
   for (OwnFile& own : files) {
     Sha256 sha;
-    std::uint64_t size = 0;
+    std::uint64_t offset = 0;
     for (std::string block;
-         !(block = ReadAt(own.content.Get(), size, kUploadBlockBytes)).empty();) {
+         !(block = ReadAt(own.content.Get(), offset, kUploadBlockBytes)).empty();) {
       sha.Add(block);
-      size += block.size();
+      offset += block.size();
     }
     checksums_ += fmt::format("{}  {}/{}\n", sha.FinishInHex(), own.folder, own.name);
-    files_.push_back({.own = std::move(own), .size = size});
+    files_.push_back({.own = std::move(own), .size = offset});
   }
   Sha256 sha;
   sha.Add(checksums_);
