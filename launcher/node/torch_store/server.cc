@@ -18,6 +18,7 @@ namespace dslaunch::torch_store {
 namespace {
 
 constexpr Duration kAcceptPause = std::chrono::milliseconds(100);
+constexpr Duration kLongestWaitForOpening = std::chrono::seconds(30);
 constexpr const char* kWayOut = "with --store-in-rank, rank 0 serves the store itself";
 
 UniqueFd ListenForHandovers(const std::string& name) {
@@ -44,6 +45,7 @@ Server::Server(boost::asio::io_context& io, Options options)
       options_(std::move(options)),
       admission_(std::move(options_.nodes)),
       handovers_(io, ListenForHandovers(options_.handover_name)),
+      early_clients_expiry_(io),
       requests_again_(io),
       clients_again_(io) {
   handovers_.WhenReadable([this] { AcceptRequest(); });
@@ -51,7 +53,9 @@ Server::Server(boost::asio::io_context& io, Options options)
 
 void Server::OnRank0Ended() {
   has_rank_0_ended_ = true;
-  if (connections_) OpenPort();
+  if (!connections_) return;
+  OpenPort();
+  AdmitEarlyClients();
 }
 
 void Server::AcceptRequest() {
@@ -77,6 +81,7 @@ void Server::ReadRequest(Requests::iterator request) {
   if (got > 0 && holder_.empty()) {
     if (wish == Handover::kFreePort) {
       port_.reset();
+      early_clients_.clear();
     } else if (wish == Handover::kServeStore && OpenPort()) {
       connections_.emplace(*io_, Limits{}, [this](const std::string& address, const Refusal& why) {
         WarnOnce(fmt::format("refusal {}", static_cast<int>(why.GetKind())),
@@ -85,6 +90,7 @@ void Server::ReadRequest(Requests::iterator request) {
       ::send(request->Get(), &wish, sizeof wish, MSG_NOSIGNAL);
       holder_.splice(holder_.end(), requests_, request);
       WatchHolder();
+      AdmitEarlyClients();
       return;
     }
   }
@@ -104,7 +110,25 @@ void Server::CheckHolder() {
     return;
   }
   holder_.clear();
-  if (!has_rank_0_ended_) port_.reset();
+  if (!has_rank_0_ended_) ClosePort();
+}
+
+// PyTorch's own server would have refused those who wait to be accepted, and they would have tried
+// again. A reset is fatal to the clients of some versions, so they are kept for the next opening.
+void Server::ClosePort() {
+  while (port_) {
+    UniqueFd socket(::accept4(port_->Get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (socket && !IsAmongLastDescriptors(socket.Get())) {
+      early_clients_.push_back(std::move(socket));
+    } else {
+      port_.reset();
+    }
+  }
+  early_clients_expiry_.StartAfter(kLongestWaitForOpening, [this] { early_clients_.clear(); });
+}
+
+void Server::AdmitEarlyClients() {
+  for (UniqueFd& socket : std::exchange(early_clients_, {})) Admit(std::move(socket));
 }
 
 bool Server::OpenPort() {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "launcher/base/timer.h"
 #include "launcher/base/watched_fd.h"
@@ -46,6 +47,8 @@ class Server {
   /// Catches up with rank 0, which may have closed its store.
   void CheckHolder();
   bool OpenPort();
+  void ClosePort();
+  void AdmitEarlyClients();
   void AcceptClient();
   void Admit(UniqueFd socket);
   void WarnOnce(const std::string& kind, const std::string& text);
@@ -59,6 +62,8 @@ class Server {
   bool has_rank_0_ended_ = false;
   std::optional<WatchedFd> port_;
   std::optional<Connections> connections_;
+  std::vector<UniqueFd> early_clients_;  ///< They came after rank 0 closed, and before we knew.
+  Timer early_clients_expiry_;
   Timer requests_again_;
   Timer clients_again_;
   std::set<std::string> warned_of_;

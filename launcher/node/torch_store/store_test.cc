@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <boost/asio/io_context.hpp>
 #include <cstdint>
 #include <map>
 #include <set>
@@ -18,6 +19,7 @@
 #include "launcher/client/preload/store_handover.h"
 #include "launcher/node/torch_store/key_table.h"
 #include "launcher/node/torch_store/query.h"
+#include "launcher/node/torch_store/server.h"
 #include "launcher/node/torch_store/torch_store.h"
 #include "launcher/wire/tls/address.h"
 #include "launcher/wire/tls/listener.h"
@@ -213,12 +215,17 @@ class TorchServer : public testing::Test {
     ::send(socket.Get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
   }
 
-  /// None if the agent declines.
-  UniqueFd Ask(Handover wish) {
-    const HandoverAddress address(store.HandoverName());
+  static UniqueFd Request(const std::string& name, Handover wish) {
+    const HandoverAddress address(name);
     UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM, 0));
     EXPECT_EQ(::connect(socket.Get(), address.Get(), address.size), 0);
     Send(socket, Raw(wish));
+    return socket;
+  }
+
+  /// None if the agent declines.
+  UniqueFd Ask(Handover wish) {
+    UniqueFd socket = Request(store.HandoverName(), wish);
     if (Receive(socket, 1).empty()) socket.Reset();
     return socket;
   }
@@ -260,6 +267,28 @@ TEST_F(TorchServer, EachOpeningStartsAfreshAndClientsLastUntilThen) {
   holder = Ask(Handover::kServeStore);
   EXPECT_EQ(AddOne(client), "");
   EXPECT_EQ(AddOne(Connect()), Raw<std::int64_t>(1));
+}
+
+TEST_F(TorchServer, AClientThatComesBeforeAClosingIsNoticedGetsTheNextOpening) {
+  boost::asio::io_context slow;  // It runs only where the test lets it.
+  port = SocketAddress::LocalOf(ListenOnTcp("127.0.0.1", 0).Get()).Port();
+  const std::string name = store.HandoverName() + "-slow";
+  Server server(slow, {.handover_name = name, .port = port});
+  const auto open = [&] {
+    UniqueFd request = Request(name, Handover::kServeStore);
+    slow.poll();
+    return request;
+  };
+  open().Reset();
+  const UniqueFd early = Connect();
+  ASSERT_TRUE(early);
+  slow.poll();
+  EXPECT_FALSE(Connect());
+
+  Send(early, Encode({kAdd, {"count"}, 1}));
+  const UniqueFd second = open();
+  slow.poll();
+  EXPECT_EQ(Receive(early, 8), Raw<std::int64_t>(1));
 }
 
 TEST_F(TorchServer, ThousandsMeetWhileOneTakesNoAnswers) {
