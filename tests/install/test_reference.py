@@ -15,6 +15,8 @@ pytestmark = pytest.mark.full_build
 
 SHARE = BUILD / "share"
 SCOPES = ("", "keygen ", "daemon ", "logs ")
+# The help of `logs` is that of all these commands.
+OTHER_VERBS = {"--all": "ps ", "--once": "top ", "--html": "report ", "--timeout": "wait "}
 
 # Ctrl-T writes down the line that is being edited, and clears it.
 BASH = f"""
@@ -94,11 +96,12 @@ def tab(request, dslaunch):
 
 def test_every_flag_of_the_help_is_offered(dslaunch, tab):
     for scope in SCOPES:
-        flags = set(flags_in_help(dslaunch, scope)) - {"--all", "--once"}
+        flags = set(flags_in_help(dslaunch, scope))
         assert "--help" in flags
         for flag in flags:
             longer = [other for other in flags if other != flag and other.startswith(flag)]
-            assert longer or tab(scope + flag) == f"{scope}{flag} "
+            typed = (OTHER_VERBS.get(flag, scope) if scope == "logs " else scope) + flag
+            assert longer or tab(typed) == f"{typed} "
 
 
 def test_it_follows_the_grammar(dslaunch, tab):

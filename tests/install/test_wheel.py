@@ -148,15 +148,14 @@ def test_uv_can_run_it_from_its_cache_or_link_to_that(dslaunch, wheel):
     dropped = dslaunch.write("overrides.txt", "cloudpickle; sys_platform == 'none'")
     offline = (UV, "--offline", "--no-config")
     flags = ("--python", PYTHON, "--no-index", "--overrides", dropped, "--from", wheel)
-    script = dslaunch.write("mine.py", "import pytest")
-    python = Path(sys.executable).parent
-    result = dslaunch.run("tool", "run", *flags, "dslaunch", script, command=offline)
-    assert result.code == 0, result.stderr
+    # That is where `uvx --with torch` puts torch.
+    in_cache = python_under(dslaunch, *offline, "tool", "run", *flags, "dslaunch")
+    assert (in_cache / "bin/dslaunch").exists()
 
     prefix = make_venv(dslaunch.folder / "venv")
     link = ("pip", "install", "--link-mode", "symlink", "--python", prefix / "bin/python")
     assert dslaunch.run(*link, *OFFLINE, wheel, command=offline).code == 0
-    assert python_under(dslaunch, prefix / "bin/dslaunch", "--max-restarts", 1) == python.parent
+    assert python_under(dslaunch, prefix / "bin/dslaunch", "--max-restarts", 1) == Path(sys.prefix)
 
 
 def test_a_job_outlives_the_removal_of_dslaunch(cluster, wheel):  # noqa: F811
