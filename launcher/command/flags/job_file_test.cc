@@ -97,6 +97,8 @@ TEST_F(JobFile, AMistakeSaysWhereItIs) {
               HasSubstr("--max-restarts (job.toml:2) must be"));
   EXPECT_THAT(MistakeIn("detach = 'no'"), HasSubstr("job.toml:1: detach takes true or false"));
   EXPECT_THAT(MistakeIn("hostfile: hosts"), HasSubstr("job.toml:1:9: "));
+  EXPECT_THAT(MistakeIn("café = 1"), HasSubstr("job.toml:1:4: "));
+  EXPECT_THAT(MistakeIn("name = имя"), HasSubstr("job.toml:1:8: "));
   EXPECT_THAT(MistakeIn("command = ['a', 3.10]"), HasSubstr("in quotes, to keep it as written"));
   EXPECT_THAT(MistakeIn("[env]\nA = 1\ndetach = true"),
               HasSubstr("job.toml:3: the flag detach is under [env]"));
