@@ -244,7 +244,8 @@ def test_status_measures_each_ranks_whole_tree(dslaunch):
     assert (busy["usage"]["gpu_percent"], busy["usage"]["gpu_memory_bytes"]) == (80, 512 << 20)
     assert paused["usage"]["gpu_percent"] is None
     table = dslaunch.run("status", job).stdout
-    assert re.search(r"^0 +a +\d+ +running +\d+ .* 80% +512 MiB +loss=0.5$", table, re.MULTILINE)
+    row = r"^0 +a +\d+ +running +[\d.]+ m?s +\d+ .* 80% +512 MiB +loss=0.5$"
+    assert re.search(row, table, re.MULTILINE), table
     assert re.search(r"^1 +b +\d+ +paused ", table, re.MULTILINE)
 
 

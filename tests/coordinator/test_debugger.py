@@ -213,7 +213,9 @@ def test_a_detached_job_waits_for_somebody_to_attach(dslaunch):
         answer(terminal, f"{UP} + 1", "\n102\n")
         terminal.type("c\r")
         assert terminal.wait() == 0
-        assert "after 1\ndslaunch: rank 1 has ended\n" in terminal.screen
+        # A rank that is slow to exit is first seen to run on.
+        shown = terminal.screen.replace("dslaunch: rank 1 runs on; Ctrl-C leaves\n", "")
+        assert "after 1\ndslaunch: rank 1 has ended\n" in shown
         assert terminal.is_restored()
     assert dslaunch.run("wait", job).code == 0
     assert "it has ended: succeeded" in refusal("")
