@@ -10,6 +10,7 @@
 #include <boost/asio/io_context.hpp>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <utility>
@@ -273,7 +274,8 @@ TEST_F(TorchServer, AClientThatComesBeforeAClosingIsNoticedGetsTheNextOpening) {
   boost::asio::io_context slow;  // It runs only where the test lets it.
   port = SocketAddress::LocalOf(ListenOnTcp("127.0.0.1", 0).Get()).Port();
   const std::string name = store.HandoverName() + "-slow";
-  Server server(slow, {.handover_name = name, .port = port});
+  const auto server =
+      std::make_unique<Server>(slow, Server::Options{.handover_name = name, .port = port});
   const auto open = [&] {
     UniqueFd request = Request(name, Handover::kServeStore);
     slow.poll();
